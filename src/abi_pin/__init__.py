@@ -1,0 +1,10 @@
+"""Check, pick or build native extensions to fit the installed framework.
+
+The public API is the command line, `abi_pin.runtime`, `abi_pin.backend` and the names below. This
+module runs whenever a package loads a variant, so it imports nothing heavy.
+"""
+
+from abi_pin.errors import AbiPinError, ExternalError, InputError
+
+__version__ = "0.1.0"
+__all__ = ["AbiPinError", "ExternalError", "InputError", "__version__"]

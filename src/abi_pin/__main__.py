@@ -1,0 +1,3 @@
+from abi_pin.cli import main
+
+main()

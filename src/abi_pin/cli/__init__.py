@@ -1,0 +1,78 @@
+"""The command line: arguments and rendering. Each command is a module, imported only when it runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from abi_pin import __version__
+from abi_pin.cli import output
+from abi_pin.errors import AbiPinError, ExternalError, InputError
+
+_COMMANDS = ("probe", "resolve", "check", "doctor", "explain", "db", "init", "build", "recipes", "publish")
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, prog_name="abi-pin")
+@output.debug_option
+def _abi_pin() -> None:
+    """Check, pick or build native extensions to fit the installed framework.
+
+    Exit codes: 0 yes, 1 no, 2 bad usage or bad input, 3 something outside failed.
+    """
+
+
+def main() -> None:
+    """Run a command. Every error becomes a message and an exit code here, and nowhere else."""
+    try:
+        _prepare_process()
+        sys.exit(_abi_pin.main(prog_name="abi-pin", standalone_mode=False) or 0)
+    except click.Abort:
+        sys.exit(130)
+    except Exception as error:
+        if "--debug" in sys.argv:
+            raise
+        failure = _as_failure(error)
+        output.error(failure, as_json="--json" in sys.argv)
+        sys.exit(failure.exit_code)
+
+
+def _prepare_process() -> None:
+    if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64"):
+        raise InputError("abi-pin runs on Linux only, on x86_64 and aarch64")
+    import resource
+
+    # Each mapped library holds a descriptor, and an environment can have thousands.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := 65536 if hard < 0 else min(hard, 65536)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _as_failure(error: Exception) -> AbiPinError:
+    if isinstance(error, AbiPinError):
+        return error
+    if isinstance(error, click.UsageError) and error.ctx:
+        if error.ctx.command is _abi_pin and len(sys.argv) == 1:
+            click.echo(error.ctx.get_help(), err=True)
+            return InputError("name a command")
+        return InputError(f"{error.format_message()} See '{error.ctx.command_path} --help'.")
+    if isinstance(error, click.ClickException):
+        return InputError(error.format_message())
+    if isinstance(error, OSError):
+        return ExternalError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    return ExternalError(
+        f"a bug in abi-pin: {type(error).__name__}: {error}. Run again with --debug to see where."
+    )

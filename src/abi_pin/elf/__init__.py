@@ -1,0 +1,5 @@
+"""Reading ELF files without loading them."""
+
+from abi_pin.elf.reader import ElfError, ElfFile, ForeignElfError, Import
+
+__all__ = ["ElfError", "ElfFile", "ForeignElfError", "Import"]

@@ -1,0 +1,43 @@
+"""The frameworks that binaries link against, and whose ABI varies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from abi_pin.environment import Environment, normalize
+from abi_pin.frameworks.abi import ABI
+from abi_pin.frameworks.framework import Flags, Framework
+from abi_pin.link import Files, Process
+
+__all__ = ["ABI", "NAMES", "Flags", "Framework", "every", "get", "of_distribution", "probe", "process_with"]
+
+NAMES = ("torch", "tensorflow", "mxnet", "mpi", "nccl")
+"""Each is a module here that defines `FRAMEWORK`. A package's import pays only for the one that it uses."""
+
+
+def get(name: str) -> Framework:
+    framework: Framework = import_module(f"{__name__}.{name}").FRAMEWORK
+    return framework
+
+
+def every() -> list[Framework]:
+    return [get(name) for name in NAMES]
+
+
+def of_distribution(name: str) -> Framework | None:
+    """The framework that a distribution is, under any of its names."""
+    return next((framework for framework in every() if framework.owns_distribution(normalize(name))), None)
+
+
+def probe(environment: Environment) -> list[ABI]:
+    return [abi for framework in every() for abi in framework.probe(environment)]
+
+
+def process_with(environment: Environment, abis: Iterable[ABI], files: Files | None = None) -> Process:
+    """The model of the environment's interpreter after it has imported each of `abis`."""
+    process = Process(files)
+    process.start(environment.python)
+    for abi in abis:
+        get(abi.name).load(abi, process)
+    return process

@@ -1,0 +1,112 @@
+"""TensorFlow."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from abi_pin.environment import Environment, list_folder, read_text
+from abi_pin.frameworks.abi import ABI, minor_series, numbers
+from abi_pin.frameworks.framework import Flags, Framework
+from abi_pin.link import Process
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    module = "tensorflow"
+    distributions = (
+        "tensorflow",
+        "tensorflow-cpu",
+        "tensorflow-gpu",
+        "tensorflow-cpu-aws",
+        "tensorflow-aarch64",
+        "tensorflow-rocm",
+        "intel-tensorflow",
+        "intel-tensorflow-avx512",
+        "tf-nightly",
+        "tf-nightly-cpu",
+        "tf-nightly-gpu",
+    )
+    conda_packages = ("tensorflow", "tensorflow-base", "tensorflow-cpu", "tensorflow-gpu")
+    library_prefixes = ("libtensorflow_framework.so", "libtensorflow_cc.so", "_pywrap_tensorflow_internal.so")
+    namespaces = ("tensorflow", "tsl", "stream_executor", "xla")
+    symbol_prefixes = ("TF_", "TFE_")
+
+    def probe(self, environment: Environment) -> list[ABI]:
+        folder = environment.find_package("tensorflow")
+        if folder is None:
+            return []
+        if os.path.isdir(f"{folder}_core"):  # 1.15 to 2.1 keep everything there.
+            folder = f"{folder}_core"
+        distribution, origin = self.installed_as(folder, environment)
+        libraries = _libraries(folder, environment)
+        if not libraries or (distribution is None and origin != "conda"):
+            return []
+        conda = next(
+            (environment.conda_packages[n] for n in self.conda_packages if n in environment.conda_packages),
+            None,
+        )
+        version = distribution.version if distribution else conda[0] if conda else "0"
+        framework = self.open_library(libraries[0])
+        return [
+            ABI(
+                name=self.name,
+                version=version,
+                series=minor_series(version),
+                cxx11_abi=self.cxx11_abi(framework),
+                accelerator=_accelerator(folder),
+                machine=framework.machine,
+                origin=origin,
+                distribution=distribution.name if distribution and origin == "pip" else self.name,
+                location=folder,
+                libraries=libraries,
+            )
+        ]
+
+    def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
+        lib, name = os.path.split(abi.libraries[0])
+        defines = [] if abi.cxx11_abi is None else [f"_GLIBCXX_USE_CXX11_ABI={int(abi.cxx11_abi)}"]
+        return Flags(
+            include_dirs=[os.path.join(abi.location, "include")],
+            defines=[*defines, "EIGEN_MAX_ALIGN_BYTES=64"],
+            standard="c++17" if numbers(abi.version) >= (2, 10) else "c++14",
+            link=[f"-L{lib}", f"-l:{name}"],
+        )
+
+    def load(self, abi: ABI, process: Process) -> None:
+        runtime = os.path.join(abi.location, "python", "_pywrap_tensorflow_internal.so")
+        for path in (*filter(os.path.exists, [runtime]), *abi.libraries):
+            process.load(path)
+
+    def extras(self, abi: ABI) -> dict[str, str | None]:
+        names = self.open_library(abi.libraries[0]).names_containing("N4absl")
+        found = (re.search(r"N4absl(\d\d)(?=lts_)", name) for name in names)
+        return {"abseil": next((m.string[m.end() : m.end() + int(m[1])] for m in found if m), None)}
+
+
+def _libraries(folder: str, environment: Environment) -> tuple[str, ...]:
+    found = []
+    for stem in ("libtensorflow_framework", "libtensorflow_cc"):
+        places = (
+            os.path.join(lib, name)
+            for lib in (folder, os.path.join(environment.prefix, "lib"))
+            for name in reversed(list_folder(lib))
+            if re.fullmatch(rf"{stem}\.so(\.\d+)?", name)
+        )
+        if path := next(places, None):
+            found.append(path)
+    runtime = os.path.join(folder, "python", "_pywrap_tensorflow_internal.so")
+    return (*found, runtime) if found and os.path.exists(runtime) else tuple(found)
+
+
+def _accelerator(folder: str) -> str:
+    info = read_text(os.path.join(folder, "python", "platform", "build_info.py"))
+    if re.search(r"is_rocm_build\W+True", info):
+        return "rocm"
+    if not re.search(r"is_cuda_build\W+True", info):
+        return "cpu"
+    version = re.search(r"cuda_version\w*\W+(\d[\d.]*)", info)
+    return f"cuda{minor_series(version[1]) if version else ''}"
+
+
+FRAMEWORK = TensorFlow()

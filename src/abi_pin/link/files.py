@@ -1,0 +1,84 @@
+"""The libraries that a link check can see: those on disk, and others laid over them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Protocol
+
+from abi_pin.elf import ElfFile, Import
+
+
+class Library(Protocol):
+    """What the link check asks of a library. An `ElfFile` is one, and so is a database record's."""
+
+    @property
+    def machine(self) -> str: ...
+    @property
+    def soname(self) -> str | None: ...
+    @property
+    def needed(self) -> Sequence[str]: ...
+    @property
+    def rpath(self) -> str | None: ...
+    @property
+    def runpath(self) -> str | None: ...
+    @property
+    def build_id(self) -> str | None: ...
+    @property
+    def imports(self) -> Sequence[Import]: ...
+    @property
+    def needed_versions(self) -> Sequence[tuple[str, str]]: ...
+    @property
+    def defined_versions(self) -> Set[str]: ...
+    def provides(self, symbol: str, version: str | None = None) -> bool: ...
+    def exports(self) -> Sequence[str]: ...
+
+
+class Files:
+    """Opens each library once.
+
+    `overlay` maps absolute, normalised paths to libraries that are not there, such as the members of
+    a wheel where they would be installed. `hidden` tells which files on disk to treat as absent.
+    """
+
+    def __init__(
+        self,
+        overlay: Mapping[str, Callable[[], Library]] | None = None,
+        hidden: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._overlay = dict(overlay or {})
+        self._hidden = hidden
+        self._laid: dict[Callable[[], Library], Library] = {}
+        self._on_disk: dict[tuple[int, int], ElfFile] = {}
+
+    def with_overlay(self, overlay: Mapping[str, Callable[[], Library]]) -> Files:
+        """These files and more. What either has opened is shared."""
+        files = Files({**self._overlay, **overlay}, self._hidden)
+        files._laid, files._on_disk = self._laid, self._on_disk
+        return files
+
+    def is_overlaid(self, path: str) -> bool:
+        return bool(self._overlay) and os.path.normpath(path) in self._overlay
+
+    def open(self, path: str) -> Library | None:
+        """The library at `path`, or None. Raises `ElfError` for a file that is something else."""
+        if self._overlay and (opener := self._overlay.get(os.path.normpath(path))):
+            if opener not in self._laid:
+                self._laid[opener] = opener()
+            return self._laid[opener]
+        if self._hidden and self._hidden(os.path.normpath(path)):
+            return None
+        try:
+            status = os.stat(path)
+            identity = status.st_dev, status.st_ino
+            if identity not in self._on_disk:
+                self._on_disk[identity] = ElfFile.open(path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+        except OSError as error:
+            import errno
+
+            if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+                return None
+            raise
+        return self._on_disk[identity]

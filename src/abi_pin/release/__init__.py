@@ -1,0 +1,1 @@
+"""The maintainer's side: building, packing and publishing variants."""

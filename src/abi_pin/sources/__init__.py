@@ -1,0 +1,1 @@
+"""Where candidates come from: archives, indexes and channels."""
