@@ -1,0 +1,1 @@
+"""What is known of framework builds: the records that ship, a user's own, and the outcomes seen here."""

@@ -1,0 +1,91 @@
+"""What happened on this machine: the ABIs that were seen, and how builds, links and smoke tests ended."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from abi_pin.database import local
+
+Kind = Literal["build", "link", "smoke"]
+BuildIds = Mapping[str, str | None]
+"""A framework's libraries and their build-ids, as `frameworks.details.build_ids` gives them."""
+
+_COLUMNS = "kind, package, label, sha256, build_ids, ok, detail, time"
+
+
+class Outcome(NamedTuple):
+    kind: Kind
+    package: str
+    label: str
+    sha256: str
+    """Of the binary. Empty for a build that made none."""
+    build_ids: BuildIds
+    ok: bool
+    detail: str
+    time: str
+
+
+def record_abi(identity: Mapping[str, Any]) -> None:
+    """Note that the build with this `frameworks.details.identity` was seen."""
+    with local.transaction() as database:
+        key, now = _canonical(identity), _now()
+        database.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (key, now, now))
+        database.execute("UPDATE seen SET last_seen = ? WHERE identity = ?", (now, key))
+
+
+def record_outcome(
+    kind: Kind, *, package: str, label: str, sha256: str, build_ids: BuildIds, ok: bool, detail: str = ""
+) -> None:
+    from abi_pin.processes import without_credentials
+
+    texts = (text.encode(errors="replace").decode() for text in (package, label, without_credentials(detail)))
+    package, label, detail = texts  # File names can hold surrogates, which SQLite refuses.
+    with local.transaction() as database:
+        database.execute(
+            f"INSERT INTO outcomes ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (kind, package, label, sha256, _canonical(build_ids), ok, detail, _now()),
+        )
+
+
+def latest_smoke(sha256: str, build_ids: BuildIds) -> Outcome | None:
+    """How the last smoke test of this binary on this very build ended."""
+    if not any(build_ids.values()):
+        return None  # Builds that have no build-id cannot be told apart.
+    found = _select("kind = 'smoke' AND sha256 = ? AND build_ids = ?", sha256, _canonical(build_ids))
+    return found[-1] if found else None
+
+
+def has_smoke_outcomes() -> bool:
+    """Whether hashing a binary to call `latest_smoke` could be worth the time."""
+    return bool(local.select("SELECT 1 FROM outcomes WHERE kind = 'smoke' LIMIT 1"))
+
+
+def history() -> list[Outcome]:
+    """Every outcome, oldest first."""
+    return _select("1")
+
+
+def seen() -> list[dict[str, Any]]:
+    """Each identity that was seen, with `first_seen` and `last_seen`."""
+    rows = local.select("SELECT identity, first_seen, last_seen FROM seen ORDER BY first_seen")
+    return [{**json.loads(key), "first_seen": first, "last_seen": last} for key, first, last in rows]
+
+
+def _select(condition: str, *parameters: str) -> list[Outcome]:
+    rows = local.select(f"SELECT {_COLUMNS} FROM outcomes WHERE {condition} ORDER BY number", parameters)
+    found = [
+        Outcome(kind, package, label, sha256, json.loads(build_ids), bool(ok), detail, when)
+        for kind, package, label, sha256, build_ids, ok, detail, when in rows
+    ]
+    return sorted(found, key=lambda outcome: outcome.time)
+
+
+def _canonical(value: Mapping[str, Any]) -> str:
+    return json.dumps(dict(value), sort_keys=True)
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
