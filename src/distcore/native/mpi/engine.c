@@ -1,0 +1,162 @@
+/* The host engine, on MPI-3. It is built once for each MPI ABI. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* nanosleep */
+#endif
+#include <limits.h>
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "distcore_engine.h"
+
+/* MPI counts are ints, so anything longer goes in several messages. */
+#define MESSAGE_BYTES ((int64_t)1 << 30)
+
+/* Our own communicator, so that the program's use of MPI never meets ours. */
+static MPI_Comm comm;
+static int rank, size;
+static bool started_mpi;
+static int* counts;           /* 2 * size */
+static MPI_Request* requests; /* 2 * size */
+
+static int checked(int code, const char* call) {
+  if (code == MPI_SUCCESS) return 0;
+  char text[MPI_MAX_ERROR_STRING];
+  int length;
+  MPI_Error_string(code, text, &length);
+  return dc_fail("%s failed: %s", call, text);
+}
+
+#define MPI(FUNCTION, ...) DC_TRY(checked(MPI_##FUNCTION(__VA_ARGS__), "MPI_" #FUNCTION))
+
+static int next_message(int64_t left) { return left < MESSAGE_BYTES ? left : MESSAGE_BYTES; }
+
+/* mpi4py, if it started MPI, ends it before our exit handler runs. */
+static bool mpi_ended(void) {
+  int ended;
+  MPI_Finalized(&ended);
+  return ended;
+}
+
+#define REQUIRE_MPI() \
+  if (mpi_ended()) return dc_fail("MPI has already been finalized in this process")
+
+static int start_mpi(void) {
+  int running, threads;
+  REQUIRE_MPI();
+  MPI(Initialized, &running);
+  if (running) {
+    MPI(Query_thread, &threads);
+  } else {
+    MPI(Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &threads);
+    started_mpi = true;
+  }
+  /* TensorFlow's kernels and torch's backward pass call from threads of their own. */
+  if (threads >= MPI_THREAD_SERIALIZED) return 0;
+  return dc_fail("MPI must be started with MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE");
+}
+
+static int open_world(dc_world* world, const dc_engine* host, dc_place place) {
+  MPI_Comm node;
+  DC_TRY(start_mpi());
+  MPI(Comm_dup, MPI_COMM_WORLD, &comm);
+  MPI(Comm_set_errhandler, comm, MPI_ERRORS_RETURN);
+  MPI(Comm_rank, comm, &rank);
+  MPI(Comm_size, comm, &size);
+  MPI(Comm_split_type, comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  MPI(Comm_rank, node, &world->local_rank);
+  MPI(Comm_size, node, &world->local_size);
+  MPI(Comm_free, &node);
+  world->rank = rank;
+  world->size = size;
+  counts = calloc(2 * size, sizeof *counts);
+  requests = calloc(2 * size, sizeof *requests);
+  return counts && requests ? 0 : dc_fail("out of memory");
+}
+
+/* MPI cannot be started twice, so it stays up until the process exits. */
+static void close_world(void) {
+  if (!mpi_ended()) MPI_Comm_free(&comm);
+  free(counts);
+  free(requests);
+}
+
+static void leave(int status) {
+  if (mpi_ended()) return;
+  if (status != 0 && size > 1) {
+    /* An abort makes the launcher drop output that it has not forwarded yet: our traceback. */
+    fflush(NULL);
+    nanosleep(&(struct timespec){.tv_nsec = 250 * 1000 * 1000}, NULL);
+    MPI_Abort(MPI_COMM_WORLD, status);
+  }
+  if (started_mpi) MPI_Finalize();
+}
+
+static int allreduce(const void* in, void* out, int64_t count, int dtype, int op, dc_place place) {
+  MPI_Datatype type = dtype == DC_FLOAT32   ? MPI_FLOAT
+                      : dtype == DC_FLOAT64 ? MPI_DOUBLE
+                      : dtype == DC_INT32   ? MPI_INT32_T
+                                            : MPI_INT64_T;
+  MPI_Op how = op == DC_SUM ? MPI_SUM : op == DC_MIN ? MPI_MIN : op == DC_MAX ? MPI_MAX : MPI_PROD;
+  REQUIRE_MPI();
+  /* The core reduces a few megabytes at a time, so the count fits. */
+  MPI(Allreduce, in == out ? MPI_IN_PLACE : in, out, (int)count, type, how, comm);
+  return 0;
+}
+
+static int broadcast(const void* in, void* out, int64_t bytes, int root, dc_place place) {
+  if (rank == root && in != out && bytes) memcpy(out, in, bytes);
+  for (int64_t done = 0; done < bytes; done += MESSAGE_BYTES)
+    MPI(Bcast, (char*)out + done, next_message(bytes - done), MPI_BYTE, root, comm);
+  return 0;
+}
+
+static int allgather(const void* in, void* out, dc_pieces pieces, dc_place place) {
+  if (pieces.offsets[size - 1] + pieces.sizes[size - 1] > INT_MAX) {
+    for (int root = 0; root < size; root++)
+      DC_TRY(broadcast(in, (char*)out + pieces.offsets[root], pieces.sizes[root], root, place));
+    return 0;
+  }
+  int* offsets = counts + size;
+  for (int peer = 0; peer < size; peer++) {
+    counts[peer] = pieces.sizes[peer];
+    offsets[peer] = pieces.offsets[peer];
+  }
+  /* Every rank must say MPI_IN_PLACE if one does. */
+  char* mine = (char*)out + offsets[rank];
+  if (in != mine && counts[rank]) memcpy(mine, in, counts[rank]);
+  MPI(Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, out, counts, offsets, MPI_BYTE, comm);
+  return 0;
+}
+
+/* Point to point, since no rank knows whether another's offsets would fit MPI_Alltoallv's ints. */
+static int alltoall(const void* in, dc_pieces sent, void* out, dc_pieces received, dc_place place) {
+  for (int64_t done = 0;; done += MESSAGE_BYTES) {
+    int pending = 0;
+    for (int step = 0; step < size; step++) {
+      int from = (rank + size - step) % size, to = (rank + step) % size;
+      if (received.sizes[from] > done)
+        MPI(Irecv, (char*)out + received.offsets[from] + done, next_message(received.sizes[from] - done),
+            MPI_BYTE, from, 0, comm, &requests[pending++]);
+      if (sent.sizes[to] > done)
+        MPI(Isend, (const char*)in + sent.offsets[to] + done, next_message(sent.sizes[to] - done), MPI_BYTE,
+            to, 0, comm, &requests[pending++]);
+    }
+    if (pending == 0) return 0;
+    for (int i = 0; i < pending; i++) MPI(Wait, &requests[i], MPI_STATUS_IGNORE);
+  }
+}
+
+DC_API const dc_engine dc_engine_table = {
+    .version = DC_ENGINE_VERSION,
+    .open = open_world,
+    .close = close_world,
+    .allreduce = allreduce,
+    .broadcast = broadcast,
+    .allgather = allgather,
+    .alltoall = alltoall,
+    .leave = leave,
+};

@@ -1,0 +1,5 @@
+"""``python -m distcore``."""
+
+from distcore.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,38 @@
+"""Which parts of distcore have a variant that fits this environment. Nothing is loaded or built."""
+
+from __future__ import annotations
+
+from abi_pin import runtime
+from distcore._core import PACKAGE
+
+
+def _has_variant(component: str) -> bool:
+    try:
+        return runtime.select(PACKAGE, component).chosen is not None
+    except runtime.LoadError:
+        return False
+
+
+def mpi_built() -> bool:
+    """Whether an MPI library is present, with a variant of the MPI engine that fits it."""
+    return _has_variant("mpi")
+
+
+def nccl_built() -> bool:
+    """Whether NCCL is present, with a variant of the NCCL engine that fits it."""
+    return _has_variant("nccl")
+
+
+def cuda_built() -> bool:
+    """Whether collectives can take CUDA tensors. All of distcore's CUDA code is the NCCL engine."""
+    return nccl_built()
+
+
+def gloo_built() -> bool:
+    """Always False; Horovod programs ask."""
+    return False
+
+
+def rocm_built() -> bool:
+    """Always False; Horovod programs ask."""
+    return False

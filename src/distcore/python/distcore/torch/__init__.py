@@ -1,0 +1,64 @@
+"""distcore for PyTorch: ``import distcore.torch as dc``."""
+
+# The adapter is loaded first, so that a missing framework is one clear error.
+# ruff: noqa: E402, F403
+
+from distcore import _adapter
+
+_adapter.load(__package__)
+
+import distcore
+from distcore import *
+from distcore.torch._collectives import (
+    allgather,
+    allreduce,
+    allreduce_,
+    alltoall,
+    broadcast,
+    broadcast_,
+    grouped_allreduce,
+    grouped_allreduce_,
+    reducescatter,
+)
+from distcore.torch._compression import Compression
+from distcore.torch._handles import (
+    allgather_async,
+    allreduce_async,
+    allreduce_async_,
+    alltoall_async,
+    broadcast_async,
+    broadcast_async_,
+    poll,
+    reducescatter_async,
+    synchronize,
+)
+from distcore.torch._native import variant
+from distcore.torch._optimizer import DistributedOptimizer
+from distcore.torch._state import broadcast_optimizer_state, broadcast_parameters
+
+__all__ = [
+    "Compression",
+    "DistributedOptimizer",
+    "allgather",
+    "allgather_async",
+    "allreduce",
+    "allreduce_",
+    "allreduce_async",
+    "allreduce_async_",
+    "alltoall",
+    "alltoall_async",
+    "broadcast",
+    "broadcast_",
+    "broadcast_async",
+    "broadcast_async_",
+    "broadcast_optimizer_state",
+    "broadcast_parameters",
+    "grouped_allreduce",
+    "grouped_allreduce_",
+    "poll",
+    "reducescatter",
+    "reducescatter_async",
+    "synchronize",
+    "variant",
+]
+__all__ += distcore.__all__

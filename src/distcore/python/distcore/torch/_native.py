@@ -1,0 +1,87 @@
+"""The adapter's two operators, behind the checks that make a tensor safe to hand to C."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from abi_pin import runtime
+from distcore import _adapter, _core, _job
+
+_loaded = _adapter.load(__package__)
+# Naming the overload saves resolving it in every call.
+_collective = torch.ops.distcore.collective.default
+_collective_ = torch.ops.distcore.collective_.default
+_DTYPES = {getattr(torch, name): code for code, name in enumerate(_core.DTYPES) if hasattr(torch, name)}
+
+
+def variant() -> str:
+    """The label of the adapter variant that was loaded, such as ``torch2.13.cxx11abi1.cpu``."""
+    return str(_loaded.label)
+
+
+def validate(kind: int, tensor: object) -> None:
+    """Refuse, on every rank, whatever the core cannot read."""
+    if not isinstance(tensor, Tensor):
+        _core.refuse(kind, f"expected a torch.Tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in _DTYPES:
+        _core.refuse(kind, f"unsupported dtype {tensor.dtype}")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        layout = "nested" if tensor.is_nested else tensor.layout
+        _core.refuse(kind, f"unsupported layout {layout}; only dense tensors can be sent")
+    if tensor.is_cpu:
+        return
+    if not tensor.is_cuda:
+        _core.refuse(kind, f"unsupported device {tensor.device}; use a CPU or CUDA tensor")
+    try:
+        _job.attach_nccl()
+    except runtime.LoadError as error:
+        _core.refuse(kind, f"CUDA tensors need the NCCL engine. {error}")
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def _stream(tensor: Tensor) -> int:
+    return 0 if tensor.is_cpu else int(torch.cuda.current_stream(tensor.device).cuda_stream)
+
+
+def _translated(error: RuntimeError) -> RuntimeError:
+    """An error of the core's as a DistcoreError; torch's own, such as out of memory, as it is."""
+    ours = _core.last_error()
+    return ours if str(ours) and str(ours) in str(error) else error
+
+
+def run(
+    kind: int, tensor: Tensor, argument: int, name: str, splits: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the result, and for allgather and alltoall the number of rows from each rank."""
+    dense = tensor if _is_plain(tensor) else _plain(tensor)
+    try:
+        result: tuple[Tensor, Tensor] = _collective(
+            dense, kind, argument, _DTYPES[tensor.dtype], name, _stream(tensor), splits
+        )
+    except RuntimeError as error:
+        raise _translated(error) from None
+    return result
+
+
+def run_in_place(kind: int, tensor: Tensor, argument: int, name: str) -> None:
+    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        _core.refuse(kind, "an inference tensor cannot be changed in place outside inference mode")
+    if not _is_plain(tensor):
+        tensor.copy_(run(kind, tensor, argument, name)[0])
+        return
+    try:
+        _collective_(tensor, kind, argument, _DTYPES[tensor.dtype], name, _stream(tensor))
+    except RuntimeError as error:
+        raise _translated(error) from None
+    # Otherwise a backward pass that saved this tensor would silently use the new values.
+    if not tensor.is_inference():
+        increment_version(tensor)
