@@ -47,6 +47,8 @@ class Framework:
     """How the names of its C functions begin."""
     stable_prefixes: tuple[str, ...] = ()
     """How the names in its stable ABI begin, if it has one."""
+    mismatch_kind = "framework-version"
+    """The `kind` of problem that a binary built for another series has."""
 
     def probe(self, environment: Environment) -> list[ABI]:
         """The builds that `environment` has. Cheap enough to run at import time."""

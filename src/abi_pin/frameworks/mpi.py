@@ -24,6 +24,7 @@ class Mpi(Framework):
     conda_packages = ("mpich", "openmpi", "impi_rt")
     library_prefixes = ("libmpi.so", "libmpich.so", "libmpi_", "libmpicxx.so")
     symbol_prefixes = ("MPI_", "PMPI_", "MPIX_", "ompi_")
+    mismatch_kind = "mpi-abi"
 
     def probe(self, environment: Environment) -> list[ABI]:
         found = []

@@ -1,0 +1,190 @@
+"""Choosing a component's variant for this process, and opening it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.environment import Environment
+from abi_pin.errors import AbiPinError
+from abi_pin.frameworks import ABI
+from abi_pin.link import Process
+from abi_pin.runtime.failure import LoadError
+from abi_pin.runtime.live import live_process
+from abi_pin.variants import store
+from abi_pin.variants.manifest import Variant
+from abi_pin.variants.project import Component, Project
+from abi_pin.variants.selection import Selection, choose_among_folders
+
+
+class Loaded(NamedTuple):
+    label: str
+    path: str
+    handle: Any
+    """What the opener returned: by default a `ctypes.CDLL`."""
+
+
+_lock = threading.RLock()
+_loaded: dict[tuple[str, str], tuple[Variant, Loaded]] = {}
+_projects: dict[str, Project] = {}
+
+
+def load(package: str, component: str, *, opener: Callable[[str], Any] | None = None) -> Loaded:
+    """Import the component's framework, then load the variant that fits it. Raises only `LoadError`.
+
+    `opener` is given the library's path, in place of `ctypes.CDLL`. A second call returns the first's result.
+    """
+    if found := _loaded.get((package, component)):
+        return found[1]
+    try:
+        project = _project(package)
+        for each in project.with_links([component]):
+            # Outside the lock: another thread may be importing the framework, and then want the lock.
+            environment, abi = _import_framework(project, each)
+            with _lock:
+                if (package, each.name) not in _loaded:
+                    variant = _pick_or_build(project, each, environment, abi)
+                    own_opener = opener if opener and each.name == component else ctypes.CDLL
+                    _loaded[package, each.name] = variant, _open(project, variant, own_opener)
+    except (AbiPinError, OSError) as error:
+        fix = getattr(error, "fix", None) or "abi-pin doctor"
+        raise LoadError(f"{package} cannot load its {component} component: {error}", fix=fix) from None
+    return _loaded[package, component][1]
+
+
+def select(package: str, component: str) -> Selection:
+    """What `load` would choose without building, and why not the others. Nothing is imported or loaded."""
+    try:
+        project = _project(package)
+        environment = Environment.current()
+        abi = _installed_abi(project, project.component(component), environment)
+        process = frameworks.process_with(environment, [abi] if abi else [])
+        for each in project.with_links([component]):
+            selection = _choose(project, each, environment, abi if each.framework else None, process)
+            if selection.chosen is None and each.name != component:
+                return selection._replace(problem=f"it links {each.name}, of which {selection.problem}")
+            if selection.chosen:
+                process.load(selection.chosen.path)
+    except LoadError as error:
+        return Selection(None, (), error.detail)
+    except (AbiPinError, OSError) as error:
+        return Selection(None, (), str(error))
+    return selection
+
+
+def _project(package: str) -> Project:
+    if package not in _projects:
+        if sys.platform != "linux":
+            raise LoadError(f"{package} runs on Linux only", "system-runtime", "wsl --install")
+        folder = _imported_folder(package) or Environment.current().find_package(package)
+        if folder is None or (project := Project.of_package(folder)) is None:
+            where = (
+                f"is imported from {folder}, which abi-pin did not build" if folder else "is not installed"
+            )
+            raise LoadError(f"{package} {where}", "shadowed" if folder else "not-built")
+        _projects[package] = project
+    return _projects[package]
+
+
+def _imported_folder(module: str) -> str | None:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return os.path.dirname(os.path.abspath(file)) if file else None
+
+
+def _import_framework(project: Project, component: Component) -> tuple[Environment, ABI | None]:
+    environment = Environment.current()
+    if component.framework is None:
+        return environment, None
+    framework = frameworks.get(component.framework)
+    try:
+        if framework.module:
+            import_module(framework.module)
+            # The copy that was imported counts, whatever has happened to the path since.
+            environment.path[:0] = map(os.path.dirname, filter(None, [_imported_folder(framework.module)]))
+        abi = _installed_abi(project, component, environment)
+        if abi:
+            framework.activate(abi)
+    except LoadError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == framework.module:
+            raise _absent(project, component.framework) from None
+        detail = f"{project.name} needs {framework.name}, which itself does not load: {_reason(error)}"
+        raise LoadError(detail, "dependency-skew") from None
+    return environment, abi
+
+
+def _installed_abi(project: Project, component: Component, environment: Environment) -> ABI | None:
+    if component.framework is None:
+        return None
+    framework = frameworks.get(component.framework)
+    if not (abis := framework.probe(environment)):
+        raise _absent(project, component.framework)
+    try:
+        return framework.choose(abis)
+    except AbiPinError as error:
+        raise LoadError(str(error), framework.mismatch_kind, error.fix or "abi-pin probe") from None
+
+
+def _absent(project: Project, name: str) -> LoadError:
+    fix = f"pip install {frameworks.get(name).distributions[0]}"
+    return LoadError(f"{project.name} needs {name}, which is not installed", "not-built", fix)
+
+
+def _forced_label(component: Component) -> str | None:
+    pairs = (entry.partition("=") for entry in os.environ.get("ABI_PIN_VARIANT", "").split(","))
+    return next((label.strip() for name, _, label in pairs if name.strip() == component.name), None)
+
+
+def _choose(
+    project: Project, component: Component, environment: Environment, abi: ABI | None, process: Process
+) -> Selection:
+    forced = _forced_label(component)
+
+    def among(folders: list[str]) -> Selection:
+        if forced:
+            folders = [each for each in folders if f"/{component.name}-{forced}-" in f"{each}-"]
+        return choose_among_folders(component, folders, abi, environment.python_abi, process)
+
+    path = [os.path.dirname(project.package_dir), *environment.path]
+    installed = among(store.installed(project.package, component.name, path))
+    if installed.chosen:
+        return installed
+    # The cache's other variants belong to other environments, and are no part of the story.
+    cached = among(store.cached(project.package, component.name))
+    return installed._replace(chosen=cached.chosen, problem=cached.problem)
+
+
+def _pick_or_build(
+    project: Project, component: Component, environment: Environment, abi: ABI | None
+) -> Variant:
+    linked = [_loaded[project.package, each.name][0] for each in project.with_links(component.links)]
+    process = live_process()
+    # Opened by path, these answer to their sonames, which their file names need not show.
+    process.offer({os.path.basename(path): path for path in abi.libraries} if abi else {})
+    selection = _choose(project, component, environment, abi, process)
+    if selection.chosen:
+        return selection.chosen
+    from abi_pin.runtime.fallback import build_or_fail
+
+    return build_or_fail(project, component, environment, abi, linked, selection, _forced_label(component))
+
+
+def _open(project: Project, variant: Variant, opener: Callable[[str], Any]) -> Loaded:
+    try:
+        return Loaded(variant.label, variant.path, opener(variant.path))
+    except Exception as error:
+        detail = (
+            f"{project.name} cannot open its {variant.label} variant: {_reason(error.__cause__ or error)}"
+        )
+        raise LoadError(detail, "runtime-mismatch") from None
+
+
+def _reason(error: BaseException) -> str:
+    return str(error).replace("undefined symbol:", "nothing that is loaded exports") or type(error).__name__

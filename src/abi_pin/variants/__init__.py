@@ -1,0 +1,1 @@
+"""Projects, their components, and the variants that a component is built into."""

@@ -1,0 +1,108 @@
+"""A project's components, as `[tool.abi-pin]` declares them and as its base wheel carries them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from abi_pin.errors import InputError, require_format
+from abi_pin.variants.manifest import is_inside, parse_json
+
+FORMAT = 1
+SHIPPED = "_abi_pin/project.json"
+"""Inside the installed package. The native sources lie beside it, in `SHIPPED_SOURCES`."""
+SHIPPED_SOURCES = "_abi_pin/sources"
+
+
+class Component(NamedTuple):
+    """One native library. Paths are relative to the project's root, and globs are expanded."""
+
+    name: str
+    sources_sha256: str
+    """Covers its files, its options, and those of the components that it links."""
+    framework: str | None = None
+    extra: str | None = None
+    sources: Sequence[str] = ()
+    include_dirs: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """All that a build may read: sources and headers."""
+    links: Sequence[str] = ()
+    defines: Sequence[str] = ()
+    compile_args: Sequence[str] = ()
+    link_args: Sequence[str] = ()
+    accelerator: str = "cpu"
+    default: bool = True
+    matrix: Sequence[Sequence[str]] = ()
+    conda_matrix: Sequence[str] = ()
+    smoke_test: str | None = None
+    stable_since: str | None = None
+    stable_sources: Sequence[str] = ()
+
+
+class Project(NamedTuple):
+    name: str
+    version: str
+    package: str
+    components: dict[str, Component]
+    """Each comes after those that it links."""
+    root: str
+    """The folder that the components' paths start from."""
+    package_dir: str
+    """The folder of the Python package."""
+
+    def component(self, name: str) -> Component:
+        if name not in self.components:
+            raise InputError(f"{self.name} has no component {name!r}; it has {', '.join(self.components)}")
+        return self.components[name]
+
+    def with_links(self, names: Iterable[str]) -> list[Component]:
+        """These components and all that they link, in an order in which they can be built and loaded."""
+        wanted = {self.component(name).name for name in names}
+        for component in reversed(self.components.values()):
+            if component.name in wanted:
+                wanted.update(component.links)
+        return [component for component in self.components.values() if component.name in wanted]
+
+    def library_name(self, component: Component) -> str:
+        return f"lib{self.package}_{component.name}.so"
+
+    def shipped(self) -> bytes:
+        components = [component._asdict() for component in self.components.values()]
+        data = {"name": self.name, "version": self.version, "package": self.package, "components": components}
+        return (json.dumps({"format": FORMAT, **data}, indent=1) + "\n").encode()
+
+    @classmethod
+    def parse(cls, content: bytes, where: str, package_dir: str) -> Project:
+        data = parse_json(content, where)
+        if not isinstance(data, dict):
+            raise InputError(f"{where} does not describe a project")
+        require_format(data.get("format"), FORMAT, where)
+        try:
+            components = [
+                Component(**{field: each[field] for field in Component._fields if field in each})
+                for each in data["components"]
+            ]
+            by_name = {component.name: component for component in components}
+            safe = data["package"].isidentifier() and all(
+                "/" not in component.name and all(map(is_inside, component.files)) for component in components
+            )
+            if not safe:
+                raise InputError(f"{where} names a file outside its package")
+            root = os.path.join(package_dir, SHIPPED_SOURCES)
+            return cls(str(data["name"]), str(data["version"]), data["package"], by_name, root, package_dir)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{where} does not describe a project: {error!r}") from error
+
+    @classmethod
+    def of_package(cls, package_dir: str) -> Project | None:
+        """The project of an installed package, or of one that is imported from its source folder."""
+        path = os.path.join(package_dir, SHIPPED)
+        try:
+            with open(path, "rb") as file:
+                return cls.parse(file.read(), path, package_dir)
+        except FileNotFoundError:
+            from abi_pin.variants.table import enclosing_project
+
+            return enclosing_project(package_dir)

@@ -1,0 +1,1 @@
+"""What the tests share: a tiny framework, a tiny project, environments and the command line."""

@@ -1,0 +1,3 @@
+#include "core.h"
+
+long toyext_increment(long value) { return value + 1; }

@@ -1,0 +1,4 @@
+#ifdef __cplusplus
+extern "C"
+#endif
+long toyext_increment(long value);

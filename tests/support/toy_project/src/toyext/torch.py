@@ -1,0 +1,5 @@
+from abi_pin import runtime
+
+_loaded = runtime.load("toyext", "torch")
+apply = _loaded.handle.toyext_apply
+variant = _loaded.label

@@ -1,0 +1,34 @@
+"""Writing wheels independently of the code under test."""
+
+import base64
+import hashlib
+import os
+import zipfile
+from pathlib import Path
+
+PLATFORM = f"py3-none-linux_{os.uname().machine}"
+
+
+def make_wheel(folder, name, version, files, *, requires=(), tag=PLATFORM, headers=()):
+    """`files` maps paths inside the wheel to text, bytes or a Path. `headers` are more METADATA lines."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *headers]
+    lines += [f"Requires-Dist: {requirement}" for requirement in requires]
+    pure = str(tag.endswith("-any")).lower()
+    members = {
+        **files,
+        f"{stem}.dist-info/METADATA": "\n".join(lines) + "\n",
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {pure}\nTag: {tag}\n",
+    }
+    path = Path(folder) / f"{stem}-{tag}.whl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    record = []
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for member, content in members.items():
+            data = content.read_bytes() if isinstance(content, Path) else content
+            data = data.encode() if isinstance(data, str) else data
+            wheel.writestr(member, data)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            record.append(f"{member},sha256={digest},{len(data)}\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "".join(record) + f"{stem}.dist-info/RECORD,,\n")
+    return path
