@@ -42,18 +42,11 @@ class Installer:
         constraints: Sequence[str] = (),
         no_deps: bool = False,
         reinstall: bool = False,
-        prefix: str | None = None,
     ) -> None:
-        """Install requirements or wheel files. With `prefix`, into that folder and not the environment."""
+        """Install requirements or wheel files."""
         options = ["--no-deps"] if no_deps else []
         if reinstall:
             options.append("--reinstall" if self._is_uv else "--force-reinstall")
-        if prefix:
-            options += [
-                "--prefix",
-                prefix,
-                *([] if self._is_uv else ["--ignore-installed", "--no-warn-script-location"]),
-            ]
         if self._places.no_index or (no_deps and all(map(os.path.isabs, requirements))):
             options.append("--no-index")
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:

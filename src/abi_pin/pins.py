@@ -1,0 +1,109 @@
+"""Pin files: requirements files with exact versions and hashes, which pip and uv read as they are.
+
+What they have no syntax for goes in comments: the format's version, each framework's ABI, and packages
+that no index holds.
+
+https://pip.pypa.io/en/stable/reference/requirements-file-format/
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from abi_pin import frameworks, home
+from abi_pin.environment import Environment, normalize
+from abi_pin.errors import InputError, require_format
+from abi_pin.frameworks import ABI
+from abi_pin.requirements import applies
+
+FORMAT = 1
+_NOTE = re.compile(r"#\s*abi-pin:\s*(format|abi|held)\s+(.*)")
+
+
+class Pin(NamedTuple):
+    name: str
+    version: str
+    hashes: Sequence[str]
+    """sha256 digests. With none, the package is only noted, since pip demands a hash of all or none."""
+
+
+class Drift(NamedTuple):
+    package: str
+    kind: str
+    detail: str
+    fix: str
+
+
+def write(path: str, pins: Iterable[Pin], abis: Iterable[ABI], options: Iterable[tuple[str, str]]) -> None:
+    """`options` are those that tell an installer where the files are, such as `--find-links`."""
+    lines = [f"# abi-pin: format {FORMAT}", *(f"# abi-pin: abi {abi.name} {abi.label}" for abi in abis)]
+    lines += [f"{option} {place}" for option, place in dict.fromkeys(options)]
+    for pin in sorted(pins):
+        hashes = "".join(f" \\\n    --hash=sha256:{digest}" for digest in sorted(set(pin.hashes)))
+        lines.append(f"{'' if hashes else '# abi-pin: held '}{pin.name}=={pin.version}{hashes}")
+    home.write_atomically(path, "\n".join([*lines, ""]).encode())
+
+
+def drift(path: str, environment: Environment) -> list[Drift]:
+    """How `environment` differs from the pin file. Packages that the file does not name are no drift."""
+    requirements, labels = _read(path)
+    fix = f"pip install -r {shlex.quote(path)}"
+    found = []
+    for requirement in (each for each in requirements if applies(each, environment)):
+        name = normalize(requirement.name)
+        installed = environment.distributions.get(name)
+        if installed is None:
+            found.append(Drift(name, "not-built", f"{path} pins {requirement}, which is not installed", fix))
+        elif not requirement.specifier.contains(installed.version, prereleases=True):
+            kind = "framework-version" if frameworks.of_distribution(name) else "dependency-skew"
+            found.append(
+                Drift(name, kind, f"{path} pins {requirement}, but {installed.version} is installed", fix)
+            )
+    drifted = {framework.name for each in found if (framework := frameworks.of_distribution(each.package))}
+    for name, label in labels:
+        abis = (
+            frameworks.get(name).probe(environment)
+            if name in frameworks.NAMES and name not in drifted
+            else []
+        )
+        if abis and label not in [abi.label for abi in abis]:
+            abi = abis[0]
+            same_but_accelerator = label.rpartition(".")[0] == abi.label.rpartition(".")[0]
+            kind = "cuda-mismatch" if same_but_accelerator else "cxx11-abi"
+            detail = f"{path} was resolved for {label}, but this build of {abi.title} is {abi.label}"
+            found.append(Drift(name, kind, detail, f"pip install --force-reinstall -r {shlex.quote(path)}"))
+    return found
+
+
+def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read the pin file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not a pin file: it is not text") from error
+    requirements, labels = [], []
+    for line in map(str.strip, re.sub(r"\\[ \t]*\r?\n", " ", text).splitlines()):
+        note = _NOTE.fullmatch(line)
+        if note and note[1] == "format":
+            require_format(int(note[2]) if note[2].isdecimal() else None, FORMAT, path)
+        elif note and note[1] == "abi":
+            name, _, label = note[2].partition(" ")
+            labels.append((name, label.strip()))
+        elif (stated := re.split(r"(?:^|\s)[#-]", note[2] if note else line)[0].strip()) != "":
+            try:
+                requirements.append(Requirement(stated))
+            except InvalidRequirement as error:
+                raise InputError(f"{path} is not a pin file: {stated[:80]!r} is not a requirement") from error
+    if not requirements:
+        raise InputError(f"{path} is not a pin file: it names no package")
+    return requirements, labels
