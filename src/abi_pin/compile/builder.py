@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from abi_pin import frameworks, home, processes
-from abi_pin.compile.commands import Commands, commands_for, has_cxx
+from abi_pin.compile.commands import Commands, commands_for, has_cuda, has_cxx
+from abi_pin.compile.cuda import Cuda, find_cuda
 from abi_pin.compile.toolchain import Toolchain
 from abi_pin.environment import Environment
 from abi_pin.errors import ExternalError, InputError
@@ -47,12 +48,23 @@ def build_variant(
         frameworks.get(abi.name).flags(abi, component.stable_since if stable else None) if abi else Flags()
     )
     planned = _plan(project, component, abi, stable, toolchain)
-    commands = commands_for(
-        component, sources, planned.library, [each.path for each in linked], flags, toolchain
-    )
     process = frameworks.process_with(environment, [abi] if abi else [])
     for variant in linked:
         process.load(variant.path)
+    cuda = _cuda_for(component, sources, abi, environment)
+    if cuda:
+        planned = planned._replace(compiler=f"{planned.compiler}; CUDA {cuda.version}")
+    commands = commands_for(
+        component,
+        sources,
+        planned.library,
+        [each.path for each in linked],
+        flags,
+        toolchain,
+        cuda=cuda,
+        shares_cudart=bool(cuda and process.named(cuda.soname)),
+        unlinkable=_unlinkable(abi, flags) if abi else (),
+    )
 
     cache = home.folder(store.CACHE, project.package)
     key = _key(planned, commands, abi, linked)
@@ -61,7 +73,8 @@ def build_variant(
         if cached := _reuse(folder, process):
             return cached
         title = f"{project.name}'s {component.name} component ({planned.label})"
-        progress(f"building {title}")
+        using = f" with CUDA {cuda.version} in {cuda.root} (from {cuda.source})" if cuda else ""
+        progress(f"building {title}{using}")
         scratch = os.path.join(cache, f".{key}.part")
         shutil.rmtree(scratch, ignore_errors=True)  # Left by a build that was killed.
         try:
@@ -113,6 +126,38 @@ def _plan(
         built_against=identity(abi) if abi else None,
         compiler=toolchain.version,
     )
+
+
+def _cuda_for(
+    component: Component, sources: Sequence[str], abi: ABI | None, environment: Environment
+) -> Cuda | None:
+    if abi is None or component.accelerator != "cuda":
+        if has_cuda(sources):
+            raise InputError(
+                f'the {component.name} component has .cu sources, so it needs accelerator = "cuda"'
+            )
+        return None
+    if frameworks.get(abi.name).module is None:
+        # A library such as NCCL gets its tensors and streams from a framework, and must share its CUDA.
+        hosts = [host for each in frameworks.every() if each.module for host in each.probe(environment)]
+        hosts = [host for host in hosts if host.runtime.startswith("cuda")]
+        if hosts and all(host.runtime != abi.runtime for host in hosts):
+            raise InputError(
+                f"{abi.title} in {abi.location} is a {abi.runtime} build, "
+                f"but {hosts[0].title} is a {hosts[0].runtime} build"
+            )
+    return find_cuda(environment, abi, needs_nvcc=has_cuda(sources))
+
+
+def _unlinkable(abi: ABI, flags: Flags) -> list[str]:
+    """The framework's libraries that have no soname. Packed ones are such, and `ld` cannot read them."""
+    linked = {os.path.basename(path): path for path in abi.libraries}
+    open_library = frameworks.get(abi.name).open_library
+    return [
+        name
+        for name, path in linked.items()
+        if f"-l{name[3:-3]}" in flags.link and not open_library(path).soname
+    ]
 
 
 def _key(planned: Variant, commands: Commands, abi: ABI | None, linked: Sequence[Variant]) -> str:

@@ -8,6 +8,7 @@ import re
 from abi_pin.environment import Environment, read_text
 from abi_pin.frameworks.abi import ABI, minor_series
 from abi_pin.frameworks.framework import Flags, Framework
+from abi_pin.link import Process
 
 
 class MXNet(Framework):
@@ -55,6 +56,18 @@ class MXNet(Framework):
             standard="c++17" if abi.series.startswith("2") else "c++11",
             link=[f"-L{os.path.dirname(abi.libraries[0])}", "-lmxnet"],
         )
+
+    def load(self, abi: ABI, process: Process) -> None:
+        super().load(abi, process)
+        process.offer({os.path.basename(path): path for path in abi.libraries})
+
+    def activate(self, abi: ABI) -> None:
+        super().activate(abi)
+        # The wheels up to 1.6 are packed, and have no soname. MXNet opens them RTLD_LOCAL.
+        if self.open_library(abi.libraries[0]).soname is None:
+            from abi_pin.frameworks.alias import load_alias
+
+            load_alias(os.path.basename(abi.libraries[0]), abi.libraries[0])
 
     def owns_distribution(self, name: str) -> bool:
         return bool(re.fullmatch(r"mxnet(-(cu\d+)?(mkl)?|-native)?", name))

@@ -61,7 +61,7 @@ typedef struct dc_request {
   int32_t dtype;
   int32_t ndim;
   const int64_t* shape;
-  int32_t device; /* DC_HOST, or the index of a CUDA device */
+  int32_t device; /* DC_HOST, or the index of a CUDA device, which the caller has made current */
   void* stream;   /* the cudaStream_t to queue the work on */
 
   dc_allocate allocate; /* NULL works in place: allreduce and broadcast only */

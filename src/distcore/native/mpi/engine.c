@@ -1,9 +1,10 @@
 /* The host engine, on MPI-3. It is built once for each MPI ABI. */
 #ifndef _GNU_SOURCE
-#define _GNU_SOURCE /* nanosleep */
+#define _GNU_SOURCE /* nanosleep, sched_getaffinity */
 #endif
 #include <limits.h>
 #include <mpi.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +20,8 @@
 static MPI_Comm comm;
 static int rank, size;
 static bool started_mpi;
+/* Whether some machine has more ranks than processors. Every rank holds the same value. */
+static int crowded;
 static int* counts;           /* 2 * size */
 static MPI_Request* requests; /* 2 * size */
 
@@ -31,6 +34,29 @@ static int checked(int code, const char* call) {
 }
 
 #define MPI(FUNCTION, ...) DC_TRY(checked(MPI_##FUNCTION(__VA_ARGS__), "MPI_" #FUNCTION))
+
+/* MPI waits by spinning, which on a crowded machine costs each step a whole time slice. */
+static int wait_for(MPI_Request* request) {
+  int done = 0;
+  while (crowded) {
+    MPI(Test, request, &done, MPI_STATUS_IGNORE);
+    if (done) return 0;
+    sched_yield();
+  }
+  MPI(Wait, request, MPI_STATUS_IGNORE);
+  return 0;
+}
+
+/* The blocking forms are the better tuned, so they are used wherever spinning is harmless. */
+#define COLLECTIVE(BLOCKING, NONBLOCKING, ...)       \
+  do {                                               \
+    if (crowded) {                                   \
+      MPI(NONBLOCKING, __VA_ARGS__, comm, requests); \
+      DC_TRY(wait_for(requests));                    \
+    } else {                                         \
+      MPI(BLOCKING, __VA_ARGS__, comm);              \
+    }                                                \
+  } while (0)
 
 static int next_message(int64_t left) { return left < MESSAGE_BYTES ? left : MESSAGE_BYTES; }
 
@@ -59,6 +85,15 @@ static int start_mpi(void) {
   return dc_fail("MPI must be started with MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE");
 }
 
+static int measure_crowding(MPI_Comm node, int local_size) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) memset(&allowed, 0xff, sizeof allowed);
+  MPI(Allreduce, MPI_IN_PLACE, &allowed, sizeof allowed, MPI_BYTE, MPI_BOR, node);
+  crowded = local_size > CPU_COUNT(&allowed);
+  MPI(Allreduce, MPI_IN_PLACE, &crowded, 1, MPI_INT, MPI_MAX, comm);
+  return 0;
+}
+
 static int open_world(dc_world* world, const dc_engine* host, dc_place place) {
   MPI_Comm node;
   DC_TRY(start_mpi());
@@ -69,6 +104,7 @@ static int open_world(dc_world* world, const dc_engine* host, dc_place place) {
   MPI(Comm_split_type, comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
   MPI(Comm_rank, node, &world->local_rank);
   MPI(Comm_size, node, &world->local_size);
+  DC_TRY(measure_crowding(node, world->local_size));
   MPI(Comm_free, &node);
   world->rank = rank;
   world->size = size;
@@ -103,14 +139,14 @@ static int allreduce(const void* in, void* out, int64_t count, int dtype, int op
   MPI_Op how = op == DC_SUM ? MPI_SUM : op == DC_MIN ? MPI_MIN : op == DC_MAX ? MPI_MAX : MPI_PROD;
   REQUIRE_MPI();
   /* The core reduces a few megabytes at a time, so the count fits. */
-  MPI(Allreduce, in == out ? MPI_IN_PLACE : in, out, (int)count, type, how, comm);
+  COLLECTIVE(Allreduce, Iallreduce, in == out ? MPI_IN_PLACE : in, out, (int)count, type, how);
   return 0;
 }
 
 static int broadcast(const void* in, void* out, int64_t bytes, int root, dc_place place) {
   if (rank == root && in != out && bytes) memcpy(out, in, bytes);
   for (int64_t done = 0; done < bytes; done += MESSAGE_BYTES)
-    MPI(Bcast, (char*)out + done, next_message(bytes - done), MPI_BYTE, root, comm);
+    COLLECTIVE(Bcast, Ibcast, (char*)out + done, next_message(bytes - done), MPI_BYTE, root);
   return 0;
 }
 
@@ -128,7 +164,7 @@ static int allgather(const void* in, void* out, dc_pieces pieces, dc_place place
   /* Every rank must say MPI_IN_PLACE if one does. */
   char* mine = (char*)out + offsets[rank];
   if (in != mine && counts[rank]) memcpy(mine, in, counts[rank]);
-  MPI(Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, out, counts, offsets, MPI_BYTE, comm);
+  COLLECTIVE(Allgatherv, Iallgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, out, counts, offsets, MPI_BYTE);
   return 0;
 }
 
@@ -146,7 +182,7 @@ static int alltoall(const void* in, dc_pieces sent, void* out, dc_pieces receive
             to, 0, comm, &requests[pending++]);
     }
     if (pending == 0) return 0;
-    for (int i = 0; i < pending; i++) MPI(Wait, &requests[i], MPI_STATUS_IGNORE);
+    for (int i = 0; i < pending; i++) DC_TRY(wait_for(&requests[i]));
   }
 }
 

@@ -1,5 +1,4 @@
 /* The engine for CUDA tensors, on NCCL. Work is queued on the caller's stream and not waited for. */
-#include <cuda_runtime_api.h>
 #include <nccl.h>
 
 #include "distcore_engine.h"
@@ -10,10 +9,6 @@ static int rank, size;
 static int checked(ncclResult_t result, const char* call) {
   if (result == ncclSuccess) return 0;
   return dc_fail("%s failed: %s (NCCL_DEBUG=WARN says more)", call, ncclGetErrorString(result));
-}
-
-static int cuda_checked(cudaError_t result) {
-  return result == cudaSuccess ? 0 : dc_fail("CUDA failed: %s", cudaGetErrorString(result));
 }
 
 #define NCCL(FUNCTION, ...) checked(nccl##FUNCTION(__VA_ARGS__), "nccl" #FUNCTION)
@@ -55,13 +50,7 @@ static int open_world(dc_world* world, const dc_engine* host, dc_place place) {
   if (rank == 0) root.result = ncclGetUniqueId(&root.id);
   DC_TRY(host->broadcast(&root, &root, sizeof root, 0, (dc_place){DC_HOST, NULL}));
   DC_TRY(checked(root.result, "ncclGetUniqueId"));
-
-  int previous;
-  DC_TRY(cuda_checked(cudaGetDevice(&previous)));
-  DC_TRY(cuda_checked(cudaSetDevice(place.device)));
-  int status = NCCL(CommInitRank, &comm, size, root.id, rank);
-  cudaSetDevice(previous);
-  return status;
+  return NCCL(CommInitRank, &comm, size, root.id, rank);
 }
 
 static void close_world(void) { ncclCommDestroy(comm); }

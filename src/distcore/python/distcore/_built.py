@@ -7,10 +7,7 @@ from distcore._core import PACKAGE
 
 
 def _has_variant(component: str) -> bool:
-    try:
-        return runtime.select(PACKAGE, component).chosen is not None
-    except runtime.LoadError:
-        return False
+    return runtime.select(PACKAGE, component).chosen is not None
 
 
 def mpi_built() -> bool:

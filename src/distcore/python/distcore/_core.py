@@ -7,7 +7,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from abi_pin import runtime
 
@@ -34,6 +34,13 @@ class ReduceOp(enum.Enum):
     Min = 2
     Max = 3
     Product = 4
+
+
+class Compressor(Protocol):
+    """Narrows a tensor before it is sent, and restores it afterwards."""
+
+    def compress(self, tensor: Any) -> tuple[Any, Any]: ...
+    def decompress(self, tensor: Any, context: Any) -> Any: ...
 
 
 _Shape = ctypes.POINTER(ctypes.c_int64)
@@ -82,6 +89,11 @@ def last_error() -> DistcoreError:
 def check(status: int) -> None:
     if status != 0:
         raise last_error()
+
+
+def check_scalable(kind: int, dtype: str, *factors: float) -> None:
+    if any(factor != 1 for factor in factors) and "float" not in dtype and "complex" not in dtype:
+        refuse(kind, f"a scale factor needs a floating-point tensor, not {dtype}")
 
 
 def run(request: Request) -> None:

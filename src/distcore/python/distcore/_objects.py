@@ -22,7 +22,7 @@ def _allgather_bytes(payload: bytes, name: str) -> list[memoryview]:
     request = _core.Request(
         kind=_core.ALLGATHER,
         name=name.encode(),
-        data=ctypes.cast(payload, ctypes.c_void_p),
+        data=ctypes.cast(ctypes.c_char_p(payload), ctypes.c_void_p),
         dtype=_core.DTYPES.index("uint8"),
         ndim=1,
         shape=(ctypes.c_int64 * 1)(len(payload)),

@@ -21,18 +21,15 @@ _COMPONENTS = [name for names in _SECTIONS.values() for name in names]
 
 
 def _inspect(name: str) -> dict[str, Any]:
-    try:
-        selection = runtime.select(PACKAGE, name)
-        chosen, rejected, problem = selection.chosen, selection.rejected, selection.problem
-    except runtime.LoadError as error:
-        chosen, rejected, problem = None, (), str(error)
+    selection = runtime.select(PACKAGE, name)
+    chosen = selection.chosen
     return {
         "name": name,
         "available": chosen is not None,
         "variant": chosen.label if chosen else None,
-        "path": str(chosen.path) if chosen else None,
-        "reason": None if chosen else problem or "no variant fits",
-        "rejected": [{"candidate": str(label), "reason": reason} for label, reason in rejected],
+        "path": chosen.path if chosen else None,
+        "reason": selection.problem,
+        "rejected": [{"candidate": each.candidate, "reason": each.reason} for each in selection.rejected],
     }
 
 

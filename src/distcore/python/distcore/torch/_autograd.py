@@ -57,7 +57,7 @@ def _slope(mine: Tensor, op: int, name: str) -> Tensor:
     return wins / apply(ALLREDUCE, wins, _SUM, name)[0]
 
 
-class _Collective(torch.autograd.Function):
+class _Collective(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
         ctx: Any, tensor: Tensor, kind: int, argument: int, name: str, splits: Tensor | None

@@ -8,15 +8,10 @@ import torch
 from torch import Tensor
 
 from distcore import _core, _fusion
-from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, ReduceOp
+from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, Compressor, ReduceOp
 from distcore.torch._autograd import apply, apply_in_place
-from distcore.torch._compression import Compression, Compressor
+from distcore.torch._compression import Compression
 from distcore.torch._native import validate
-
-
-def _check_scalable(kind: int, tensor: Tensor) -> None:
-    if not (tensor.is_floating_point() or tensor.is_complex()):
-        _core.refuse(kind, f"a scale factor needs a floating-point tensor, not {tensor.dtype}")
 
 
 def _reduce(
@@ -30,7 +25,7 @@ def _reduce(
 ) -> Tensor:
     validate(kind, tensor)
     if prescale != 1 or postscale != 1:
-        _check_scalable(kind, tensor)
+        _core.check_scalable(kind, str(tensor.dtype), prescale, postscale)
     packed, context = compression.compress(tensor if prescale == 1 else tensor * prescale)
     result = compression.decompress(apply(kind, packed, op.value, name or "")[0], context)
     return result if postscale == 1 else result * postscale

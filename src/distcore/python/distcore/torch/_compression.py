@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-
-class Compressor(Protocol):
-    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]: ...
-    def decompress(self, tensor: Tensor, context: Any) -> Tensor: ...
+from distcore._core import Compressor
 
 
 class _Cast:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
@@ -18,7 +20,7 @@ _DTYPES = {getattr(torch, name): code for code, name in enumerate(_core.DTYPES) 
 
 def variant() -> str:
     """The label of the adapter variant that was loaded, such as ``torch2.13.cxx11abi1.cpu``."""
-    return str(_loaded.label)
+    return _loaded.label
 
 
 def validate(kind: int, tensor: object) -> None:
@@ -48,14 +50,23 @@ def _plain(tensor: Tensor) -> Tensor:
     return tensor.resolve_conj().resolve_neg().contiguous()
 
 
-def _stream(tensor: Tensor) -> int:
-    return 0 if tensor.is_cpu else int(torch.cuda.current_stream(tensor.device).cuda_stream)
-
-
 def _translated(error: RuntimeError) -> RuntimeError:
     """An error of the core's as a DistcoreError; torch's own, such as out of memory, as it is."""
     ours = _core.last_error()
     return ours if str(ours) and str(ours) in str(error) else error
+
+
+def _call(operator: Any, kind: int, tensor: Tensor, argument: int, name: str, *splits: Tensor | None) -> Any:
+    dtype = _DTYPES[tensor.dtype]
+    try:
+        if tensor.is_cpu:
+            return operator(tensor, kind, argument, dtype, name, 0, *splits)
+        with torch.cuda.device(tensor.device):
+            return operator(
+                tensor, kind, argument, dtype, name, torch.cuda.current_stream().cuda_stream, *splits
+            )
+    except RuntimeError as error:
+        raise _translated(error) from None
 
 
 def run(
@@ -63,25 +74,18 @@ def run(
 ) -> tuple[Tensor, Tensor]:
     """Return the result, and for allgather and alltoall the number of rows from each rank."""
     dense = tensor if _is_plain(tensor) else _plain(tensor)
-    try:
-        result: tuple[Tensor, Tensor] = _collective(
-            dense, kind, argument, _DTYPES[tensor.dtype], name, _stream(tensor), splits
-        )
-    except RuntimeError as error:
-        raise _translated(error) from None
+    result: tuple[Tensor, Tensor] = _call(_collective, kind, dense, argument, name, splits)
     return result
 
 
 def run_in_place(kind: int, tensor: Tensor, argument: int, name: str) -> None:
-    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+    versioned = not tensor.is_inference()
+    if not versioned and not torch.is_inference_mode_enabled():
         _core.refuse(kind, "an inference tensor cannot be changed in place outside inference mode")
     if not _is_plain(tensor):
         tensor.copy_(run(kind, tensor, argument, name)[0])
         return
-    try:
-        _collective_(tensor, kind, argument, _DTYPES[tensor.dtype], name, _stream(tensor))
-    except RuntimeError as error:
-        raise _translated(error) from None
+    _call(_collective_, kind, tensor, argument, name)
     # Otherwise a backward pass that saved this tensor would silently use the new values.
-    if not tensor.is_inference():
+    if versioned:
         increment_version(tensor)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from distcore import _core, _job
-from distcore._core import ReduceOp
+from distcore._core import Compressor, ReduceOp
 from distcore.torch._collectives import allgather, allreduce, grouped_allreduce, grouped_allreduce_
-from distcore.torch._compression import Compression, Compressor
+from distcore.torch._compression import Compression
 
 # What a rank holds for a parameter. The highest, over the ranks, decides how it is reduced.
 _NO_GRADIENT, _SPARSE, _DENSE = range(3)
@@ -35,7 +35,6 @@ class _Reducer:
             return _NO_GRADIENT
         return _SPARSE if parameter.grad.is_sparse and not self.sparse_as_dense else _DENSE
 
-    @torch.no_grad()
     def reduce(self, parameters: list[Tensor]) -> None:
         # A rank whose batch did not reach a parameter must still join in reducing it.
         mine = torch.tensor([*map(self._holding, parameters)], dtype=torch.int32, device="cpu")
@@ -93,7 +92,8 @@ class _Distributed:
 
     def synchronize(self) -> None:
         """Combine the gradients now, for instance to clip them. The next step will not repeat it."""
-        self._reducer.reduce([p for group in self.param_groups for p in group["params"]])
+        with torch.no_grad():
+            self._reducer.reduce([p for group in self.param_groups for p in group["params"]])
         self._reducer.synchronized = True
 
     @contextlib.contextmanager
@@ -157,7 +157,7 @@ def DistributedOptimizer(
 
     # The same object, so that its state and the schedulers that hold it stay attached.
     distributed: Any = optimizer
-    distributed.__class__ = _distributed_class(type(optimizer))
+    distributed.__class__ = _distributed_class(distributed.__class__)
     distributed._reducer = _Reducer(op, compression, gradient_predivide_factor, sparse_as_dense)
     if patched := vars(distributed).get("step"):
         # A scheduler has put a wrapper of the old class's step() on the instance.
