@@ -202,6 +202,11 @@ class ElfFile:
             yield name
             at = self.data.find(needle, start + len(name) + 1, self._strings_end)
 
+    def exports_with_prefix(self, prefix: str) -> list[str]:
+        return [
+            name for name in self.names_containing(prefix) if name.startswith(prefix) and self.provides(name)
+        ]
+
     def section(self, name: str) -> tuple[int, int] | None:
         """Where a section starts and ends in `data`, if the file has kept its section headers."""
         if self._section_names >= self._sections or self._section_size != _SECTION.size:

@@ -75,3 +75,14 @@ def pybind11_tag(library: ElfFile) -> str | None:
             return match[1].decode()
         start = at + 1
     return None
+
+
+def mentioned_type(library: ElfFile, names: Iterable[str]) -> str | None:
+    """The first of these classes whose `typeid` the library takes, as pybind11 does of each argument."""
+    for name in names:
+        mangled = "N" + "".join(f"{len(part)}{part}" for part in name.split("::")) + "E"
+        start, end = library.section(".rodata") or (0, len(library.data))
+        is_imported = any(each.name == f"_ZTI{mangled}" for each in library.imports)
+        if is_imported or library.data.find(f"\0{mangled}\0".encode(), start, end) >= 0:
+            return name
+    return None

@@ -9,7 +9,7 @@ from importlib import import_module
 from abi_pin.elf import ElfError, ElfFile, mangling
 from abi_pin.environment import Distribution, Environment, distributions_in
 from abi_pin.frameworks.abi import ABI
-from abi_pin.link import Process
+from abi_pin.link import Library, Process
 
 
 class Flags:
@@ -47,6 +47,10 @@ class Framework:
     """How the names of its C functions begin."""
     stable_prefixes: tuple[str, ...] = ()
     """How the names in its stable ABI begin, if it has one."""
+    label_prefixes: tuple[str, ...] = ()
+    """What stands before its version in a label, such as `pt` in `2.1.2+pt25cu124`."""
+    bound_types: tuple[str, ...] = ()
+    """The classes that it registers with pybind11, and that extensions take from Python."""
     mismatch_kind = "framework-version"
     """The `kind` of problem that a binary built for another series has."""
 
@@ -84,6 +88,10 @@ class Framework:
 
     def owns_symbol(self, symbol: str) -> bool:
         return symbol.startswith(self.symbol_prefixes) or mangling.namespace(symbol) in self.namespaces
+
+    def own_imports(self, library: Library) -> list[str]:
+        """This framework's symbols that `library` imports."""
+        return [each.name for each in library.imports if self.owns_symbol(each.name)]
 
     def requirement(self, series: str) -> str:
         """The pip requirement for the newest build of `series`."""

@@ -31,6 +31,7 @@ class TensorFlow(Framework):
     library_prefixes = ("libtensorflow_framework.so", "libtensorflow_cc.so", "_pywrap_tensorflow_internal.so")
     namespaces = ("tensorflow", "tsl", "stream_executor", "xla")
     symbol_prefixes = ("TF_", "TFE_")
+    label_prefixes = ("tensorflow", "tf")
 
     def probe(self, environment: Environment) -> list[ABI]:
         folder = environment.find_package("tensorflow")

@@ -38,6 +38,12 @@ class Torch(Framework):
     namespaces = ("c10", "at", "torch", "caffe2", "c10d")
     symbol_prefixes = ("aoti_torch_", "torch_", "THP")
     stable_prefixes = ("aoti_torch_", "torch_")
+    label_prefixes = ("torch", "pytorch", "pt")
+    bound_types = (
+        *("c10d::ProcessGroup", "c10d::Store", "c10d::Work", "c10d::Backend"),
+        *("torch::jit::Graph", "torch::jit::Block", "torch::jit::Node", "torch::jit::Value"),
+        *("torch::jit::Module", "at::cuda::CUDAGraph"),
+    )
 
     def probe(self, environment: Environment) -> list[ABI]:
         folder = environment.find_package("torch")

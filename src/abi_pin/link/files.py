@@ -32,6 +32,7 @@ class Library(Protocol):
     def defined_versions(self) -> Set[str]: ...
     def provides(self, symbol: str, version: str | None = None) -> bool: ...
     def exports(self) -> Sequence[str]: ...
+    def exports_with_prefix(self, prefix: str) -> Sequence[str]: ...
 
 
 class Files:
@@ -51,9 +52,13 @@ class Files:
         self._laid: dict[Callable[[], Library], Library] = {}
         self._on_disk: dict[tuple[int, int], ElfFile] = {}
 
-    def with_overlay(self, overlay: Mapping[str, Callable[[], Library]]) -> Files:
-        """These files and more. What either has opened is shared."""
-        files = Files({**self._overlay, **overlay}, self._hidden)
+    def with_overlay(
+        self, overlay: Mapping[str, Callable[[], Library]], removed: Set[str] = frozenset()
+    ) -> Files:
+        """These files and more, less those `removed` from the disk. What either has opened is shared."""
+        before = self._hidden
+        hidden = (lambda path: path in removed or bool(before and before(path))) if removed else before
+        files = Files({**self._overlay, **overlay}, hidden)
         files._laid, files._on_disk = self._laid, self._on_disk
         return files
 

@@ -98,7 +98,7 @@ class Process:
         """An independent process in the same state, which may see other files."""
         twin = Process(files or self.files, self.machine, self.library_path)
         twin.program, twin._resident, twin._ambient = self.program, self._resident, self._ambient
-        twin.loaded, twin._names, twin._offered = dict(self.loaded), dict(self._names), dict(self._offered)
+        twin.loaded, twin._names, twin._offered = dict(self.loaded), dict(self._names), self._offered
         twin.global_scope, twin.opened = list(self.global_scope), list(self.opened)
         return twin
 
@@ -116,10 +116,10 @@ class Process:
 
     def offer(self, paths_by_name: Mapping[str, str]) -> None:
         """Name libraries that Python code would preload if the search did not find them."""
-        self._offered.update(paths_by_name)
+        self._offered = {**self._offered, **paths_by_name}  # Copies of the process share the old one.
 
     def withdraw_offers(self) -> None:
-        self._offered.clear()
+        self._offered = {}
 
     def load(self, path: str, *, globally: bool = False) -> list[Mapped]:
         """Take `path` and what it needs as loaded, without checking their symbols."""
@@ -164,6 +164,10 @@ class Process:
     def named(self, name: str) -> Mapped | None:
         """The loaded library that would satisfy a `DT_NEEDED` of `name`."""
         return self._names.get(name)
+
+    def places(self, name: str, requester: Mapped) -> list[str]:
+        """Each path that would be tried for `name`, in order."""
+        return [path for path, _ in self._places(name, requester)]
 
     def _is_trusted(self, mapped: Mapped) -> bool:
         return mapped.library in self.loaded or self._resident.get(mapped.name) == mapped.path

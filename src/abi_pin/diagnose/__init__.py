@@ -1,0 +1,1 @@
+"""Checking a target, examining an environment, and explaining an error."""

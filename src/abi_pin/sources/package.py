@@ -1,0 +1,164 @@
+"""A package as the link check sees it, whatever it came in."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import IO
+
+from abi_pin.elf import ElfError, ElfFile
+from abi_pin.environment import Environment, normalize
+from abi_pin.frameworks import Framework
+
+MANIFEST = "variant.json"
+_IN_MEMORY = 48 << 20
+_CHUNK = 1 << 20
+
+
+def is_library_name(path: str) -> bool:
+    return ".so" in path and bool(re.search(r"\.so(\.\d[\w.]*)?$", path))
+
+
+def is_manifest_name(path: str) -> bool:
+    return path.endswith(f"/{MANIFEST}") and ".variants/" in path
+
+
+def place(root: str, path: str, environment: Environment) -> str:
+    """Where a file lies once installed. `root` is `site`, `prefix`, or a folder."""
+    folder = {"site": environment.site, "prefix": environment.prefix}.get(root, root)
+    return os.path.normpath(os.path.join(folder, path))
+
+
+class Binary:
+    """A file that is named like a shared object. `path` is its name inside the package."""
+
+    def __init__(
+        self,
+        path: str,
+        root: str,
+        installed_path: str,
+        content: Callable[[], bytes | mmap.mmap] | None = None,
+    ) -> None:
+        self.path = path
+        self._root = root
+        self._installed_path = installed_path
+        self._content = content
+        self._imports: dict[str, list[str]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def on_disk(self) -> bool:
+        return self._content is None
+
+    @property
+    def vendored(self) -> bool:
+        """Whether auditwheel copied it in. Such a library matters only through what needs it."""
+        return ".libs/" in self.path
+
+    def location(self, environment: Environment) -> str:
+        return place(self._root, self._installed_path, environment)
+
+    def open(self) -> ElfFile:
+        """Raises `ElfError` for a file that is damaged, or is something else."""
+        if isinstance(self._opened, ElfError):
+            raise self._opened
+        return self._opened
+
+    def imports_from(self, framework: Framework) -> list[str]:
+        if framework.name not in self._imports:
+            self._imports[framework.name] = framework.own_imports(self.open())
+        return self._imports[framework.name]
+
+    @cached_property
+    def sha256(self) -> str:
+        import hashlib
+
+        return hashlib.sha256(self.open().data).hexdigest()
+
+    @cached_property
+    def _opened(self) -> ElfFile | ElfError:
+        try:
+            if self._content:
+                return ElfFile(self._content(), self.path)
+            return ElfFile.open(os.path.join(self._root, self._installed_path), self.path)
+        except ElfError as error:
+            return error
+        except (FileNotFoundError, PermissionError) as error:
+            return ElfError(f"{self.path} cannot be read: {error.strerror}")
+
+
+class Package:
+    """`kind` is `wheel`, `conda`, `installed`, `file` or `folder`. `source` is where it was read."""
+
+    def __init__(self, kind: str, source: str, name: str, version: str | None = None) -> None:
+        self.kind = kind
+        self.source = source
+        self.name = name if version is None else normalize(name)
+        self.version = version
+        self.labelled_version = version or ""
+        """The version in its file's name, where flash-attn keeps the label that its metadata leaves out."""
+        self.editable_in: str | None = None
+        self.requires: tuple[str, ...] = ()
+        """`Requires-Dist` lines, or with `conda_style` the package's `depends` and `constrains`."""
+        self.conda_style = kind == "conda"
+        self.requires_python: str | None = None
+        self.tags: tuple[str, ...] = ()
+        """Wheel tags such as `cp311-cp311-manylinux_2_28_x86_64`; for a conda package, its subdir."""
+        self.binaries: list[Binary] = []
+        self.neighbours: list[Binary] = []
+        """Libraries that are installed with it, but were not asked about."""
+        self.links: list[tuple[str, str, Binary]] = []
+        """The root and path of each symbolic link to one of its binaries."""
+        self.manifests: dict[str, bytes] = {}
+        """The content of each `variant.json`, by its path inside the package."""
+        self.python_sources: Callable[[], Iterable[bytes]] = tuple
+        self._resources = ExitStack()
+        self._memory = _IN_MEMORY
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+    @cached_property
+    def preloads_globally(self) -> bool:
+        """Whether its Python code may put its own libraries in the global scope."""
+        return any(b"RTLD_GLOBAL" in source for source in self.python_sources())
+
+    def keep(self, stream: IO[bytes], size: int) -> bytes | mmap.mmap:
+        """The content of a member: in memory while there is room, and then in a nameless file."""
+        if size <= self._memory:
+            self._memory -= size
+            content = io.BytesIO()
+            content.writelines(_chunks(stream))
+            return content.getvalue()
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            file.writelines(_chunks(stream))
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
+
+    def on_close(self, release: Callable[[], None]) -> None:
+        self._resources.callback(release)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Package:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    while chunk := stream.read(_CHUNK):
+        yield chunk

@@ -1,0 +1,7 @@
+"""Whether a package fits an environment, and why: the link check, weighed with the evidence."""
+
+from abi_pin.verdicts.host import Host
+from abi_pin.verdicts.judgement import judge
+from abi_pin.verdicts.verdict import COMPATIBLE, INCOMPATIBLE, UNPROVEN, BinaryVerdict, Reason, Verdict
+
+__all__ = ["COMPATIBLE", "INCOMPATIBLE", "UNPROVEN", "BinaryVerdict", "Host", "Reason", "Verdict", "judge"]

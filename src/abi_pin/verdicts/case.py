@@ -1,0 +1,81 @@
+"""What every explanation of one package's failures needs to know."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+from abi_pin import frameworks
+from abi_pin.environment import normalize
+from abi_pin.frameworks import Framework
+from abi_pin.link import Mapped, Missing, Process
+from abi_pin.sources.package import Package
+from abi_pin.verdicts import claims
+from abi_pin.verdicts.host import Host
+from abi_pin.verdicts.verdict import counted
+
+
+class Case:
+    def __init__(
+        self, package: Package, host: Host, process: Process, imported: Sequence[str], *, quick: bool = False
+    ) -> None:
+        self.package = package
+        self.host = host
+        self.process = process
+        self.imported = imported
+        self.quick = quick
+        self._paths = {binary.location(host.environment): binary.path for binary in package.binaries}
+
+    @property
+    def fix(self) -> str:
+        """The command that changes the package, and leaves the framework as it is."""
+        package = self.package
+        if package.version is None:
+            return self.host.abi_pin("probe")  # Nothing says how it was built. This shows the flags to use.
+        if package.editable_in:
+            return self.host.pip("install", "--no-build-isolation", "--no-deps", "-e", package.editable_in)
+        channel = ("--channel", "conda-forge") if package.conda_style else ()
+        return self.host.abi_pin("resolve", package.name, *channel, "--install")
+
+    def pin(self, framework: Framework) -> claims.Pin | None:
+        package = self.package
+        return claims.read_pin(
+            package.requires, framework, self.host.environment, conda_style=package.conda_style
+        )
+
+    def name(self, mapped: Mapped) -> str:
+        return self._paths.get(os.path.normpath(mapped.path), mapped.name)
+
+    def needers(self, missing: Iterable[Missing]) -> str:
+        """Such as `a.so and 2 other files need`."""
+        first, *others = dict.fromkeys(self.name(each.needed_by) for each in missing)
+        return f"{first} and {counted(len(others), 'other file')} need" if others else f"{first} needs"
+
+    def install_framework(self, framework: Framework, libraries: Sequence[str]) -> str:
+        pin = self.pin(framework)
+        if not framework.module:
+            series = "openmpi" if any(".so.40" in name for name in libraries) else ""
+            return self.host.pip("install", framework.requirement(series))
+        if self.package.conda_style:
+            return self.host.conda(
+                framework.conda_packages[0] + (f"={pin.series}" if pin and pin.series else "")
+            )
+        return self.host.pip("install", pin.text.partition(", ")[0] if pin else framework.distributions[0])
+
+    def install_requirements(self, *prefixes: str) -> str | None:
+        """The command that installs what it requires and lacks, where that may bring a library."""
+        environment = self.host.environment
+        if self.package.conda_style:
+            names = (text.partition(" ")[0] for text in self.package.requires)
+            absent = [
+                name for name in names if name not in environment.conda_packages and name.startswith("lib")
+            ]
+            return self.host.conda(*absent) if absent and environment.is_conda else None
+        wanted = [
+            f"{each.name}{each.specifier}"
+            for each in claims.applicable(self.package.requires, environment)
+            if (name := normalize(each.name)) not in environment.distributions
+            and name.startswith(prefixes or "")
+            and not frameworks.of_distribution(name)
+        ]
+        return self.host.pip("install", *wanted) if wanted else None

@@ -1,0 +1,202 @@
+"""Turning what binaries lack into causes: one reason for each cause, however many files share it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from abi_pin import frameworks
+from abi_pin.elf import ElfError, mangling
+from abi_pin.frameworks import ABI, Framework
+from abi_pin.link import Library, Link, Mapped, Missing
+from abi_pin.verdicts import libraries, symbols
+from abi_pin.verdicts.case import Case
+from abi_pin.verdicts.verdict import Reason, counted, listed
+
+_ORDER = ("unlinked", "string-abi", "device", "framework", "abseil", "python", "runtime", "other")
+_MOST_SEARCHES = 6
+
+
+def explain(case: Case, links: Iterable[Link]) -> list[Reason]:
+    """The reasons for which these files do not load, the most fundamental first."""
+    absent: list[Missing] = []
+    versions: list[Missing] = []
+    groups: dict[tuple[str, str], list[Missing]] = {}
+    scopes: dict[Mapped, Link] = {}
+    causes: dict[str, tuple[str, str]] = {}
+    for link in links:
+        absent += link.missing_libraries
+        versions += link.missing_versions
+        lacked = {missing.name for missing in link.missing_versions}
+        for missing in link.missing_symbols:
+            if missing.name not in causes:
+                causes[missing.name] = _cause(case, missing)
+            if missing.detail not in lacked and not _follows_from_a_library(causes[missing.name], link):
+                groups.setdefault(causes[missing.name], []).append(missing)
+                scopes[missing.needed_by] = link
+    reasons = [*libraries.lacking_libraries(case, absent), *libraries.lacking_versions(case, versions)]
+    for cause, subject in sorted(groups, key=lambda key: _ORDER.index(key[0])):
+        group = groups[cause, subject]
+        reasons.append(_reason(case, cause, subject, group, scopes[group[0].needed_by]))
+    return reasons
+
+
+def _cause(case: Case, missing: Missing) -> tuple[str, str]:
+    """The cause, and the framework or the library that it concerns."""
+    name = missing.name
+    framework = next((each for each in frameworks.every() if each.owns_symbol(name)), None)
+    abi = case.host.abi(framework.name) if framework else None
+    if exporter := _exporter(case, missing):
+        return "unlinked", exporter
+    if framework and abi:
+        if None not in (flag := mangling.string_abi(name), abi.cxx11_abi) and flag != abi.cxx11_abi:
+            return "string-abi", abi.name
+        if abi.accelerator == "cpu" and re.match(
+            r"_Z\w{1,4}?\d+[a-z]\w{1,5}?\d(cuda|hip|xpu)|\w*_cuda_", name
+        ):
+            return "device", abi.name
+    if (namespace := symbols.abseil_namespace(name)) and (user := _abseil_user(case)):
+        if namespace != case.host.extras(user).get("abseil"):
+            return "abseil", user.name
+        return "framework", user.name
+    if framework:
+        return "framework", framework.name
+    if re.match(r"_?Py[A-Z_]", name):
+        return "python", ""
+    is_runtime = re.match(r"_Z(T[VIST])?N?K?S[tsaiod]|__cxa_|__isoc|GOMP_", name) or (
+        missing.detail or ""
+    ).startswith(libraries.RUNTIME_VERSIONS)
+    return "runtime" if is_runtime else "other", ""
+
+
+def _follows_from_a_library(cause: tuple[str, str], link: Link) -> bool:
+    """Whether a library that is missing altogether may be what would have exported the symbol."""
+    if not link.missing_libraries or cause[0] == "string-abi":
+        return False
+    owners = {owner.name for each in link.missing_libraries if (owner := libraries.owner(each.name))}
+    return bool(owners) or cause[0] not in ("framework", "device") or not frameworks.get(cause[1]).module
+
+
+def _reason(case: Case, cause: str, subject: str, group: list[Missing], link: Link) -> Reason:
+    names = list(dict.fromkeys(missing.name for missing in group))
+    needs = f"{case.needers(group)} {counted(len(names), 'symbol')}"
+    abi = case.host.abi(subject) if subject in frameworks.NAMES else None
+    stale = "stale-build" if case.package.editable_in else None
+    if cause == "unlinked":
+        text = f"{needs} from {subject}: the symbol is exported, but its library is not linked, and is not global"
+        return Reason("error", "dependency-skew", f"{text}:\n  {symbols.brief(names[0])}", case.fix)
+    if abi and cause == "string-abi":
+        return _string_abi(case, abi, needs, names)
+    if abi and cause == "device":
+        text = f"{needs} from an accelerator build, and {abi.title} is a CPU build, such as"
+        return Reason("error", "cuda-mismatch", f"{text}\n  {symbols.brief(names[0])}", case.fix)
+    if abi and cause == "abseil":
+        theirs = listed(sorted({symbols.abseil_namespace(name) or "" for name in names}))
+        text = f"{needs} from abseil {theirs}, but {abi.title} has abseil {case.host.extras(abi)['abseil']}, such as"
+        own = [name for name in names if frameworks.get(abi.name).owns_symbol(name)]
+        return Reason("error", "dependency-skew", _with_example(case, text, own or names, abi)[0], case.fix)
+    if cause == "framework":
+        return _framework_symbols(case, frameworks.get(subject), needs, names, stale)
+    if cause == "python":
+        text = f"{needs} that Python {case.host.environment.python_version} does not have, such as"
+        return Reason("error", "python-abi", f"{text}\n  {names[0]}", case.fix)
+    return _foreign_symbols(case, cause, needs, group[0], link)
+
+
+def _string_abi(case: Case, abi: ABI, needs: str, names: list[str]) -> Reason:
+    theirs, ours = ("old", "CXX11") if abi.cxx11_abi else ("CXX11", "old")
+    text = (
+        f"{needs} in the {theirs} string ABI, but {abi.title} has the {ours} one"
+        f" (_GLIBCXX_USE_CXX11_ABI={int(bool(abi.cxx11_abi))}), such as"
+    )
+    return Reason("error", "cxx11-abi", _with_example(case, text, names, abi)[0], case.fix)
+
+
+def _framework_symbols(
+    case: Case, framework: Framework, needs: str, names: list[str], kind: str | None
+) -> Reason:
+    abi = case.host.abi(framework.name)
+    if abi is None:
+        detail = f"{needs} from {framework.name}, which is not installed"
+        return Reason("error", framework.mismatch_kind, detail, case.install_framework(framework, []))
+    is_stable = all(name.startswith(framework.stable_prefixes) for name in names)
+    what = (
+        f"from a stable ABI that is newer than {abi.title}"
+        if is_stable
+        else f"that {abi.title} does not export"
+    )
+    detail, differences = _with_example(case, f"{needs} {what}, such as", names, abi)
+    if differences == {"string-abi"}:  # Only its return type shows the ABI, and old names do not have that.
+        return _string_abi(case, abi, needs, names)
+    return Reason("error", kind or framework.mismatch_kind, detail, case.fix)
+
+
+def _foreign_symbols(case: Case, cause: str, needs: str, first: Missing, link: Link) -> Reason:
+    lines, fix = [f"{needs} that nothing exports, such as", f"  {symbols.brief(first.name)}"], case.fix
+    kind = "system-runtime" if cause == "runtime" else "dependency-skew"
+    if case.quick:
+        return Reason("error", kind, "\n".join(lines), fix)
+    for mapped in link.closure[1:]:
+        copies = libraries.other_copies(case, mapped)
+        if better := next((path for path in copies if _provides(case, path, first)), None):
+            lines += [
+                f"  this {mapped.name} is {libraries.which_copy(mapped)}",
+                f"  {better} exports it, but comes later",
+            ]
+            return Reason("error", kind, "\n".join(lines), libraries.replace_copy(case, mapped, better))
+    source = next(
+        (name for name, version in first.needed_by.library.needed_versions if version == first.detail), ""
+    )
+    provider = next(
+        (mapped for mapped in link.closure if source in (mapped.name, mapped.library.soname)), None
+    )
+    if provider:
+        lines.append(f"  it is expected in {libraries.which_copy(provider)}")
+    elif sibling := next(
+        (b.path for b in case.package.binaries if _provides(case, b.location(case.host.environment), first)),
+        None,
+    ):
+        lines[0] = f"{needs} from {sibling}: the symbol is exported, but its library is not linked:"
+    elif near := symbols.nearest(first.name, (mapped.library for mapped in link.closure)):
+        holder = next(mapped for mapped in link.closure if mapped.library.provides(near.symbol))
+        lines.append(f"  {case.name(holder)} has it with {near.words}: {symbols.brief(near.symbol)}")
+        kind = "cxx11-abi" if near.difference == "string-abi" else kind
+    return Reason("error", kind, "\n".join(lines), fix)
+
+
+def _with_example(case: Case, text: str, names: Sequence[str], abi: ABI) -> tuple[str, set[str | None]]:
+    """`text` with the clearest of `names`, and how the nearest exports of the first few differ."""
+    ranked = sorted(names, key=len)[:_MOST_SEARCHES]
+    found = {} if case.quick else {name: symbols.nearest(name, _libraries_of(case, abi)) for name in ranked}
+    example = next((name for name, near in found.items() if near and near.difference != "signature"), None)
+    example = example or next((name for name, near in found.items() if near), ranked[0])
+    lines = [text, f"  {symbols.brief(example)}"]
+    if near := found.get(example):
+        lines += [f"{abi.title} has it with {near.words}:", f"  {symbols.brief(near.symbol)}"]
+    return "\n".join(lines), {near.difference if near else None for near in found.values()}
+
+
+def _provides(case: Case, path: str, missing: Missing) -> bool:
+    try:
+        library = case.process.files.open(path)
+        return library is not None and library.provides(missing.name, missing.detail)
+    except ElfError:
+        return False
+
+
+def _libraries_of(case: Case, abi: ABI) -> list[Library]:
+    return [library for path in abi.libraries if (library := case.process.files.open(path))]
+
+
+def _exporter(case: Case, missing: Missing) -> str | None:
+    """The name of the framework's library that exports a symbol which a file cannot reach."""
+    for path in (path for name in case.imported for abi in case.host.abis(name) for path in abi.libraries):
+        if _provides(case, path, missing):
+            return os.path.basename(path)
+    return None
+
+
+def _abseil_user(case: Case) -> ABI | None:
+    abis = (abi for name in case.imported for abi in case.host.abis(name))
+    return next((abi for abi in abis if case.host.extras(abi).get("abseil")), None)

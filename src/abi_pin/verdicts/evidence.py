@@ -1,0 +1,122 @@
+"""Whether anything shows that a package which links was built for this ABI."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from abi_pin.frameworks import ABI, Framework
+from abi_pin.sources.package import Package
+from abi_pin.verdicts import claims
+from abi_pin.verdicts.case import Case
+from abi_pin.verdicts.claims import Label
+from abi_pin.verdicts.linking import Linked
+from abi_pin.verdicts.verdict import Reason
+
+
+def weigh(
+    case: Case, framework: Framework, abi: ABI, linked: Sequence[Linked], labels: Mapping[str, Label]
+) -> list[Reason]:
+    """The evidence and the doubts, for the binaries that link one framework."""
+    loading = [each for each in linked if each.loads]
+    if not framework.module:
+        return (
+            [_evidence(f"It links {framework.name}, whose C ABI is named by its soname")] if loading else []
+        )
+    reasons = [*from_pin(case, framework, abi), *from_label(case, framework, abi)]
+    for label in [labels[each.binary.path] for each in linked if each.binary.path in labels][:1]:
+        if len(labels) < len(linked):
+            break
+        objection = label._replace(accelerator=None).objection(abi)
+        reasons.append(
+            Reason("doubt", objection[0], f"{label.text} is named for {objection[1]}", case.fix)
+            if objection
+            else _evidence(f"{label.text} is named for {abi.name} {abi.series}")
+        )
+    imported = [name for each in linked for name in each.imports_from(framework)]
+    # With no pin to go by, the file that does not load may be the one that matters.
+    if (
+        imported
+        and len(loading) == len(linked)
+        and all(n.startswith(framework.stable_prefixes) for n in imported)
+    ):
+        reasons.append(
+            _evidence(f"It uses only the stable ABI of {abi.name}, and {abi.title} has all that it uses")
+        )
+    reasons += [*from_smoke(case, abi, loading), *_shared_types(case, framework, abi, loading)]
+    if not any(reason.severity in ("evidence", "doubt") for reason in reasons) and loading:
+        pin = case.pin(framework)
+        said = (
+            f"its requirement {pin.text} admits other versions too" if pin else f"it does not pin {abi.name}"
+        )
+        detail = f"It links, but nothing shows that it was built for {abi.name} {abi.series}: {said}"
+        fix = case.host.abi_pin("check", _target(case.package), "--smoke", "CODE_THAT_RUNS_AN_OPERATION")
+        reasons.append(Reason("doubt", "no-evidence", detail, fix))
+    return reasons
+
+
+def from_pin(case: Case, framework: Framework, abi: ABI) -> Iterator[Reason]:
+    pin = case.pin(framework)
+    if pin and not pin.admits_series(abi.series) and not pin.admits(abi.version):
+        yield Reason(
+            "doubt", "framework-version", f"It requires {pin.text}, which excludes {abi.title}", case.fix
+        )
+        return
+    if pin and not pin.admits(abi.version):
+        detail = f"It requires {pin.text}, so an installer would replace {abi.title}: use --no-deps"
+        yield Reason("warning", "framework-version", detail)
+    if pin is None and not case.package.conda_style:
+        pin = claims.read_optional_pin(case.package.requires, framework, case.host.environment)
+    if pin and pin.series == abi.series:
+        yield _evidence(f"It requires {pin.text}, which admits {abi.name} {abi.series} and no other")
+
+
+def from_label(case: Case, framework: Framework, abi: ABI) -> Iterator[Reason]:
+    if label := claims.read_version_label(case.package.labelled_version, framework):
+        if objection := label.objection(abi):
+            yield Reason("doubt", objection[0], f"Its label {label.text} says {objection[1]}", case.fix)
+        else:
+            yield _evidence(f"Its label {label.text} names {abi.name} {abi.series}")
+
+
+def from_smoke(case: Case, abi: ABI, loading: Sequence[Linked]) -> Iterator[Reason]:
+    from abi_pin.database import outcomes
+
+    if not loading or not outcomes.has_smoke_outcomes():
+        return
+    build_ids = case.host.build_ids(abi)
+    found = [outcome for each in loading if (outcome := outcomes.latest_smoke(each.binary.sha256, build_ids))]
+    if failed := next((outcome for outcome in found if not outcome.ok), None):
+        yield Reason(
+            "doubt", "runtime-mismatch", f"A smoke test on this build failed: {failed.detail}", case.fix
+        )
+    elif found:
+        yield _evidence(f"A smoke test ran an operation with this very file on this build of {abi.title}")
+
+
+def _shared_types(case: Case, framework: Framework, abi: ABI, loading: Sequence[Linked]) -> Iterator[Reason]:
+    """pybind11 modules see each other's classes only when they keep them under the same tag."""
+    from abi_pin.frameworks.details import mentioned_type, pybind11_tag
+
+    for each in loading if framework.bound_types else ():
+        library = each.binary.open()
+        if not any(name.name == "PyCapsule_New" for name in library.imports):
+            continue
+        theirs = pybind11_tag(library)
+        if theirs and (ours := case.host.extras(abi).get("pybind11")) and theirs != ours:
+            tags = f"{each.binary.path} has pybind11 internals {theirs}, and {abi.title} has {ours}"
+            if shared := mentioned_type(library, framework.bound_types):
+                detail = f"{tags}, so it may not accept a {shared} from Python"
+                yield Reason("doubt", "runtime-mismatch", detail, case.fix)
+            else:
+                yield Reason(
+                    "note", "runtime-mismatch", f"{tags}; it shows no sign of sharing a class with it"
+                )
+
+
+def _evidence(detail: str) -> Reason:
+    return Reason("evidence", "evidence", detail)
+
+
+def _target(package: Package) -> str:
+    return package.name if package.kind == "installed" else os.fspath(package.source)

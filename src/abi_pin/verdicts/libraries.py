@@ -1,0 +1,191 @@
+"""Why a library or a symbol version is missing, and what would supply it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from abi_pin import frameworks
+from abi_pin.elf import ElfError
+from abi_pin.frameworks import ABI, Framework
+from abi_pin.frameworks.abi import numbers
+from abi_pin.frameworks.details import highest
+from abi_pin.link import Mapped, Missing
+from abi_pin.link.search import system_places
+from abi_pin.verdicts.case import Case
+from abi_pin.verdicts.verdict import Reason, listed
+
+_CUDA = (
+    r"lib(cudart|cublas(Lt)?|cudnn\w*|cufftw?|cufile|cupti|curand|cusolver(Mg)?|cusparse(Lt)?|cutensor|nvrtc"
+    r"(-builtins)?|nvJitLink|nvToolsExt|nvjpeg|nvshmem_host|npp[a-z]+)\.so"
+)
+_ROCM = r"lib(amdhip64|hip[a-z]+|roc[a-z]+|MIOpen|rccl)\.so"
+_DRIVER = r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so"
+_SYSTEM = r"lib(c|m|stdc\+\+|c\+\+(abi)?|gcc_s|gomp|gfortran|atomic|crypt|c\.musl-\w+)\.so"
+RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_", "GFORTRAN_")
+
+
+def is_accelerator_library(name: str) -> bool:
+    return bool(re.match(f"{_CUDA}|{_ROCM}", name))
+
+
+def is_driver(name: str) -> bool:
+    return bool(re.match(_DRIVER, name))
+
+
+def is_system_library(name: str) -> bool:
+    return bool(re.match(_SYSTEM, name))
+
+
+def owner(name: str) -> Framework | None:
+    return next((framework for framework in frameworks.every() if framework.owns_library(name)), None)
+
+
+def which_copy(mapped: Mapped) -> str:
+    """Which copy of a library won, and why."""
+    asker = (
+        f", for {mapped.requester.name},"
+        if mapped.requester and mapped.requester.name not in mapped.rule
+        else ""
+    )
+    return f"{os.path.normpath(mapped.path)}, which was found{asker} through {mapped.rule}"
+
+
+def lacking_libraries(case: Case, missing: Sequence[Missing]) -> Iterator[Reason]:
+    groups: dict[str, list[Missing]] = {}
+    for each in missing:
+        if each.detail:
+            is_foreign = " is built for " in each.detail
+            yield Reason("error", "system-runtime" if is_foreign else "not-built", each.detail, case.fix)
+        else:
+            groups.setdefault(_family(each.name, case), []).append(each)
+    of_framework = [name for name in groups if name in frameworks.NAMES]
+    for family in sorted(groups, key=lambda name: name not in of_framework):
+        names = sorted({each.name for each in groups[family]})
+        needs = f"{case.needers(groups[family])} {listed(names)}"
+        if family in of_framework:
+            yield _framework_library(case, frameworks.get(family), names, needs)
+        elif family == "accelerator":
+            yield _accelerator_library(case, names, needs)
+        elif family == "python":
+            version = case.host.environment.python_version
+            yield Reason(
+                "error", "python-abi", f"{needs}, and the environment has Python {version}", case.fix
+            )
+        elif family == "driver":
+            yield Reason(
+                "doubt", "cuda-mismatch", f"{needs}, from NVIDIA's driver, which is not found", "nvidia-smi"
+            )
+        else:
+            kind = "system-runtime" if all(map(is_system_library, names)) else "dependency-skew"
+            fix = case.install_requirements() or f"apt-file search {shlex.quote(names[0])}"
+            yield Reason(
+                "warning", kind, f"{needs}, which {'is' if len(names) == 1 else 'are'} not found", fix
+            )
+
+
+def lacking_versions(case: Case, missing: Sequence[Missing]) -> Iterator[Reason]:
+    groups: dict[Mapped, list[Missing]] = {}
+    for each in missing:
+        if each.library:
+            groups.setdefault(each.library, []).append(each)
+    for library, group in {mapped.path: (mapped, group) for mapped, group in groups.items()}.values():
+        versions = sorted({each.name for each in group}, key=lambda name: numbers(name.rpartition("_")[2]))
+        family = versions[-1].rpartition("_")[0]
+        newest = highest(library.library.defined_versions, family)
+        lines = [
+            f"{case.needers(group)} {listed(versions[::-1])}, which this {library.name} lacks"
+            + (f" (it stops at {family}_{newest}):" if newest else ":"),
+            f"  {which_copy(library)}",
+        ]
+        better = _better_copy(case, library, versions)
+        lines += (
+            [f"  {better} has {'it' if len(versions) == 1 else 'them'}, but comes later"] if better else []
+        )
+        kind = "system-runtime" if versions[-1].startswith(RUNTIME_VERSIONS) else "dependency-skew"
+        yield Reason("error", kind, "\n".join(lines), replace_copy(case, library, better))
+
+
+def replace_copy(case: Case, library: Mapped, better: str | None) -> str:
+    """The command after which another copy of `library` would be used."""
+    host, path = case.host, os.path.normpath(library.path)
+    if library.rule == "LD_LIBRARY_PATH" and better:
+        folders = case.process.library_path.split(":")
+        rest = [each for each in folders if each and os.path.normpath(each) != os.path.dirname(path)]
+        return f"export LD_LIBRARY_PATH={shlex.quote(':'.join(rest))}" if rest else "unset LD_LIBRARY_PATH"
+    if host.environment.is_conda and library.name.startswith(("libstdc++", "libgcc_s")):
+        return host.conda("--update-specs", "libstdcxx-ng", "libgcc-ng")
+    return f"export LD_PRELOAD={shlex.quote(better)}" if better else case.fix
+
+
+def other_copies(case: Case, library: Mapped) -> Iterator[str]:
+    """The copies of `library` that lost."""
+    prefix = case.host.environment.prefix
+    places = [
+        *(case.process.places(library.name, library.requester) if library.requester else ()),
+        os.path.join(prefix, "lib", library.name),
+        *system_places(library.name, case.process.machine),
+    ]
+    for path in dict.fromkeys(map(os.path.normpath, places)):
+        try:
+            copy = case.process.files.open(path)
+        except ElfError:
+            continue
+        if copy and copy is not library.library and copy.machine == case.process.machine:
+            yield path
+
+
+def _better_copy(case: Case, library: Mapped, versions: list[str]) -> str | None:
+    for path in other_copies(case, library):
+        if (copy := case.process.files.open(path)) and copy.defined_versions >= set(versions):
+            return path
+    return None
+
+
+def _family(name: str, case: Case) -> str:
+    if framework := owner(name):
+        return framework.name
+    if match := re.match(r"libpython(\d\.\d+)\D", name):
+        return "foreign" if case.host.environment.python_version.startswith(f"{match[1]}.") else "python"
+    return "accelerator" if is_accelerator_library(name) else "driver" if is_driver(name) else "foreign"
+
+
+def _framework_library(case: Case, framework: Framework, names: list[str], needs: str) -> Reason:
+    abis = case.host.abis(framework.name)
+    if not abis:
+        detail = f"{needs}, and {framework.name} is not installed"
+        return Reason("error", framework.mismatch_kind, detail, case.install_framework(framework, names))
+    if not framework.module:
+        have = listed([f"{os.path.basename(abi.libraries[0])} ({abi.title})" for abi in abis])
+        return Reason("error", framework.mismatch_kind, f"{needs}, but the environment has {have}", case.fix)
+    devices = {"cuda": "cuda", "hip": "rocm", "xpu": "xpu"}
+    device = next(
+        (runtime for word, runtime in devices.items() for name in names if f"_{word}" in name), None
+    )
+    if device and not abis[0].accelerator.startswith(device):
+        return Reason("error", "cuda-mismatch", f"{needs}: {_other_device(device, abis[0])}", case.fix)
+    if any(os.path.basename(path) in names for path in abis[0].libraries):
+        return Reason(
+            "error", "dependency-skew", f"{needs}, which importing {framework.name} does not load", case.fix
+        )
+    return Reason("error", framework.mismatch_kind, f"{needs}, which {abis[0].title} does not have", case.fix)
+
+
+def _accelerator_library(case: Case, names: list[str], needs: str) -> Reason:
+    abi = next((abi for name in case.imported for abi in case.host.abis(name)), None)
+    stems = tuple(f"{name.partition('.so')[0]}.so" for name in names)
+    loaded = sorted({mapped.name for mapped in case.process.loaded.values() if mapped.name.startswith(stems)})
+    device = "cuda" if re.match(_CUDA, names[0]) else "rocm"
+    if abi and not abi.accelerator.startswith(device):
+        detail = f"{needs}: {_other_device(device, abi)}"
+    elif abi and loaded:
+        detail = f"{needs}, from another {device.upper()} release: {abi.title} brings {listed(loaded)} ({abi.accelerator})"
+    else:
+        detail = f"{needs}, which {'is' if len(names) == 1 else 'are'} not found"
+    return Reason("error", "cuda-mismatch", detail, case.install_requirements("nvidia", "cuda") or case.fix)
+
+
+def _other_device(device: str, abi: ABI) -> str:
+    return f"it is a {device.upper()} build, and {abi.title} is a {abi.runtime.upper()} build"

@@ -1,0 +1,97 @@
+"""A verdict and its reasons, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+COMPATIBLE, UNPROVEN, INCOMPATIBLE = "compatible", "unproven", "incompatible"
+
+Severity = Literal["error", "doubt", "evidence", "warning", "note"]
+"""An error makes a package incompatible, and a doubt keeps it unproven. The others change nothing."""
+SEVERITIES: tuple[Severity, ...] = ("error", "doubt", "evidence", "warning", "note")
+
+
+class Reason(NamedTuple):
+    severity: Severity
+    kind: str
+    """One of the kinds of problem, or `evidence`, `no-evidence` or `assumption`."""
+    detail: str
+    """One sentence. Lines that follow it give examples."""
+    fix: str | None = None
+
+    @property
+    def headline(self) -> str:
+        """The detail as one line, with its first example."""
+        first, *examples = self.detail.split("\n")
+        return (
+            f"{first} {examples[0].strip()}" if examples and first.endswith("such as") else first.rstrip(":")
+        )
+
+
+class BinaryVerdict(NamedTuple):
+    path: str
+    loads: bool
+    missing_symbols: tuple[str, ...] = ()
+    missing_libraries: tuple[str, ...] = ()
+    missing_versions: tuple[str, ...] = ()
+    frameworks: tuple[str, ...] = ()
+    cxx11_abi: bool | None = None
+    """As the framework symbols that it imports show it. None: undetermined."""
+    counts: bool = True
+    """False for an alternative that would not be used here, such as the build for another Python."""
+
+
+class Verdict(NamedTuple):
+    name: str
+    version: str | None
+    verdict: str
+    against: str
+    """What it was judged against, such as `torch 2.5.1`."""
+    reasons: tuple[Reason, ...]
+    """The gravest first."""
+    binaries: tuple[BinaryVerdict, ...]
+    frameworks: tuple[str, ...]
+    """The names of the frameworks that the package links."""
+    variants: tuple[str, ...] = ()
+    """The label of the variant that fits, for each component that has one."""
+
+    @property
+    def summary(self) -> str:
+        """Why, in one line."""
+        return self.reasons[0].headline
+
+    @property
+    def kind(self) -> str:
+        return self.reasons[0].kind
+
+    @property
+    def fix(self) -> str | None:
+        """One command, unless the package is compatible."""
+        return next((r.fix for r in self.reasons if r.fix and r.severity in ("error", "doubt")), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self._asdict(),
+            "summary": self.summary,
+            "fix": self.fix,
+            "reasons": [reason._asdict() for reason in self.reasons],
+            "binaries": [binary._asdict() for binary in self.binaries],
+        }
+
+    def with_reasons(self, *reasons: Reason) -> Verdict:
+        every = tuple(
+            sorted(dict.fromkeys((*self.reasons, *reasons)), key=lambda r: SEVERITIES.index(r.severity))
+        )
+        outcome = {"error": INCOMPATIBLE, "doubt": UNPROVEN}.get(every[0].severity, COMPATIBLE)
+        return self._replace(reasons=every, verdict=outcome)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """Such as `a, b and 4 more`."""
+    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else list(names)
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
