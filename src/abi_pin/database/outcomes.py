@@ -50,16 +50,25 @@ def record_outcome(
         )
 
 
-def latest_smoke(sha256: str, build_ids: BuildIds) -> Outcome | None:
-    """How the last smoke test of this binary on this very build ended."""
+def latest(kind: Kind, sha256: str, build_ids: BuildIds) -> Outcome | None:
+    """The last outcome of this kind for this binary on this very build."""
     if not any(build_ids.values()):
         return None  # Builds that have no build-id cannot be told apart.
-    found = _select("kind = 'smoke' AND sha256 = ? AND build_ids = ?", sha256, _canonical(build_ids))
+    found = _select("kind = ? AND sha256 = ? AND build_ids = ?", kind, sha256, _canonical(build_ids))
     return found[-1] if found else None
 
 
+def has_outcomes(kind: Kind, build_ids: BuildIds) -> bool:
+    """Whether hashing a binary to call `latest` could be worth the time."""
+    query = "SELECT 1 FROM outcomes WHERE kind = ? AND build_ids = ? LIMIT 1"
+    return bool(local.select(query, (kind, _canonical(build_ids))))
+
+
+def latest_smoke(sha256: str, build_ids: BuildIds) -> Outcome | None:
+    return latest("smoke", sha256, build_ids)
+
+
 def has_smoke_outcomes() -> bool:
-    """Whether hashing a binary to call `latest_smoke` could be worth the time."""
     return bool(local.select("SELECT 1 FROM outcomes WHERE kind = 'smoke' LIMIT 1"))
 
 

@@ -267,10 +267,12 @@ class _Basic(requests.auth.AuthBase):
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._login:
-            request.headers["Authorization"] = (
-                "Basic " + base64.b64encode(":".join(self._login).encode()).decode()
-            )
+            request.headers["Authorization"] = basic_authorization(self._login)
         return request
+
+
+def basic_authorization(login: Login) -> str:
+    return "Basic " + base64.b64encode(":".join(login).encode()).decode()
 
 
 def _range(response: requests.Response) -> tuple[int, int | None]:

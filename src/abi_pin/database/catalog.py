@@ -1,0 +1,207 @@
+"""The known builds: those that ship with abi-pin, and those that were added on this machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from abi_pin import frameworks
+from abi_pin.database import bundle, local
+from abi_pin.database.record import Record
+from abi_pin.database.snapshot import Snapshot, flaw
+from abi_pin.environment import normalize
+from abi_pin.errors import InputError
+from abi_pin.frameworks.abi import numbers
+
+if TYPE_CHECKING:
+    from abi_pin.database.symbols import SymbolTable
+
+
+def shipped_folder() -> str:
+    """Inside the installed package; in a checkout, at the root."""
+    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    inside = os.path.join(package, "abi_db")
+    return inside if os.path.isdir(inside) else os.path.normpath(os.path.join(package, "../../abi_db"))
+
+
+@cache
+def shipped() -> list[Record]:
+    return in_folder(shipped_folder(), "shipped")
+
+
+def in_folder(folder: str, source: str) -> list[Record]:
+    def member(name: str) -> bytes:
+        try:
+            with open(os.path.join(folder, name), "rb") as file:
+                return file.read()
+        except FileNotFoundError as error:
+            raise InputError(f"the records in {folder} are incomplete: {name} is missing") from error
+
+    return bundle.read(member, folder, source)
+
+
+def added() -> list[Record]:
+    return [
+        Record(
+            _parsed(build, path),
+            "local",
+            partial(_local_contents, path, key),
+            partial(_local_table, path, key),
+        )
+        for path in local.paths()
+        for key, build in local.select_from(path, "SELECT id, build FROM records")
+    ]
+
+
+def builds(name: str | None = None) -> list[Record]:
+    """Every known build, or those of one framework, oldest first."""
+    unique = {record.id: record for record in (*added(), *shipped())}
+    found = (record for record in unique.values() if name in (None, record.name))
+    return sorted(found, key=lambda record: bundle.order(record.build))
+
+
+def matching(spec: str) -> list[Record]:
+    """The builds that `spec` admits: `torch`, `torch==2.7`, `torch>=2.5@conda`, `pytorch=2.4`, or an id."""
+    known = builds()
+    if by_id := [record for record in known if record.id == spec]:
+        return by_id
+    name, origin, wanted = _parse(spec)
+    return [
+        record
+        for record in known
+        if record.name == name and origin in (None, record.origin) and _admits(wanted, record.version, spec)
+    ]
+
+
+def find(spec: str, origin: str = "pip") -> Record:
+    """The best of `matching`: for this machine, as spelt, from `origin`, then the newest."""
+    if not (found := matching(spec)):
+        raise _not_recorded(spec)
+    spelt = re.split(r"=+", spec.partition("@")[0].replace(" ", ""))[-1]
+    distribution = normalize(re.split(r"[^\w.-]", spec.strip())[0])
+    return max(
+        found,
+        key=lambda record: (
+            record.machine == os.uname().machine,
+            record.version == spelt,
+            record.origin == origin,
+            numbers(record.version),
+            record.distribution == distribution,
+            "+" not in record.version,
+            record.source == "local",
+        ),
+    )
+
+
+def which(symbol: str) -> list[Record]:
+    """The builds that export the mangled name `symbol`."""
+    return [record for record in builds() if record.exports(symbol)]
+
+
+def add(snapshots: Iterable[Snapshot]) -> list[tuple[Record, bool]]:
+    """Keep all of these, or none. Returns each one's record, and whether it is new."""
+    from abi_pin.database import symbols
+
+    known = {record.id: record for record in builds()}
+    rows, outcome = [], {}
+    for snapshot in snapshots:
+        key = snapshot.build["id"]
+        if wrong := flaw(snapshot):
+            raise InputError(f"cannot record {key}: {wrong}")
+        old = known.get(key)
+        # One that was made without its CUDA wheels gives way to a fuller one.
+        is_fuller = (
+            old and old.source == "local" and len(old.contents["files"]) < len(snapshot.contents["files"])
+        )
+        outcome[key] = old is None or bool(is_fuller)
+        if outcome[key]:
+            build, contents = json.dumps(snapshot.build), json.dumps(snapshot.contents).encode()
+            rows.append((key, build, contents, symbols.pack({key: snapshot.exports})))
+    if rows:
+        with local.transaction() as database:
+            database.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
+    known = {record.id: record for record in builds()}
+    return [(known[key], is_new) for key, is_new in outcome.items()]
+
+
+def remove(key: str) -> None:
+    """Forget the local record with this id."""
+    if not any(record.id == key for record in added()):
+        raise InputError(f"no local record has the id {key}", fix="abi-pin db list --local")
+    with local.transaction() as database:
+        if not database.execute("DELETE FROM records WHERE id = ?", (key,)).rowcount:
+            raise InputError(f"{key} is in a database that cannot be written")
+
+
+def _parse(spec: str) -> tuple[str, str | None, str]:
+    """The framework, the origin if one is implied, and the version specifier."""
+    match = re.fullmatch(r"\s*([A-Za-z][\w.-]*)\s*([<>=!~][^@]*)?(?:@\s*(pip|conda))?\s*", spec)
+    if match and (framework := frameworks.of_distribution(match[1])):
+        return framework.name, match[3], match[2] or ""
+    for framework in frameworks.every() if match else ():
+        if match and match[1].lower() in framework.conda_packages:
+            return framework.name, match[3] or "conda", match[2] or ""
+    raise InputError(
+        f"{spec!r} names no build: write it as torch==2.7.1, or give an id", fix="abi-pin db list"
+    )
+
+
+def _admits(wanted: str, version: str, spec: str) -> bool:
+    if not wanted:
+        return True
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
+
+    # A record is of one patch release, so `==2.7` has to mean the series, and `==1.7.0` its post-releases.
+    if match := re.fullmatch(r"==?\s*(\d+(\.\d+){0,2})(\.\*)?\s*", wanted):
+        wanted = f"=={match[1]}.*"
+    try:
+        specifier = SpecifierSet(wanted)
+    except ValueError as error:
+        raise InputError(f"{spec!r} has no valid version") from error
+    try:
+        return specifier.contains(Version(version), prereleases=True)
+    except ValueError:
+        return False
+
+
+def _not_recorded(spec: str) -> InputError:
+    import shlex
+
+    name, origin, _ = _parse(spec)
+    versions = list(dict.fromkeys(each.version for each in builds(name) if origin in (None, each.origin)))
+    wanted = numbers(re.sub(r"^[^<>=!~]*\D*", "", spec))
+    near = [version for version in versions if numbers(version)[:2] == wanted[:2]] or versions[-3:]
+    channel = ["--channel", "conda-forge"] if origin == "conda" else []
+    return InputError(
+        f"no build of {spec} is recorded" + (f" (nearest: {', '.join(near)})" if near else ""),
+        fix=shlex.join(["abi-pin", "db", "add", spec.partition("@")[0].strip(), *channel]),
+    )
+
+
+def _local_contents(path: str, key: str) -> Any:
+    return _parsed(_local_column(path, key, "contents"), path)
+
+
+def _local_table(path: str, key: str) -> SymbolTable:
+    from abi_pin.database.symbols import SymbolTable
+
+    return SymbolTable(_local_column(path, key, "symbols"), f"the record {key} in {path}")
+
+
+def _local_column(path: str, key: str, column: str) -> bytes:
+    rows = local.select_from(path, f"SELECT CAST({column} AS BLOB) FROM records WHERE id = ?", (key,))
+    if not rows:
+        raise InputError(f"the record {key} was removed while it was being read")
+    return bytes(rows[0][0])
+
+
+def _parsed(text: str | bytes, path: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"the local database {path} holds a damaged record") from error

@@ -1,0 +1,88 @@
+"""Passing records around as one file, which a team can mail, commit or publish beside an index."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from collections.abc import Iterable, Sequence
+
+from abi_pin.database import bundle, catalog
+from abi_pin.database.record import Record
+from abi_pin.database.snapshot import Snapshot
+from abi_pin.environment import list_folder
+from abi_pin.errors import InputError
+from abi_pin.processes import Progress, silent
+from abi_pin.sources import archives
+from abi_pin.sources.addresses import local_path, printable
+
+SUFFIX = ".abidb"
+_LARGEST = 256 << 20
+
+
+def export(records: Sequence[Record]) -> bytes:
+    """One file with all of `records`. The same records always give the same bytes."""
+    return _zipped(bundle.unpack(records))
+
+
+def export_each(records: Sequence[Record]) -> dict[str, bytes]:
+    """A file for each record, named after its id, so that two publishers never conflict."""
+    return {snapshot.build["id"] + SUFFIX: _zipped([snapshot]) for snapshot in bundle.unpack(records)}
+
+
+def read(place: str, progress: Progress = silent) -> list[Snapshot]:
+    """The checked records in an exported file, by path or URL, or in a folder of such files."""
+    if (path := local_path(place)) is None:
+        return _download(place, progress)
+    if os.path.isfile(os.path.join(path, bundle.INDEX)):
+        return list(bundle.unpack(catalog.in_folder(path, place)))
+    if os.path.isdir(path):
+        if not (names := [name for name in list_folder(path) if name.endswith(SUFFIX)]):
+            raise InputError(f"{place} holds no {SUFFIX} file")
+        return [snapshot for name in names for snapshot in read(os.path.join(path, name))]
+    if not os.path.isfile(path):
+        raise InputError(f"{place} does not exist, or is not a file")
+    return _unzipped(path, place)
+
+
+def _zipped(snapshots: Iterable[Snapshot]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in bundle.write(snapshots).items():
+            member = zipfile.ZipInfo(name)  # With no date, and stored: deflate's output varies by library.
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, content)
+    return buffer.getvalue()
+
+
+def _unzipped(path: str, name: str) -> list[Snapshot]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{name} is not a file that `abi-pin db export` wrote")
+    with archives.open_zip(path) as archive:
+        sizes = {each.filename: each.file_size for each in archive.infolist()}
+
+        def member(wanted: str) -> bytes:
+            if sizes.get(wanted, _LARGEST) >= _LARGEST:
+                raise InputError(f"{name} is not a file that `abi-pin db export` wrote: no usable {wanted}")
+            with archives.reading(name):
+                return archive.read(wanted)
+
+        return list(bundle.unpack(bundle.read(member, name, name)))
+
+
+def _download(url: str, progress: Progress) -> list[Snapshot]:
+    import tempfile
+
+    from abi_pin.sources.credentials import Credentials
+    from abi_pin.sources.settings import read_settings
+    from abi_pin.sources.transport import Transport
+
+    credentials = Credentials()
+    url = credentials.take(url)
+    transport = Transport(read_settings(), credentials, progress)
+    if not transport.is_safe(url):
+        raise InputError(f"{printable(url)} is plain HTTP, and not one of pip's trusted hosts")
+    with tempfile.NamedTemporaryFile(prefix="abi-pin-") as file:
+        file.write(transport.page(url, _LARGEST).content)
+        file.flush()
+        return _unzipped(file.name, printable(url))

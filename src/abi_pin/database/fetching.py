@@ -1,0 +1,229 @@
+"""Recording a build that is not installed: from a wheel, a conda package, an index or a channel."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from abi_pin import frameworks
+from abi_pin.database.snapshot import Artifact, Snapshot
+from abi_pin.database.unpacking import Prefix, artifact_at
+from abi_pin.environment import list_folder, normalize
+from abi_pin.errors import AbiPinError, InputError
+from abi_pin.sources import downloads, listing
+from abi_pin.sources.addresses import local_path
+from abi_pin.sources.channels import Channels, CondaFile
+from abi_pin.sources.index import Index, IndexFile
+from abi_pin.sources.wheel import headers
+
+# The wheels of the CUDA runtime, and the one that only lists them. Other requirements hold no library
+# that a framework links against.
+_RUNTIME_WHEELS = ("nvidia-", "cuda-toolkit")
+
+
+class WheelRecorder:
+    """`python` is the version whose wheel is preferred, such as "3.11".
+
+    With `whole`, each file is downloaded, checked against its hash and deleted, not read by range.
+    `pinned` names the files to take where a requirement admits several.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        python: str,
+        machine: str,
+        *,
+        companions: bool = True,
+        whole: bool = False,
+        pinned: Collection[str] = (),
+    ) -> None:
+        self._index, self._python, self._machine = index, python, machine
+        self._companions, self._whole, self._pinned = companions, whole, pinned
+
+    def wheels(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
+        """The Linux wheels for this machine that `specifier` admits, the best first."""
+        is_exact = any(each.operator in ("==", "===") and "*" not in each.version for each in specifier)
+        files = [
+            file
+            for file in self._index.files(name)
+            if any(self._runs_on(tag.platform) for tag in file.tags) and (is_exact or not file.yanked)
+        ]
+        admitted = set(specifier.filter({file.version for file in files}))
+        spelt = {each.version for each in specifier}
+        own = "cp" + self._python.replace(".", "")
+
+        def rank(file: IndexFile) -> tuple[object, ...]:
+            # "==2.7.1" also admits "2.7.1+cpu", which sorts higher and is another build.
+            first = file.filename in self._pinned, str(file.version) in spelt, file.version
+            is_own = any(tag.abi == own or tag.abi == "none" for tag in file.tags)
+            return *first, is_own, any(tag.platform != "any" for tag in file.tags), file.filename
+
+        return sorted((file for file in files if file.version in admitted), key=rank, reverse=True)
+
+    def from_requirement(self, text: str) -> Snapshot:
+        requirement = parse_requirement(text)
+        if frameworks.of_distribution(requirement.name) is None:
+            raise InputError(f"{text} is neither an existing path nor a requirement on a framework")
+        if not (found := self.wheels(requirement.name, requirement.specifier)):
+            raise AbiPinError(f"no {self._machine} Linux wheel of {text} is in {self._places}")
+        return self.from_file(found[0])
+
+    def from_path(self, path: str) -> Snapshot:
+        if (file := listing.from_path(path)) is None:
+            raise InputError(f"{path} is not named as a wheel must be")
+        return self.from_file(file)
+
+    def from_file(self, file: IndexFile) -> Snapshot:
+        named = (re.fullmatch(r"cp3(\d+)[mt]?", tag.abi) for tag in file.tags)
+        python = next((f"3.{match[1]}" for match in named if match), self._python)
+        machine = next((m for tag in file.tags for m in ("x86_64", "aarch64") if m in tag.platform), None)
+        self._machine = machine or self._machine
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+            prefix = Prefix(folder, python)
+            waiting = list(self._runtime_requirements(self._unpack(file, prefix), (), python))
+            metadata: dict[str, str] = {}
+            followed: set[str] = set()
+            # Breadth first, so that the framework's own pins decide.
+            for requirement in waiting:
+                name = normalize(requirement.name)
+                if name not in metadata:
+                    metadata[name] = self._unpack(self._companion(requirement, file), prefix)
+                if (key := f"{name}{sorted(requirement.extras)}") not in followed:
+                    followed.add(key)
+                    waiting += self._runtime_requirements(metadata[name], requirement.extras, python)
+            return prefix.capture()
+
+    def _unpack(self, file: IndexFile, prefix: Prefix) -> str:
+        self._index.progress(f"Reading {file.filename}")
+        if file.path is None and file.sha256 and not self._whole:
+            with self._index.open(file) as stream:
+                return prefix.add_wheel(stream, Artifact(file.filename, file.sha256))
+        with self._whole_file(file) as path, open(path, "rb") as stream:
+            artifact = Artifact(file.filename, file.sha256) if file.sha256 else artifact_at(path)
+            return prefix.add_wheel(stream, artifact)
+
+    @contextmanager
+    def _whole_file(self, file: IndexFile) -> Iterator[str]:
+        if file.path or not self._whole:
+            yield self._index.download(file)
+            return
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+            path = os.path.join(folder, file.filename)
+            yield downloads.download_to(self._index.transport, file.url, path, file.hashes)
+
+    def _runtime_requirements(
+        self, metadata: str, extras: Iterable[str], python: str
+    ) -> Iterator[Requirement]:
+        target = {"python_version": python, "python_full_version": f"{python}.0"}
+        target["platform_machine"] = self._machine
+        for line in headers(metadata, "Requires-Dist") if self._companions else ():
+            if normalize(line).startswith(_RUNTIME_WHEELS):
+                requirement = parse_requirement(line)
+                marker = requirement.marker
+                if marker is None or any(
+                    marker.evaluate({**target, "extra": each}) for each in ("", *extras)
+                ):
+                    yield requirement
+
+    def _companion(self, requirement: Requirement, framework: IndexFile) -> IndexFile:
+        if not (found := self.wheels(requirement.name, requirement.specifier)):
+            raise AbiPinError(
+                f"{framework.filename} needs {requirement.name}{requirement.specifier}, which is not in "
+                f"{self._places}; with --no-deps the record is made without its CUDA libraries"
+            )
+        return found[0]
+
+    def _runs_on(self, platform: str) -> bool:
+        return platform == "any" or (
+            platform.endswith(self._machine) and platform.startswith(("many", "linux"))
+        )
+
+    @property
+    def _places(self) -> str:
+        return ", ".join(self._index.places) or "any place, since none is given"
+
+
+class CondaRecorder:
+    """A framework is split over several conda packages. The rest come from beside the first, or a channel."""
+
+    def __init__(self, channels: Channels, python: str, machine: str, *, keep: bool = True) -> None:
+        self._channels, self._python, self._machine, self._keep = channels, python, machine, keep
+
+    def packages(self, spec: str) -> list[CondaFile]:
+        """The best first: the newest version, for the preferred Python, and for the CPU."""
+        found = self._channels.files(spec, self._machine)
+        versions = list(dict.fromkeys(file.version for file in found))
+        own = "py" + self._python.replace(".", "")
+        return sorted(
+            found, key=lambda f: (versions.index(f.version), own not in f.build, "cpu" not in f.build)
+        )
+
+    def from_requirement(self, spec: str) -> Snapshot:
+        if not (found := self.packages(spec)):
+            raise AbiPinError(f"no {self._machine} package in the channels matches {spec}")
+        return self.from_package(found[0])
+
+    def from_package(self, package: str | CondaFile, siblings: Sequence[str] = ()) -> Snapshot:
+        filename = package if isinstance(package, str) else package.filename
+        named = re.search(r"py3(\d+)", os.path.basename(filename))
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+            prefix = Prefix(folder, f"3.{named[1]}" if named else self._python)
+            waiting, taken = [package], set()
+            for each in waiting:
+                with self._fetched(each) as path:
+                    self._channels.progress(f"Reading {os.path.basename(path)}")
+                    index = prefix.add_conda_package(path)
+                taken.add(index["name"])
+                family = {
+                    n
+                    for f in frameworks.every()
+                    if index["name"] in f.conda_packages
+                    for n in f.conda_packages
+                }
+                for spec in index.get("depends") or ():
+                    if (name := spec.partition(" ")[0]) in family - taken:
+                        taken.add(name)
+                        waiting.append(self._part(spec, siblings, filename))
+            return prefix.capture()
+
+    def from_path(self, path: str) -> Snapshot:
+        folder = os.path.dirname(os.path.abspath(path))
+        return self.from_package(path, [os.path.join(folder, name) for name in list_folder(folder)])
+
+    def _part(self, spec: str, siblings: Sequence[str], needed_by: str) -> str | CondaFile:
+        name, version, build, *_ = [*spec.split(), "*", "*"]
+        for path in reversed(siblings):
+            stem = re.fullmatch(r"(.*)\.(conda|tar\.bz2)", os.path.basename(path))
+            if stem and fnmatch.fnmatchcase(
+                stem[1], f"{name}-{version.lstrip('=').replace('.*', '*')}-{build}"
+            ):
+                return path
+        if not (found := self.packages(spec)):
+            raise AbiPinError(f"{needed_by} needs {spec}, which is neither beside it nor in the channels")
+        return found[0]
+
+    @contextmanager
+    def _fetched(self, package: str | CondaFile) -> Iterator[str]:
+        if isinstance(package, str):
+            yield package
+        elif self._keep or local_path(package.url):
+            yield self._channels.download(package)
+        else:
+            with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+                path = os.path.join(folder, package.filename)
+                yield downloads.download_to(self._channels.transport(), package.url, path, package.hashes)
+
+
+def parse_requirement(text: str) -> Requirement:
+    try:
+        return Requirement(text)
+    except InvalidRequirement as error:
+        raise InputError(f"{text} is neither an existing path nor a requirement") from error

@@ -1,0 +1,226 @@
+"""A known build, and its libraries as the link check sees them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.database.snapshot import Artifact
+from abi_pin.elf import Import
+from abi_pin.environment import Environment
+from abi_pin.errors import InputError
+from abi_pin.frameworks import ABI
+from abi_pin.frameworks.abi import make_label
+from abi_pin.link import Files, Process
+
+if TYPE_CHECKING:
+    from abi_pin.database.symbols import Group, SymbolTable
+
+
+class Laid(NamedTuple):
+    """An environment as it would be with a recorded build in place of its own."""
+
+    abi: ABI
+    """Its paths exist only in `process.files`."""
+    process: Process
+    """After the framework's import."""
+    assumptions: list[str]
+
+
+class Record:
+    """What the index says of a build is at hand. Its contents and its exports are read when first needed."""
+
+    def __init__(
+        self,
+        build: Mapping[str, Any],
+        source: str,
+        read_contents: Callable[[], dict[str, Any]],
+        read_table: Callable[[], SymbolTable],
+    ) -> None:
+        self.build = build
+        self.source = source  # "shipped", "local", or the name of an exported file.
+        self.id: str = build["id"]
+        self.name: str = build["name"]
+        self.version: str = build["version"]
+        self.series: str = build["series"]
+        self.cxx11_abi: bool | None = build["cxx11_abi"]
+        self.accelerator: str = build["accelerator"]
+        self.machine: str = build["machine"]
+        self.origin: str = build["origin"]
+        self.distribution: str = build["distribution"]
+        self.python: str | None = build["python"]
+        self.artifact = Artifact(**build["artifact"]) if build["artifact"] else None
+        self._read_contents, self._read_table = read_contents, read_table
+
+    def __repr__(self) -> str:
+        return f"Record({self.id})"
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}" + (" (conda)" if self.origin == "conda" else "")
+
+    @property
+    def label(self) -> str:
+        return make_label(self.name, self.series, self.cxx11_abi, self.accelerator.partition(".")[0])
+
+    @property
+    def requirement(self) -> str:
+        """What its own installer, pip or conda, takes for this release."""
+        return f"{self.distribution}=={self.version}"
+
+    @cached_property
+    def contents(self) -> dict[str, Any]:
+        return self._read_contents()
+
+    @cached_property
+    def table(self) -> SymbolTable:
+        return self._read_table()
+
+    @property
+    def extras(self) -> dict[str, str | None]:
+        return dict(self.contents["extras"])
+
+    @property
+    def build_ids(self) -> dict[str, str | None]:
+        """As `frameworks.details.build_ids` gives them for the installed build."""
+        return {os.path.basename(path): self.files[path].build_id for path in self.contents["libraries"]}
+
+    @cached_property
+    def files(self) -> dict[str, RecordedLibrary]:
+        """Every library by its path from site-packages. One with several paths comes once for each."""
+        found: dict[str, RecordedLibrary] = {}
+        first = 0
+        for file in self.contents["files"]:
+            found |= dict.fromkeys(file["paths"], RecordedLibrary(self, file, first))
+            first += len(file["exports"])
+        return found
+
+    def exports(self, symbol: str) -> bool:
+        """Whether any of its libraries exports the mangled name `symbol`, at any version."""
+        exporters = self.table.exporters(symbol)
+        return any(group in exporters for group in self.table.groups_of(self.id))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.build, "label": self.label, "source": self.source}
+
+    def lay_over(self, environment: Environment) -> Laid:
+        """Nothing is written, and the build that `environment` has, if any, is treated as absent."""
+        if self.machine != os.uname().machine:
+            raise InputError(f"{self.id} is for {self.machine}, and can be checked against only there")
+
+        def place(path: str) -> str:
+            return os.path.normpath(os.path.join(environment.site, path))
+
+        openers = {library: partial(_itself, library) for library in self.files.values()}
+        overlay = {place(path): openers[library] for path, library in self.files.items()}
+        started = _started(environment, self.name)
+        process = started.copy(started.files.with_overlay(overlay))
+        process.offer({os.path.basename(path): path for path in overlay})
+        for path, globally in self.contents["opened"]:
+            process.load(place(path), globally=globally)
+        process.withdraw_offers()
+        abi = ABI(
+            **{field: self.build[field] for field in ABI._fields if field in self.build},
+            location=place(self.contents["location"]),
+            libraries=tuple(map(place, self.contents["libraries"])),
+        )
+        return Laid(abi, process, list(self._assumptions(environment, process)))
+
+    def _assumptions(self, environment: Environment, process: Process) -> Iterator[str]:
+        others = "conda's other packages" if self.origin == "conda" else "the system"
+        yield (
+            f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
+            "are those found here; a record does not hold them."
+        )
+        recorded = [mapped.library for mapped in process.loaded.values() if mapped.overlaid]
+        absent = sorted({name for library in recorded for name in library.needed if not process.named(name)})
+        if absent:
+            more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
+            yield f"{self.title} itself would find {', '.join(absent[:3])}{more}, which is not here."
+        lacking = {
+            version
+            for library in recorded
+            for name, version in library.needed_versions
+            if (provider := process.named(name))
+            and provider.library.defined_versions
+            and version not in provider.library.defined_versions
+        }
+        if lacking:
+            versions = ", ".join(sorted(lacking)[-3:])
+            yield f"{self.title} itself would find system libraries with {versions}; those here lack that."
+        if self.python and not environment.python_version.startswith(f"{self.python}."):
+            yield f"Its build for this Python exports what its build for Python {self.python} does."
+
+
+class RecordedLibrary:
+    """The second implementation of `link.Library`."""
+
+    # A record stands for a build that works, so what it imports is taken to be there.
+    imports: Sequence[Import] = ()
+
+    def __init__(self, record: Record, file: Mapping[str, Any], first_group: int) -> None:
+        self._record, self._file, self._first_group = record, file, first_group
+        self.name: str = file["paths"][0]
+        self.machine = record.machine
+        self.soname: str | None = file["soname"]
+        self.needed: Sequence[str] = file["needed"]
+        self.rpath: str | None = file["rpath"]
+        self.runpath: str | None = file["runpath"]
+        self.build_id: str | None = file["build_id"]
+        self.defined_versions = frozenset[str](file["defined_versions"])
+
+    @property
+    def needed_versions(self) -> Sequence[tuple[str, str]]:
+        return [(name, each) for name, versions in self._file["needed_versions"].items() for each in versions]
+
+    @property
+    def export_count(self) -> int:
+        return sum(count for _, _, count in self._file["exports"])
+
+    @cached_property
+    def groups(self) -> list[tuple[Group, str | None, bool]]:
+        """Each group of exports, its version, and whether an unversioned reference binds to it."""
+        groups = self._record.table.groups_of(self._record.id)[self._first_group :]
+        listed = self._file["exports"]
+        return [
+            (group, version, default) for group, (version, default, _) in zip(groups, listed, strict=False)
+        ]
+
+    def provides(self, symbol: str, version: str | None = None) -> bool:
+        """By the rules of `ElfFile.provides`."""
+        if exporters := self._record.table.exporters(symbol):
+            for group, defined, default in self.groups:
+                if group in exporters and (default if version is None else defined in (None, version)):
+                    return True
+        return False
+
+    def exports(self) -> list[str]:
+        return self._own(self._record.table.scan())
+
+    def exports_with_prefix(self, prefix: str) -> list[str]:
+        return self._own(self._record.table.starting(prefix))
+
+    def _own(self, pairs: Iterator[tuple[str, str]]) -> list[str]:
+        groups = [group for group, _, _ in self.groups]
+        return [name for name, exporters in pairs for group in groups if group in exporters]
+
+
+def _itself(library: RecordedLibrary) -> RecordedLibrary:
+    return library
+
+
+@lru_cache(maxsize=8)
+def _started(environment: Environment, name: str) -> Process:
+    """The interpreter, blind to any installed build. Records share it, to open system libraries once."""
+    framework = frameworks.get(name)
+    sites = tuple(folder + os.sep for folder in (environment.site, *environment.path))
+    packages = tuple(f"{site}{framework.module}{os.sep}" for site in sites)
+
+    def is_installed_build(path: str) -> bool:
+        is_shared = not path.startswith(sites) and framework.owns_library(os.path.basename(path))
+        return is_shared or path.startswith(packages)
+
+    return frameworks.process_with(environment, [], Files(hidden=is_installed_build))

@@ -1,0 +1,88 @@
+"""Regenerating the records that ship, from the real artifacts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+
+from abi_pin import home
+from abi_pin.database import bundle, catalog
+from abi_pin.database.fetching import CondaRecorder, WheelRecorder
+from abi_pin.database.snapshot import Snapshot
+from abi_pin.environment import list_folder
+from abi_pin.errors import ExternalError
+from abi_pin.frameworks.abi import minor_series
+from abi_pin.processes import Progress
+from abi_pin.sources.channels import Channels
+from abi_pin.sources.index import Index
+
+_MACHINE = "x86_64"
+_PYTHON = "3.11"
+# The last patch of each minor release that a line admits is recorded.
+_WHEELS = (
+    ("torch", ">=1.13"),
+    ("tensorflow-cpu", ">=2.12"),
+    ("mxnet", "==1.6.0"),
+    ("mxnet", "~=1.7.0"),
+    ("mxnet", "==1.9.1"),
+)
+_CHANNEL = "conda-forge"
+_CONDA_PACKAGES = ("pytorch * cpu*",)
+# It exports no more than the MKL build does, so what links against it links against both.
+_CONDA_FLAVOUR = "generic"
+
+
+def refresh(folder: str, progress: Progress, again: Collection[str] = ()) -> None:
+    """Bring the records in `folder` up to date.
+
+    A record is kept if its artifact is still the wanted one, unless its id starts with one of `again`.
+    """
+    old = catalog.in_folder(folder, folder) if os.path.exists(os.path.join(folder, bundle.INDEX)) else []
+    kept = {each.build["artifact"]["filename"]: each for each in bundle.unpack(old) if each.build["artifact"]}
+    # CUDA wheels that are required by a range, and conda builds, stay the ones that were recorded.
+    pinned = {*kept, *(each["filename"] for record in old for each in record.contents["companions"])}
+    snapshots = [
+        kept[filename]
+        if filename in kept and not kept[filename].build["id"].startswith(tuple(again))
+        else make()
+        for filename, make in wanted(progress, pinned)
+    ]
+    progress(f"Packing {len(snapshots)} records")
+    files = bundle.write(snapshots, thorough=True)
+    for name, content in files.items():
+        os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
+        home.write_atomically(os.path.join(folder, name), content)
+    for part in ("builds", "symbols"):
+        for name in list_folder(os.path.join(folder, part)):
+            if f"{part}/{name}" not in files:
+                os.unlink(os.path.join(folder, part, name))
+
+
+def wanted(progress: Progress, pinned: Collection[str]) -> Iterator[tuple[str, Callable[[], Snapshot]]]:
+    """The file name of each artifact that should have a record, and how to make that record."""
+    index = Index.from_settings(progress=progress)
+    wheels = WheelRecorder(index, _PYTHON, _MACHINE, whole=True, pinned=pinned)
+    for name, specifier in _WHEELS:
+        # A local version is some machine's own build, which nobody else could fetch.
+        files = [file for file in wheels.wheels(name, SpecifierSet(specifier)) if not file.version.local]
+        if not files:
+            raise ExternalError(f"no wheel of {name}{specifier} is in {', '.join(index.places)}")
+        files.sort(key=lambda file: file.version, reverse=True)
+        for file in {minor_series(str(file.version)): file for file in reversed(files)}.values():
+            yield file.filename, partial(wheels.from_file, file)
+    conda = CondaRecorder(Channels([_CHANNEL], progress), _PYTHON, _MACHINE, keep=False)
+    for spec in _CONDA_PACKAGES:
+        packages = conda.packages(spec)
+        for version in {minor_series(each.version): each.version for each in reversed(packages)}.values():
+            package = min(
+                (each for each in packages if each.version == version),
+                key=lambda each: (
+                    each.filename not in pinned,
+                    "py" + _PYTHON.replace(".", "") not in each.build,
+                    _CONDA_FLAVOUR not in each.build,
+                ),
+            )
+            yield package.filename, partial(conda.from_package, package)
