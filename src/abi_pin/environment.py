@@ -31,6 +31,13 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def header_values(metadata: str, field: str) -> list[str]:
+    """The values of a one-line field of core metadata, such as `Requires-Dist`."""
+    head = metadata.replace("\r\n", "\n").partition("\n\n")[0]
+    pairs = (line.partition(":") for line in head.split("\n"))
+    return [value.strip() for key, _, value in pairs if key.lower() == field.lower()]
+
+
 class Distribution:
     """An installed distribution: the folder `info`, inside the folder `site`."""
 
@@ -49,10 +56,7 @@ class Distribution:
         return self.read("METADATA") or self.read("PKG-INFO") or read_text(self.info)
 
     def headers(self, field: str) -> list[str]:
-        """The values of a one-line metadata field, such as `Requires-Dist`."""
-        head = self.metadata.replace("\r\n", "\n").partition("\n\n")[0]
-        pairs = (line.partition(":") for line in head.split("\n"))
-        return [value.strip() for key, _, value in pairs if key.lower() == field.lower()]
+        return header_values(self.metadata, field)
 
     @property
     def installer(self) -> str:

@@ -42,9 +42,10 @@ class Installer:
         constraints: Sequence[str] = (),
         no_deps: bool = False,
         reinstall: bool = False,
+        dry_run: bool = False,
     ) -> None:
         """Install requirements or wheel files."""
-        options = ["--no-deps"] if no_deps else []
+        options = [option for option, wanted in (("--no-deps", no_deps), ("--dry-run", dry_run)) if wanted]
         if reinstall:
             options.append("--reinstall" if self._is_uv else "--force-reinstall")
         if self._places.no_index or (no_deps and all(map(os.path.isabs, requirements))):

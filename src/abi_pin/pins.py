@@ -20,7 +20,7 @@ from abi_pin import frameworks, home
 from abi_pin.environment import Environment, normalize
 from abi_pin.errors import InputError, require_format
 from abi_pin.frameworks import ABI
-from abi_pin.requirements import applies
+from abi_pin.requirements import admits, applies
 
 FORMAT = 1
 _NOTE = re.compile(r"#\s*abi-pin:\s*(format|abi|held)\s+(.*)")
@@ -60,7 +60,7 @@ def drift(path: str, environment: Environment) -> list[Drift]:
         installed = environment.distributions.get(name)
         if installed is None:
             found.append(Drift(name, "not-built", f"{path} pins {requirement}, which is not installed", fix))
-        elif not requirement.specifier.contains(installed.version, prereleases=True):
+        elif not admits(requirement, installed.version):
             kind = "framework-version" if frameworks.of_distribution(name) else "dependency-skew"
             found.append(
                 Drift(name, kind, f"{path} pins {requirement}, but {installed.version} is installed", fix)

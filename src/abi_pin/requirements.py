@@ -8,6 +8,7 @@ from functools import cache
 from packaging import tags
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
 
 from abi_pin.environment import Environment
 
@@ -58,3 +59,11 @@ def _ranks(python_version: str, python_abi: str) -> dict[tags.Tag, int]:
         *tags.compatible_tags((major, minor), f"cp{major}{minor}", platforms),
     )
     return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
+
+
+def admits(requirement: Requirement, version: str) -> bool:
+    """Whether an installed `version` satisfies `requirement`."""
+    try:
+        return requirement.specifier.contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return not requirement.specifier

@@ -15,10 +15,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
 from abi_pin import frameworks, processes
-from abi_pin.environment import Environment
+from abi_pin.environment import Environment, normalize
 from abi_pin.errors import ExternalError, InputError
 from abi_pin.installer import Installer, Places, create_environment
 from abi_pin.processes import Progress
+from abi_pin.requirements import admits, applies
 from abi_pin.variants.table import read_pyproject
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -62,9 +63,9 @@ def build_wheel(
 
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
-            installer.install(_but_frameworks(requires, environment), constraints=held)
+            installer.install(_unmet(requires, overlay), constraints=held)
             installer.install(
-                _but_frameworks(hooks.get_requires_for_build_wheel(), environment), constraints=held
+                _unmet(hooks.get_requires_for_build_wheel(), overlay.reread()), constraints=held
             )
             return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
         except BackendUnavailable as error:
@@ -94,14 +95,19 @@ def _overlay(target: Environment, prefix: str) -> Environment:
     return overlay.reread()
 
 
-def _but_frameworks(requires: Sequence[str], environment: Environment) -> list[str]:
+def _unmet(requires: Sequence[str], overlay: Environment) -> list[str]:
     """An installed framework stands for the one that the project asks for, whatever its version."""
 
-    def is_installed(text: str) -> bool:
+    def is_met(text: str) -> bool:
         try:
-            framework = frameworks.of_distribution(Requirement(text).name)
+            requirement = Requirement(text)
         except (InvalidRequirement, TypeError) as error:
             raise InputError(f"the build requirement {text!r} is not valid") from error
-        return bool(framework and framework.probe(environment))
+        if not applies(requirement, overlay):
+            return True
+        if framework := frameworks.of_distribution(requirement.name):
+            return bool(framework.probe(overlay))
+        installed = overlay.distributions.get(normalize(requirement.name))
+        return installed is not None and not requirement.extras and admits(requirement, installed.version)
 
-    return [text for text in requires if not is_installed(text)]
+    return [text for text in requires if not is_met(text)]

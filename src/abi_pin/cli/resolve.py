@@ -1,0 +1,97 @@
+"""`abi-pin resolve`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from abi_pin.cli import output
+from abi_pin.environment import Environment
+from abi_pin.resolve.context import Options
+from abi_pin.resolve.resolution import Outcome, Resolution
+from abi_pin.resolve.resolver import resolve
+
+_SHOWN_UNEXAMINED = 4
+_VERBS = {
+    "keep": ("keep", "kept"),
+    "pick": ("would install", "installed"),
+    "build": ("would build", "built and installed"),
+}
+
+
+@click.command("resolve")
+@click.argument("arguments", metavar="[REQUIREMENT or PATH]...", nargs=-1)
+@click.option(
+    "--install", is_flag=True, help="Carry the decision out. Without it, nothing is changed or built."
+)
+@click.option("--no-build", is_flag=True, help="Only pick; never build.")
+@click.option(
+    "--allow-unproven",
+    is_flag=True,
+    help="Also pick what links, with no sign of being built for this ABI.",
+)
+@click.option(
+    "--find-links", "-f", multiple=True, metavar="PLACE", help="A folder or page of wheels. Repeatable."
+)
+@click.option("--index-url", "-i", metavar="URL", help="The package index. Default: the one that pip uses.")
+@click.option(
+    "--extra-index-url", "extra_index_urls", multiple=True, metavar="URL", help="One more index. Repeatable."
+)
+@click.option("--no-index", is_flag=True, help="Look only at --find-links.")
+@click.option(
+    "--channel", "-c", "channels", multiple=True, metavar="CHANNEL", help="A conda channel. Repeatable."
+)
+@click.option("--pin", metavar="FILE", help="Write exact versions and hashes, for pip and uv.")
+@output.python_option
+@output.common_options
+def command(arguments: tuple[str, ...], python: str | None, as_json: bool, **options: Any) -> int:
+    """Pick, or else build, what fits the installed framework. The framework itself is never changed.
+
+    With no argument: the project that this folder's [tool.abi-pin] names, else the installed abi-pin packages.
+    """
+    outcome = resolve(arguments, Environment.locate(python), Options(**options), output.note)
+    if as_json:
+        output.emit_json(
+            {
+                "resolutions": [each.to_json() for each in outcome.resolutions],
+                "dependencies": [each.to_json() for each in outcome.dependencies],
+                "installed": outcome.installed,
+            }
+        )
+    else:
+        _render(outcome, options["install"])
+    return 0 if outcome.ok else 1
+
+
+def _render(outcome: Outcome, wanted_install: bool) -> None:
+    for resolution in outcome.resolutions:
+        _render_one(resolution, outcome.installed)
+    if outcome.dependencies:
+        names = ", ".join(f"{each.name} {each.version}" for each in outcome.dependencies)
+        output.say(f"Also {_VERBS['pick'][outcome.installed]}: {names}")
+    if outcome.ok and not wanted_install and any(each.action != "keep" for each in outcome.resolutions):
+        output.note("Nothing was changed. Add --install to carry this out.")
+
+
+def _render_one(resolution: Resolution, done: bool) -> None:
+    title = " ".join(filter(None, (resolution.name, resolution.version)))
+    if resolution.action == "none":
+        output.say(f"{title}: nothing fits", bold=True, fg="red")
+    else:
+        what = " ".join(filter(None, (_VERBS[resolution.action][done], resolution.variant)))
+        output.say(f"{title}: {what}", bold=True)
+    output.say(f"  {resolution.reason}")
+    if resolution.file:
+        output.say(f"  from {resolution.file}")
+    for part in resolution.components:
+        if part.variant and part.variant != resolution.variant:
+            output.say(f"  component {part.component}: {part.action} {part.variant}")
+    hidden = [each for each in resolution.rejected if not each.examined][_SHOWN_UNEXAMINED:]
+    for rejected in resolution.rejected:
+        if rejected not in hidden:
+            output.say(f"  rejected {rejected.candidate}: {rejected.reason}")
+    if hidden:
+        output.say(f"  rejected {len(hidden)} more by their names or metadata; --json lists them")
+    if resolution.fix:
+        output.say(f"  Fix: {resolution.fix}")

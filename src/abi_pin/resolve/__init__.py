@@ -1,0 +1,1 @@
+"""Picking, or else building, the variant or release that fits the installed framework."""

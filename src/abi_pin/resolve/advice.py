@@ -1,0 +1,70 @@
+"""When no release fits: which framework versions would, from the releases' pins and the ABI database."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.database import catalog
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.releases import Releases
+from abi_pin.sources.packages import open_package
+from abi_pin.verdicts import INCOMPATIBLE, Host, claims, judge
+
+_MOST_PINS = 3
+
+
+class Fit(NamedTuple):
+    release: str
+    framework: str
+    series: str
+    requirement: str
+    """The framework's, for pip."""
+    build: str = ""
+    """Where the installed series would do, which other build of it."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.framework} {self.series}{self.build}"
+
+
+def fits(releases: Releases, context: Context) -> list[Fit]:
+    """The best first: those that the binaries bear out, then what the newest releases pin."""
+    pinned = [
+        Fit(str(version), framework.name, pin.series, framework.requirement(pin.series))
+        for version, framework, pin in releases.pins
+        if pin.series and (abi := context.host.abi(framework.name)) and pin.series != abi.series
+    ]
+    found: dict[str, Fit] = {}
+    for fit in (*_by_symbols(releases, context), *list(dict.fromkeys(pinned))[:_MOST_PINS]):
+        found.setdefault(fit.title, fit)
+    return list(found.values())
+
+
+def _by_symbols(releases: Releases, context: Context) -> Iterator[Fit]:
+    """The recorded builds that the newest wheel which was examined links against."""
+    environment = context.environment
+    for file in releases.failed[:1]:
+        with open_package(context.index_for(releases.name).download(file)) as package:
+            for name in judge(package, context.host, quick=True).frameworks:
+                framework, installed = frameworks.get(name), context.host.abi(name)
+                pin = claims.read_pin(package.requires, framework, environment)
+                for record in reversed(catalog.builds(name)):
+                    is_other = not installed or dict(record.build_ids) != context.host.build_ids(installed)
+                    if (
+                        not is_other
+                        or record.origin != "pip"
+                        or (pin and not pin.admits_series(record.series))
+                    ):
+                        continue
+                    if judge(package, Host.recorded(environment, record), quick=True).verdict != INCOMPATIBLE:
+                        same = installed and installed.series == record.series
+                        build = f" ({record.accelerator} build)" if same else ""
+                        yield Fit(
+                            str(file.version),
+                            name,
+                            record.series,
+                            framework.requirement(record.series),
+                            build,
+                        )

@@ -1,0 +1,103 @@
+"""The base distribution of an abi-pin package: installed, in a wheel, or in a source folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from abi_pin.environment import header_values, list_folder, normalize
+from abi_pin.errors import InputError
+from abi_pin.requirements import admits, applicable, tag_rank
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.request import Request, installed_project
+from abi_pin.sources.archives import open_zip, reading
+from abi_pin.sources.index import Index, IndexFile
+from abi_pin.variants.project import SHIPPED, Project
+
+
+class Base(NamedTuple):
+    project: Project
+    requires: Sequence[str]
+    places: Index
+    """Where its variants are looked for."""
+    installed: bool = False
+    file: IndexFile | None = None
+    """Its wheel. With neither this nor `installed`, it is packed from the source folder."""
+
+    @property
+    def is_source(self) -> bool:
+        return not self.installed and self.file is None
+
+
+def bases(request: Request, context: Context) -> Iterator[Base]:
+    """The releases to try, the installed one first. Nothing, if this is not an abi-pin package."""
+    existing = _existing(request, context)
+    if request.project is None:
+        yield from existing
+        return
+    from abi_pin.packing.wheels import package_files, project_metadata
+
+    # What was built earlier stands for the source folder only if it has exactly the same files.
+    metadata, wanted = project_metadata(request.project).as_rfc822(), package_files(request.project)
+    requires = [str(line) for line in metadata.get_all("Requires-Dist") or ()]
+    for base in existing:
+        if base.project.version == request.project.version and package_files(base.project) == wanted:
+            yield base
+    yield Base(request.project, requires, context.explicit)
+
+
+def unpack(index: Index, file: IndexFile, context: Context) -> str:
+    """A scratch folder with the wheel's files, laid out as they would be installed."""
+    path, folder = index.download(file), context.scratch()
+    with open_zip(path) as archive, reading(path):
+        archive.extractall(folder)
+    return folder
+
+
+def usable_wheels(index: Index, name: str, context: Context) -> list[IndexFile]:
+    """Newest first, and of one version the one that an installer would take first."""
+    environment = context.environment
+    ranked = [
+        (file, rank)
+        for file in index.files(name)
+        if not file.yanked and file.admits_python(environment.python_version)
+        if (rank := tag_rank(file.tags, environment)) is not None
+    ]
+    return [file for file, _ in sorted(ranked, key=lambda pair: (pair[0].version, -pair[1]), reverse=True)]
+
+
+def _existing(request: Request, context: Context) -> Iterator[Base]:
+    distribution = context.environment.distributions.get(request.name)
+    project = installed_project(distribution, context.environment) if distribution else None
+    # A package that lies where the user pointed, or that is being developed, is looked for nowhere else.
+    is_local = request.project is not None or bool(context.explicit.files(request.name))
+    index = context.explicit if is_local and not request.file else context.index_for(request.name)
+    for_variants = context.explicit if request.file else index
+    if distribution and project and admits(request.requirement, project.version) and not request.file:
+        yield Base(project, distribution.headers("Requires-Dist"), for_variants, installed=True)
+    elif distribution and not project and admits(request.requirement, distribution.version) and not is_local:
+        return
+    wheels = usable_wheels(index, request.name, context)
+    allowed = set(request.requirement.specifier.filter(file.version for file in wheels))
+    for file in wheels:
+        if request.project and str(file.version) != request.project.version:
+            continue
+        if file.version in allowed:
+            if (base := _from_wheel(index, file, context)) is None:
+                return
+            yield base._replace(places=for_variants)
+
+
+def _from_wheel(index: Index, file: IndexFile, context: Context) -> Base | None:
+    requires = header_values(index.metadata(file), "Requires-Dist")
+    if not any(normalize(each.name) == "abi-pin" for each in applicable(requires, context.environment)):
+        return None
+    site = unpack(index, file, context)
+    packages = [name for name in list_folder(site) if Path(site, name, SHIPPED).is_file()]
+    if not packages or (project := Project.of_package(os.path.join(site, packages[0]))) is None:
+        return None
+    if normalize(project.name) != file.name:
+        raise InputError(f"{file.address} is corrupt: it does not hold {file.name}")
+    return Base(project, requires, index, file=file)

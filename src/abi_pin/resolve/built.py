@@ -1,0 +1,133 @@
+"""Wheels that were built here from source, cached by ABI so that no other framework ever gets one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from abi_pin import frameworks, home
+from abi_pin.environment import list_folder
+from abi_pin.errors import ExternalError
+from abi_pin.frameworks.details import identity
+from abi_pin.resolve.context import Context
+from abi_pin.sources import listing
+from abi_pin.sources.index import Index, IndexFile
+from abi_pin.sources.packages import Package, open_package
+from abi_pin.variants.manifest import file_sha256
+from abi_pin.verdicts import INCOMPATIBLE, Verdict, judge
+
+CACHE = "wheels-v1"
+_NATIVE = (".cc", ".cpp", ".cxx", ".cu")
+
+
+def cached(index: Index, sdist: IndexFile, context: Context) -> IndexFile | None:
+    key = _key(sdist.sha256 or file_sha256(index.download(sdist)), context)
+    folders = (os.path.join(each, CACHE, key) for each in home.readable_homes())
+    wheels = (
+        listing.from_path(os.path.join(folder, name)) for folder in folders for name in list_folder(folder)
+    )
+    return next(filter(None, wheels), None)
+
+
+def build_sdist(index: Index, sdist: IndexFile, context: Context) -> None:
+    """Build the unmodified sdist into the cache, where `cached` finds it."""
+    from abi_pin.sources.sdist import unpack_sdist
+
+    path = index.download(sdist)
+    key = _key(sdist.sha256 or file_sha256(path), context)
+    with home.locked(os.path.join(home.folder(CACHE), f".{key}.lock")):
+        if cached(index, sdist, context) is None:
+            _keep(_build(unpack_sdist(path, context.scratch()), sdist.filename, context), key)
+
+
+def build_folder(folder: str, context: Context) -> str:
+    """Build a copy of the project, since setuptools would reuse objects compiled for another ABI."""
+
+    def leftovers(parent: str, names: list[str]) -> list[str]:
+        if parent != folder:
+            return []
+        return [n for n in names if n == "build" or os.path.exists(os.path.join(parent, n, "pyvenv.cfg"))]
+
+    copy = os.path.join(context.scratch(), os.path.basename(folder))
+    wheel = _build(shutil.copytree(folder, copy, symlinks=True, ignore=leftovers), folder, context)
+    return keep(wheel)
+
+
+def keep(wheel: str | Path) -> str:
+    """Move a wheel into the cache under its own hash, so that a pin file can name it."""
+    return _keep(os.fspath(wheel), file_sha256(wheel)[:32])
+
+
+def _build(source: str, title: str, context: Context) -> str:
+    from abi_pin.sdists import build_wheel
+
+    host = context.host
+    context.progress(f"building {title}" + "".join(f" against {abi.title}" for abi in context.importable[:1]))
+    wanted = _framework_sources(source)
+    wheel = build_wheel(
+        source, context.environment, context.scratch(), context.progress, places=context.places
+    )
+    with open_package(wheel) as package:
+        verdict = judge(package, host)
+        if verdict.verdict == INCOMPATIBLE:
+            raise ExternalError(f"{title} was built, but would not load: {verdict.summary}")
+        _require_extension(wheel, wanted, verdict, title, context)
+        _record(package, verdict, context)
+    return wheel
+
+
+def _framework_sources(source: str) -> dict[str, list[str]]:
+    """By framework, the names of the source files that include its headers."""
+    found: dict[str, list[str]] = {}
+    for path in Path(source).rglob("*"):
+        incidental = {"test", "tests", "example", "examples", "docs", "third_party"} & {
+            *path.relative_to(source).parts
+        }
+        if path.suffix in _NATIVE and not incidental and path.is_file():
+            folders = re.findall(rb'#\s*include\s*[<"](\w+)/', path.read_bytes())
+            for framework in frameworks.every():
+                if framework.module and any(folder.decode() in framework.namespaces for folder in folders):
+                    found.setdefault(framework.name, []).append(path.name)
+    return found
+
+
+def _require_extension(
+    wheel: str, wanted: dict[str, list[str]], verdict: Verdict, title: str, context: Context
+) -> None:
+    """Some builds swallow the compiler's errors and report success. Others ship sources to compile later."""
+    from abi_pin.sources.archives import open_zip
+
+    with open_zip(wheel) as archive:
+        shipped = {name.rpartition("/")[2] for name in archive.namelist()}
+    for name, sources in wanted.items():
+        if context.host.abi(name) and name not in verdict.frameworks and shipped.isdisjoint(sources):
+            problem = f"{title} reported success, but built nothing that links {name}"
+            raise ExternalError(f"{problem}, though it has sources for it, such as {sources[0]}")
+
+
+def _record(package: Package, verdict: Verdict, context: Context) -> None:
+    from abi_pin.packing.workshop import record
+
+    linking = {row.path: row.frameworks for row in verdict.binaries}
+    for binary in package.binaries:
+        for abi in filter(None, map(context.host.abi, linking.get(binary.path, ()))):
+            record("build", package.name, abi.label, binary.sha256, abi, None, context.progress)
+
+
+def _keep(wheel: str, key: str) -> str:
+    folder = os.path.join(home.folder(CACHE), key)
+    kept = os.path.join(folder, os.path.basename(wheel))
+    os.makedirs(folder, exist_ok=True)
+    with home.atomically(kept) as scratch:
+        shutil.copyfile(wheel, scratch)
+    return kept
+
+
+def _key(sdist_sha256: str, context: Context) -> str:
+    abis = [identity(abi) for name in frameworks.NAMES for abi in context.host.abis(name)]
+    inputs = [sdist_sha256, abis, context.environment.python_abi, os.uname().machine]
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]

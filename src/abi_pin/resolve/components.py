@@ -1,0 +1,213 @@
+"""Resolving an abi-pin package: one decision for each component that this environment needs."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from abi_pin import frameworks
+from abi_pin.environment import normalize
+from abi_pin.errors import InputError
+from abi_pin.frameworks import ABI
+from abi_pin.frameworks.abi import make_label, numbers
+from abi_pin.link import Process
+from abi_pin.requirements import applicable
+from abi_pin.resolve.bases import Base, bases
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.offers import Offer, Offers
+from abi_pin.resolve.request import Request
+from abi_pin.resolve.resolution import ACTIONS, Action, Part, Rejected, Resolution
+from abi_pin.variants.manifest import Variant
+from abi_pin.variants.naming import all_variants_name
+from abi_pin.variants.project import Component
+from abi_pin.variants.selection import Objection, choose, mismatch, none_fits, outdated
+
+
+class Step(NamedTuple):
+    component: Component
+    abi: ABI | None
+    action: Action
+    label: str | None
+    reason: str
+    rejected: Sequence[Rejected] = ()
+    offer: Offer | None = None
+    framework: str | None = None
+    """The requirement to install first, where an extra names a framework that is not there."""
+
+
+class ComponentPlan(NamedTuple):
+    request: Request
+    base: Base
+    steps: Sequence[Step]
+    resolution: Resolution
+
+    def dependencies(self, context: Context) -> list[Requirement]:
+        """What the package requires, but for its all-variants wheels: the chosen variants stand in."""
+        project = self.base.project
+        own = {all_variants_name(project, each.extra) for each in project.components.values() if each.extra}
+        requires = applicable(self.base.requires, context.environment, self.request.requirement.extras)
+        return [each for each in requires if normalize(each.name) not in own]
+
+
+def plan_components(request: Request, context: Context) -> ComponentPlan | None:
+    """The first release for which every component has a variant or can get one. None for other packages."""
+    failed: list[ComponentPlan] = []
+    for base in bases(request, context):
+        plan = _plan(request, base, context)
+        if plan.resolution.action != "none":
+            earlier = [
+                Rejected(f"{request.name} {each.base.project.version}", each.resolution.reason)
+                for each in failed
+            ]
+            return plan._replace(
+                resolution=plan.resolution._replace(rejected=[*earlier, *plan.resolution.rejected])
+            )
+        failed.append(plan)
+    return failed[0] if failed else None
+
+
+def _plan(request: Request, base: Base, context: Context) -> ComponentPlan:
+    project, offers = base.project, Offers(base, context)
+    steps: dict[str, Step] = {}
+    for component in _wanted(request, base, context):
+        abi = _abi(component, context)
+        linked = [steps[each.name] for each in project.with_links(component.links) if each.name in steps]
+        if component.framework and abi is None:
+            steps[component.name] = _without_framework(component, offers.of(component))
+            continue
+        step = _decide(component, abi, linked, offers, context)
+        # An MPI that merely lies on this machine is no reason to compile, or to fail.
+        if not (abi and abi.origin == "system" and step.offer is None and component.extra is None):
+            steps[component.name] = step
+    return ComponentPlan(
+        request, base, list(steps.values()), _summarise(base, list(steps.values()), offers, context)
+    )
+
+
+def _wanted(request: Request, base: Base, context: Context) -> list[Component]:
+    project = base.project
+    extras = {normalize(extra) for extra in request.requirement.extras}
+    declared = {normalize(each.extra) for each in project.components.values() if each.extra}
+    for extra in sorted(extras - declared):
+        if len(applicable(base.requires, context.environment, [extra])) == len(
+            applicable(base.requires, context.environment)
+        ):
+            raise InputError(f"{project.name} has no extra {extra!r} that adds anything")
+    named = [each for each in project.components.values() if each.extra and normalize(each.extra) in extras]
+    present = [
+        each
+        for each in project.components.values()
+        if each.default and not (named and each.extra) and (each.framework is None or _abi(each, context))
+    ]
+    return project.with_links(each.name for each in (*named, *present))
+
+
+def _abi(component: Component, context: Context) -> ABI | None:
+    abis = frameworks.get(component.framework).probe(context.environment) if component.framework else []
+    return abis[0] if abis else None
+
+
+def _decide(
+    component: Component, abi: ABI | None, linked: Sequence[Step], offers: Offers, context: Context
+) -> Step:
+    on_offer, fetched = offers.of(component), list[Offer]()
+    processes: list[Process] = []
+
+    def examine(variant: Variant) -> Objection | None:
+        if not processes:
+            processes.append(frameworks.process_with(context.environment, [abi] if abi else []))
+            for step in linked:
+                if step.offer:
+                    processes[0].load(step.offer.variant.path)
+        if any(step.offer is None for step in linked):
+            return "stale-build", "what it links must be built, so it is built too"
+        result = offers.fetch(next(each for each in on_offer if each.variant is variant), processes[0])
+        if not isinstance(result, Offer):
+            return result
+        fetched.append(result)
+        return None
+
+    selection = choose(
+        component, [each.variant for each in on_offer], abi, context.environment.python_abi, examine
+    )
+    rejected = [Rejected(each.candidate, each.reason) for each in selection.rejected]
+    if fetched:
+        offer, target = fetched[0], abi.title if abi else "this machine"
+        action: Action = "keep" if offer.installed else "pick"
+        return Step(
+            component, abi, action, offer.variant.label, f"it links against {target}", rejected, offer
+        )
+    if context.options.no_build:
+        return Step(
+            component, abi, "none", None, f"{none_fits(abi)}, and --no-build forbids building one", rejected
+        )
+    runtime = abi.runtime if abi and component.accelerator != "cpu" else "cpu"
+    label = make_label(
+        component.framework, abi.series if abi else "", abi.cxx11_abi if abi else None, runtime
+    )
+    return Step(component, abi, "build", label, none_fits(abi), rejected)
+
+
+def _without_framework(component: Component, offers: Sequence[Offer]) -> Step:
+    """The newest build that has a variant. Whether that variant links is checked once it is installed."""
+    framework = frameworks.get(component.framework or "")
+    exact = [
+        (each.variant, each.variant.built_against or {})
+        for each in offers
+        if not each.variant.stable and not outdated(each.variant, component)
+        if (mismatch(each.variant, None) or ("",))[0] == "not-built"
+    ]
+    from_index = [(variant, built) for variant, built in exact if built.get("origin") == "pip"]
+    if not from_index:
+        requirement = component.matrix[-1][0] if component.matrix else framework.distributions[0]
+        reason = f"{framework.name} is not installed, and no variant is prebuilt: {requirement} comes first"
+        return Step(component, None, "build", None, reason, framework=requirement)
+    variant, built = max(from_index, key=lambda pair: numbers(pair[0].series))
+    name = str(built.get("distribution"))
+    version = ".".join(map(str, numbers(str(built.get("version")))))
+    requirement = (
+        f"{name}=={version}" if framework.owns_distribution(name) else framework.requirement(variant.series)
+    )
+    reason = f"{framework.name} is not installed: {requirement} has a variant"
+    return Step(component, None, "pick", variant.label, reason, framework=requirement)
+
+
+def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Context) -> Resolution:
+    project = base.project
+    parts = [Part(step.component.name, step.action, step.label) for step in steps]
+    adapters = [step for step in steps if step.component.extra]
+    extras = list(
+        dict.fromkeys(each.extra for each in project.components.values() if each.extra and each.default)
+    )
+    if extras and not adapters:
+        reason = f"none of its frameworks is installed; an extra installs one: {', '.join(extras)}"
+        fix = f"abi-pin resolve {shlex.quote(f'{project.name}[{extras[0]}]')} --install"
+        return Resolution(project.name, project.version, "none", None, reason, components=parts, fix=fix)
+    if not steps:
+        return Resolution(project.name, project.version, "none", None, "none of its frameworks is installed")
+    unbuildable = context.options.no_build and any(step.action == "build" for step in steps)
+    actions = [step.action for step in steps] + ([] if base.installed else ["pick"])
+    action = "none" if unbuildable else max(actions, key=ACTIONS.index)
+    main = (adapters or [step for step in steps if step.component.framework] or steps)[0]
+    telling = max([main, *steps], key=lambda step: ACTIONS.index(step.action))
+    shown = [step for step in steps if step.component.extra or step is main or step is telling]
+    others = [each.variant for each in offers.of(main.component)] if action == "none" else []
+    return Resolution(
+        name=project.name,
+        version=project.version,
+        action=action,
+        variant=None if action == "none" else main.label,
+        reason=telling.reason if telling is main else f"{telling.component.name}: {telling.reason}",
+        rejected=list(
+            dict.fromkeys([*offers.unreadable, *(each for step in shown for each in step.rejected)])
+        ),
+        file=main.offer.file.filename if main.offer and main.offer.file else None,
+        components=parts,
+        would_work_with=list(
+            dict.fromkeys(f"{each.framework} {each.series}" for each in others if each.framework)
+        ),
+        fix=context.host.abi_pin("resolve", project.name, "--install") if action == "none" else None,
+    )

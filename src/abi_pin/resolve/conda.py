@@ -1,0 +1,250 @@
+"""Resolving against conda channels. The solver goes by versions; here the symbols are checked first."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+from abi_pin import frameworks, processes
+from abi_pin.environment import Environment, read_text
+from abi_pin.errors import AbiPinError, ExternalError, InputError
+from abi_pin.frameworks.details import identity
+from abi_pin.requirements import admits
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.request import Request
+from abi_pin.resolve.resolution import Outcome, Rejected, Resolution
+from abi_pin.sources.addresses import file_url, local_path
+from abi_pin.sources.channels import SUBDIRS, Channels, CondaFile
+from abi_pin.sources.packages import installed_package, open_package
+from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, judge
+
+_PROGRAMS = ("micromamba", "mamba", "conda")
+
+
+def resolve_in_channels(
+    requests: Sequence[Request],
+    context: Context,
+    from_indexes: Callable[[Sequence[Request], Context], Outcome],
+) -> Outcome:
+    """Pick from the channels. What they have nothing for goes to `from_indexes`, which may build it."""
+    if not context.environment.is_conda:
+        raise InputError(f"--channel needs a conda environment, and {context.environment.prefix} is not one")
+    if context.options.pin:
+        raise InputError(
+            "--pin writes a file for pip and uv, which cannot name conda packages: drop --channel"
+        )
+    channels = Channels(context.options.channels, context.progress)
+    decided: dict[str, Resolution] = {}
+    files: list[CondaFile] = []
+    rest, unserved = [], []
+    for request in requests:
+        resolution, file = _pick(request, channels, context)
+        base = _buildable_base(request, channels, context) if resolution.action == "none" else None
+        if base:
+            label = context.label
+            resolution = resolution._replace(version=base.version, action="build", variant=label)
+        decided[request.name] = resolution
+        files += filter(None, [file or base])
+        rest += [request] if resolution.action in ("build", "none") else []
+        unserved += [request] if resolution.action == "none" else []
+
+    for resolution in from_indexes(unserved, context.without_installing()).resolutions if unserved else ():
+        _merge(decided, resolution)
+    if not context.options.install or not Outcome(list(decided.values())).ok:
+        return Outcome(list(decided.values()))
+    _install(files, context)
+    for resolution in from_indexes(rest, context).resolutions if rest else ():
+        _merge(decided, resolution)
+    for file in (file for file in files if file.name not in [request.name for request in rest]):
+        with installed_package(context.environment, file.name) as package:
+            if (verdict := judge(package, context.host)).verdict == INCOMPATIBLE:
+                raise AbiPinError(
+                    f"{package.title} was installed, but would not load: {verdict.summary}", verdict.fix
+                )
+    return Outcome(list(decided.values()), installed=True)
+
+
+def _merge(decided: dict[str, Resolution], later: Resolution) -> None:
+    earlier = decided[later.name].rejected if later.name in decided else ()
+    decided[later.name] = later._replace(rejected=list(dict.fromkeys([*earlier, *later.rejected])))
+
+
+def _pick(request: Request, channels: Channels, context: Context) -> tuple[Resolution, CondaFile | None]:
+    name, files = _builds(request, channels, context)
+    rejected: list[Rejected] = []
+
+    def accepted(title: str, verdict: Verdict) -> bool:
+        fits = verdict.verdict == COMPATIBLE or (
+            context.options.allow_unproven and verdict.verdict != INCOMPATIBLE
+        )
+        rejected.extend([] if fits else [Rejected(title, f"{verdict.verdict}: {verdict.summary}")])
+        return fits
+
+    def resolution(
+        version: str, verdict: Verdict, file: CondaFile | None
+    ) -> tuple[Resolution, CondaFile | None]:
+        labels = [
+            *verdict.variants,
+            *(abi.label for abi in map(context.host.abi, verdict.frameworks) if abi),
+            None,
+        ]
+        reason, filename = f"{verdict.verdict}: {verdict.summary}", file.filename if file else None
+        return Resolution(
+            request.name, version, "pick" if file else "keep", labels[0], reason, rejected, filename
+        ), file
+
+    if (held := context.environment.conda_packages.get(name)) and admits(request.requirement, held[0]):
+        with installed_package(context.environment, name) as package:
+            if accepted(f"{name} {held[0]} (installed)", verdict := judge(package, context.host)):
+                return resolution(held[0], verdict, None)
+    objections = {file: _excluded(file, context.environment) for file in files}
+    rejected += [
+        Rejected(file.filename, reason, examined=False) for file, reason in objections.items() if reason
+    ]
+    for file in (file for file in files if not objections[file]):
+        if accepted(file.filename, verdict := _judge(file, channels, context)):
+            return resolution(file.version, verdict, file)
+    return Resolution(request.name, None, "none", None, "no build in the channels fits", rejected), None
+
+
+def _builds(request: Request, channels: Channels, context: Context) -> tuple[str, list[CondaFile]]:
+    """conda has no extras: `name[torch]` is the package `name-torch`, if that depends on `name`."""
+    if request.folder or request.file:
+        return request.name, []
+    for extra in sorted(request.requirement.extras) or context.host.importable:
+        adapters = channels.files(f"{request.name}-{extra}")
+        if any(_name(each) == request.name for file in adapters for each in file.depends):
+            name, files = adapters[0].name, adapters
+            break
+    else:
+        found = (
+            (each, channels.files(each))
+            for each in dict.fromkeys([request.requirement.name.lower(), request.name])
+        )
+        name, files = next((pair for pair in found if pair[1]), (request.name, []))
+    return name, [file for file in files if admits(request.requirement, file.version)]
+
+
+def _buildable_base(request: Request, channels: Channels, context: Context) -> CondaFile | None:
+    """The base package of an abi-pin project, which ships the sources to build a variant from."""
+    files = [] if context.options.no_build or request.project else channels.files(request.name)
+    usable = (
+        each
+        for each in files
+        if admits(request.requirement, each.version) and not _excluded(each, context.environment)
+    )
+    return next((file for file in usable if "abi-pin" in map(_name, file.depends)), None)
+
+
+def _held(environment: Environment) -> dict[str, tuple[str, str]]:
+    """The conda packages that must stay exactly as they are."""
+    names = {"python", "python_abi", *(name for each in frameworks.every() for name in each.conda_packages)}
+    return {name: found for name, found in environment.conda_packages.items() if name in names}
+
+
+def _excluded(file: CondaFile, environment: Environment) -> str | None:
+    held = _held(environment)
+    for spec in (*file.depends, *file.constrains):
+        name = _name(spec)
+        if name in held:
+            version, build = held[name]
+            pin, words = claims.conda_pin([spec], (name,)), spec.split()
+            if (pin and not pin.admits(version)) or (
+                len(words) == 3 and not fnmatch.fnmatchcase(build, words[2])
+            ):
+                return f"it requires {spec}, not {version} {build}"
+        elif spec in file.depends:
+            for framework in frameworks.every():
+                foreign = [abi for abi in framework.probe(environment) if abi.origin == "pip"]
+                if name in framework.conda_packages and foreign:
+                    return f"it requires conda's {name}, which would be installed over {foreign[0].title}"
+    return None
+
+
+def _judge(file: CondaFile, channels: Channels, context: Context) -> Verdict:
+    with ExitStack() as stack:
+        package = stack.enter_context(open_package(channels.download(file)))
+        verdict = judge(package, context.host)
+        if verdict.verdict != COMPATIBLE and any(row.missing_libraries for row in verdict.binaries):
+            companions = [
+                stack.enter_context(open_package(path)) for path in _companions(file, channels, context)
+            ]
+            verdict = judge(package, context.host, companions)
+        return verdict
+
+
+def _companions(file: CondaFile, channels: Channels, context: Context) -> Iterator[str]:
+    """The libraries that it lacks may come with what it depends on."""
+    pending, seen = [file], {*context.environment.conda_packages}
+    seen |= {name for each in frameworks.every() if each.module for name in each.conda_packages}
+    for each in pending:
+        for spec in each.depends:
+            # Past the direct dependencies, only libraries matter.
+            if (
+                (name := _name(spec)) not in seen
+                and not name.startswith("__")
+                and (each is file or name.startswith("lib"))
+            ):
+                seen.add(name)
+                for match in [
+                    other for other in channels.files(spec) if not _excluded(other, context.environment)
+                ][:1]:
+                    pending.append(match)
+                    yield channels.download(match)
+
+
+def _install(files: Sequence[CondaFile], context: Context) -> None:
+    if not files:
+        return
+    environment = context.environment
+    before = [identity(abi) for abi in frameworks.probe(environment)]
+    specs = [f"{file.name}=={file.version}={file.build}" for file in files]
+    context.progress(f"conda install: {', '.join(specs)}")
+    specs += [f"{name}=={version}={build}" for name, (version, build) in _held(environment).items()]
+    given = [
+        file_url(os.path.abspath(each)) if os.path.isdir(local_path(each) or "") else each
+        for each in context.options.channels
+    ]
+    # Not on the command line, which conda copies into the environment's history, credentials and all.
+    variables = {"CONDA_CHANNELS": ",".join(dict.fromkeys([*given, *_own_channels(environment)]))}
+    command = [_program(environment), "install", "--yes", "--quiet", "--prefix", environment.prefix, *specs]
+    processes.run_or_fail("conda install", command, variables=variables, progress=context.progress)
+    context.refresh()
+    after = [identity(abi) for abi in frameworks.probe(context.environment)]
+    if changed := [each["name"] for each in before if each not in after and each["origin"] != "system"]:
+        raise ExternalError(
+            f"a package that was installed has overwritten files of {changed[0]}", fix="abi-pin doctor"
+        )
+
+
+def _own_channels(environment: Environment) -> Iterator[str]:
+    """Where the environment came from, which is where its new dependencies should come from."""
+    for name, (version, build) in _held(environment).items():
+        record = read_text(os.path.join(environment.prefix, "conda-meta", f"{name}-{version}-{build}.json"))
+        try:
+            channel = str(json.loads(record)["channel"]).rstrip("/")
+        except (ValueError, KeyError, TypeError):
+            continue
+        yield channel.removesuffix("/noarch").removesuffix(f"/{SUBDIRS[os.uname().machine]}")
+
+
+def _program(environment: Environment) -> str:
+    """The one that made the environment, else an activated one, else one on `PATH`."""
+    history = read_text(os.path.join(environment.prefix, "conda-meta", "history"))
+    used = [os.path.basename(word) for word in re.findall(r"(?m)^# cmd: (\S+)", history)[:1]]
+    active = [os.environ[name] for name in ("MAMBA_EXE", "CONDA_EXE") if os.environ.get(name)]
+    names = [*(name for name in used if name in _PROGRAMS), *active, *_PROGRAMS]
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    raise ExternalError(
+        f"cannot install into {environment.prefix}: none of {', '.join(_PROGRAMS)} is on PATH"
+    )
+
+
+def _name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2])[0]

@@ -1,0 +1,122 @@
+"""What every step of one resolution shares: the environment, the options and the places to look."""
+
+from __future__ import annotations
+
+import copy
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.environment import Environment, normalize, read_text
+from abi_pin.frameworks import ABI
+from abi_pin.processes import Progress
+from abi_pin.sources.index import Index
+
+if TYPE_CHECKING:
+    from abi_pin.installer import Installer, Places
+    from abi_pin.verdicts import Host
+
+
+class Options(NamedTuple):
+    install: bool = False
+    no_build: bool = False
+    allow_unproven: bool = False
+    find_links: Sequence[str] = ()
+    index_url: str | None = None
+    extra_index_urls: Sequence[str] = ()
+    no_index: bool = False
+    channels: Sequence[str] = ()
+    pin: str | None = None
+
+
+class Context:
+    def __init__(
+        self, environment: Environment, options: Options, cleanup: ExitStack, progress: Progress
+    ) -> None:
+        self.environment = environment
+        self.options = options
+        self.progress = progress
+        self._cleanup = cleanup
+        self.index = Index.from_settings(
+            options.index_url,
+            options.extra_index_urls,
+            options.find_links,
+            options.no_index,
+            environment,
+            progress,
+        )
+        self.explicit = self.index.explicit_only()
+        self._only: dict[str, Index] = {}
+
+    def without_installing(self) -> Context:
+        twin = copy.copy(self)
+        twin.options = self.options._replace(install=False)
+        return twin
+
+    def refresh(self) -> None:
+        """Forget what was read of the environment, after an installer has run."""
+        self.environment = self.environment.reread()
+        self.__dict__.pop("host", None)
+
+    @cached_property
+    def host(self) -> Host:
+        from abi_pin.verdicts import Host
+
+        return Host.installed(self.environment)
+
+    @property
+    def importable(self) -> list[ABI]:
+        """The installed frameworks that are Python packages."""
+        return [self.host.abis(name)[0] for name in self.host.importable]
+
+    @property
+    def label(self) -> str | None:
+        """What a build from source would be for."""
+        return next((abi.label for abi in self.importable), None)
+
+    @property
+    def places(self) -> Places:
+        from abi_pin.installer import Places
+
+        options = self.options
+        return Places(options.index_url, options.extra_index_urls, options.find_links, options.no_index)
+
+    @property
+    def installer(self) -> Installer:
+        from abi_pin.installer import Installer
+
+        return Installer(self.environment, self.places, self.progress)
+
+    def restrict(self, name: str, file: str) -> None:
+        """Make one file the only candidate for `name`."""
+        self._only[name] = Index(find_links=[file], progress=self.progress)
+
+    def is_restricted(self, name: str) -> bool:
+        return name in self._only
+
+    def index_for(self, name: str) -> Index:
+        if name in self._only:
+            return self._only[name]
+        unregistered = any(name == each or name.startswith(f"{each}-") for each in self._unregistered)
+        return self.explicit if unregistered else self.index
+
+    def held(self, name: str) -> ABI | None:
+        """The installed framework that a requirement on `name` stands for, under any of its names."""
+        framework = frameworks.of_distribution(name)
+        abis = framework.probe(self.environment) if framework else []
+        return next((abi for abi in abis if abi.origin != "system"), None)
+
+    def scratch(self) -> str:
+        """A new folder that lasts until the resolution ends."""
+        return self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="abi-pin-"))
+
+    @cached_property
+    def _unregistered(self) -> list[str]:
+        from abi_pin.database.catalog import shipped_folder
+
+        lines = read_text(os.path.join(shipped_folder(), "unregistered.txt")).splitlines()
+        return [normalize(line) for line in lines if line and not line.startswith("#")]

@@ -1,0 +1,181 @@
+"""Carrying a plan out. Wheels go in by path with `--no-deps`, so no installer has a say on the framework."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+
+from abi_pin import frameworks
+from abi_pin.compile import Toolchain
+from abi_pin.errors import AbiPinError, ExternalError
+from abi_pin.frameworks.details import identity
+from abi_pin.packing import wheels
+from abi_pin.packing.workshop import Workshop, smoke_test
+from abi_pin.resolve import built
+from abi_pin.resolve.components import ComponentPlan, plan_components
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.offers import replaced_with
+from abi_pin.resolve.plan import Plan, make_plan
+from abi_pin.resolve.request import Request
+from abi_pin.resolve.resolution import Outcome
+from abi_pin.sources import listing
+from abi_pin.sources.packages import installed_package
+from abi_pin.verdicts import INCOMPATIBLE, judge
+
+
+def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[Outcome, Plan]:
+    """What was done, and the plan as it stood at the end. Whatever can fail early does, before any change."""
+    _require_compiler(plan, context)
+    new_frameworks = {
+        name
+        for name, each in plan.resolutions.items()
+        if plan.frameworks and frameworks.of_distribution(name)
+    }
+    if plan.frameworks:
+        context.installer.install(plan.frameworks, constraints=_held(context))
+        context.refresh()
+        plan = make_plan(requests, context)
+        if plan.frameworks:
+            raise ExternalError(
+                f"{' '.join(plan.frameworks)} was installed, but abi-pin cannot find its libraries"
+            )
+    before = _identities(context)
+    plan, compiled = _build_sources(requests, plan, context)
+    if not plan.outcome.ok:
+        return plan.outcome, plan
+
+    picked = [each for each in plan.releases.values() if each.file]
+    _install([context.index_for(each.name).download(each.file) for each in picked if each.file], context)
+    resolutions, packages = dict(plan.resolutions), []
+    for package in plan.packages:
+        # A dependency that has just arrived, such as an MPI, may call for one more variant.
+        current = plan_components(package.request, context) or package
+        resolutions[package.request.name] = current.resolution
+        if current.resolution.action == "none":
+            return Outcome(list(resolutions.values())), plan
+        packages.append(
+            current if current.resolution.action == "keep" else _install_package(current, context)
+        )
+
+    if changed := [each["name"] for each in before if each not in _identities(context)]:
+        raise ExternalError(
+            f"a package that was installed has overwritten files of {changed[0]}", fix="abi-pin doctor"
+        )
+    for each in picked:
+        _verify_release(each.name, each.name in resolutions, context)
+    for name in resolutions:
+        if name in compiled or name in new_frameworks:
+            resolutions[name] = resolutions[name]._replace(action="build" if name in compiled else "pick")
+    outcome = Outcome(list(resolutions.values()), plan.outcome.dependencies, installed=True)
+    return outcome, plan._replace(packages=packages, resolutions={})
+
+
+def _require_compiler(plan: Plan, context: Context) -> None:
+    if any(step.action == "build" for package in plan.packages for step in package.steps):
+        Toolchain.find(context.environment)
+
+
+def _held(context: Context) -> list[str]:
+    installed = context.environment.distributions
+    return [f"{name}=={each.version}" for name, each in installed.items() if frameworks.of_distribution(name)]
+
+
+def _identities(context: Context) -> list[dict[str, object]]:
+    return [identity(abi) for abi in frameworks.probe(context.environment) if abi.origin != "system"]
+
+
+def _build_sources(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[Plan, set[str]]:
+    """Only a built wheel tells what it requires, so plan again after each round of builds."""
+    compiled: set[str] = set()
+    if plan.outcome.ok and any(request.folder for request in requests):
+        wheeled = [_as_wheel(request, context) if request.folder else request for request in requests]
+        compiled |= {new.name for old, new in zip(requests, wheeled, strict=True) if old.folder}
+        requests, plan = wheeled, make_plan(wheeled, context)
+    attempted = set()
+    while plan.outcome.ok and (
+        pending := [each for each in plan.releases.values() if each.action == "build"]
+    ):
+        for candidate in pending:
+            if candidate.file is None or candidate.file in attempted:
+                raise ExternalError(f"the wheel that was built of {candidate.name} is not in the cache")
+            attempted.add(candidate.file)
+            built.build_sdist(context.index_for(candidate.name), candidate.file, context)
+            compiled.add(candidate.name)
+        plan = make_plan(requests, context)
+    return plan, compiled & set(plan.releases)
+
+
+def _as_wheel(request: Request, context: Context) -> Request:
+    path = built.build_folder(request.folder or "", context)
+    if (file := listing.from_path(path)) is None:
+        raise ExternalError(f"the build of {request.folder} made {path}, which is not named like a wheel")
+    context.restrict(file.name, path)
+    extras = ",".join(request.requirement.extras)
+    return Request(Requirement(f"{file.name}[{extras}]=={file.version}"), file=path)
+
+
+def _install(paths: Sequence[str], context: Context) -> None:
+    if paths:
+        context.installer.install(list(dict.fromkeys(paths)), no_deps=True, reinstall=True)
+        context.refresh()
+
+
+def _install_package(plan: ComponentPlan, context: Context) -> ComponentPlan:
+    base, project = plan.base, plan.base.project
+    workshop = Workshop(project, progress=context.progress)
+    made = [
+        workshop.make(step.component, step.abi, context.environment)
+        for step in plan.steps
+        if step.action == "build"
+    ]
+    in_base = [each for each in made if base.is_source and project.component(each.component).extra is None]
+    packed = [wheels.base_wheel(project, in_base)] if base.is_source else []
+    packed += [wheels.slim_wheel(project, variant) for variant in made if variant not in in_base]
+    paths = [built.keep(wheel.write(context.scratch())) for wheel in packed]
+    if base.file:
+        paths.append(context.index_for(plan.request.name).download(base.file))
+    paths += [base.places.download(step.offer.file) for step in plan.steps if step.offer and step.offer.file]
+    stale = [] if base.installed else replaced_with(base, context)[1:]
+    _install(paths, context)
+    arrived = {file.name for file in map(listing.from_path, paths) if file}
+    context.installer.uninstall([name for name in stale if name not in arrived])
+    context.refresh()
+    return _verify_package(plan, context)
+
+
+def _verify_package(plan: ComponentPlan, context: Context) -> ComponentPlan:
+    """The variants are chosen afresh from what is now installed, and each runs its smoke test."""
+    request = Request(plan.request.requirement)
+    now = plan_components(request, context)
+    if (
+        now is None
+        or not now.base.installed
+        or any(step.offer is None or not step.offer.installed for step in now.steps)
+    ):
+        reason = now.resolution.reason if now else "it cannot be found"
+        raise AbiPinError(f"{request.name} was installed, but would not load: {reason}", fix="abi-pin doctor")
+    project = now.base.project
+    variants = {step.component.name: step.offer.variant for step in now.steps if step.offer}
+    just_tested = {step.component.name for step in plan.steps if step.action == "build"}
+    for step in now.steps:
+        if step.component.extra and step.component.name not in just_tested:
+            linked = [variants[each.name] for each in project.with_links(step.component.links)]
+            smoke_test(
+                project,
+                variants[step.component.name],
+                linked,
+                step.abi,
+                context.environment,
+                context.progress,
+            )
+    return now
+
+
+def _verify_release(name: str, asked: bool, context: Context) -> None:
+    with installed_package(context.environment, name) as package:
+        verdict = judge(package, context.host)
+    if verdict.verdict == INCOMPATIBLE and (asked or verdict.frameworks):
+        raise AbiPinError(
+            f"{package.title} was installed, but would not load: {verdict.summary}", verdict.fix
+        )

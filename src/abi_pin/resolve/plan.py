@@ -1,0 +1,188 @@
+"""Deciding everything that a set of requests needs, without changing anything."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.requirements import Requirement
+
+from abi_pin import frameworks
+from abi_pin.requirements import admits
+from abi_pin.resolve.components import ComponentPlan, plan_components
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.request import Request
+from abi_pin.resolve.resolution import Outcome, Rejected, Resolution
+
+if TYPE_CHECKING:
+    from abi_pin.resolve.releases import Candidate
+    from abi_pin.resolve.together import Solver
+
+
+class Plan(NamedTuple):
+    resolutions: Mapping[str, Resolution]
+    """By the name of each request."""
+    frameworks: Sequence[str]
+    """The frameworks that were asked for and are not there. The rest is planned again after them."""
+    packages: Sequence[ComponentPlan]
+    releases: Mapping[str, Candidate]
+    """Every other package that is needed, dependencies included."""
+
+    @property
+    def outcome(self) -> Outcome:
+        others = [each for name, each in sorted(self.releases.items()) if name not in self.resolutions]
+        needed = [_chosen(each, ()) for each in others if each.action != "keep"]
+        return Outcome(list(self.resolutions.values()), needed)
+
+
+def make_plan(requests: Sequence[Request], context: Context) -> Plan:
+    resolutions: dict[str, Resolution] = {}
+    absent: dict[str, str] = {}
+    packages: list[ComponentPlan] = []
+    ordinary: list[Request] = []
+    for request in requests:
+        framework = frameworks.of_distribution(request.name)
+        if framework and (framework.module or context.held(request.name)):
+            resolutions[request.name] = _framework(request, context)
+            if resolutions[request.name].action == "pick":
+                absent[framework.name] = request.file or str(request.requirement)
+        elif request.folder:
+            resolutions[request.name] = _folder(request, context)
+        elif package := plan_components(request, context):
+            resolutions[request.name] = package.resolution
+            packages.append(package)
+        else:
+            ordinary.append(request)
+    for step in (step for package in packages for step in package.steps):
+        if step.framework and step.component.framework:
+            absent.setdefault(step.component.framework, step.framework)
+
+    releases: dict[str, Candidate] = {}
+    # A report on an abi-pin package needs no index: only installing or pinning it needs its dependencies.
+    thorough = context.options.install or context.options.pin
+    if absent:
+        reason = f"it is chosen once {' and '.join(absent)} is installed"
+        resolutions |= {each.name: Resolution(each.name, None, "pick", None, reason) for each in ordinary}
+    elif ordinary or (thorough and packages):
+        releases = _solve(ordinary, packages if thorough else [], resolutions, context)
+    in_order = {request.name: resolutions[request.name] for request in requests}
+    return Plan(in_order, list(absent.values()), packages, releases)
+
+
+def _framework(request: Request, context: Context) -> Resolution:
+    if (abi := context.held(request.name)) is None:
+        return Resolution(request.name, None, "pick", None, "it is not installed, so the installer picks it")
+    if admits(request.requirement, abi.version):
+        return Resolution(request.name, abi.version, "keep", abi.label, f"{abi.distribution} is installed")
+    reason = f"{abi.title} is installed, and abi-pin never changes a framework"
+    fix = context.host.pip(
+        "install",
+        f"{abi.distribution if abi.origin == 'pip' else request.name}{request.requirement.specifier}",
+    )
+    return Resolution(
+        request.name,
+        None,
+        "none",
+        None,
+        reason,
+        [Rejected(abi.title, f"it is not {request.requirement}")],
+        fix=fix,
+    )
+
+
+def _folder(request: Request, context: Context) -> Resolution:
+    if context.options.no_build:
+        return Resolution(request.name, None, "none", None, "it must be built, and --no-build forbids that")
+    label = context.label
+    return Resolution(request.name, None, "build", label, "it is a source folder")
+
+
+def _solve(
+    ordinary: Sequence[Request],
+    packages: Sequence[ComponentPlan],
+    resolutions: dict[str, Resolution],
+    context: Context,
+) -> dict[str, Candidate]:
+    """Choose the releases, and add the decision for each request to `resolutions`."""
+    from abi_pin.resolve.together import ConflictError, Solver
+
+    solver = Solver(context, [each.name for each in ordinary], list(resolutions))
+    possible = []
+    for request in ordinary:
+        if next(solver.candidates(request.name, request.requirement.specifier), None):
+            possible.append(request)
+        else:
+            resolutions[request.name] = _nothing(request, solver, context)
+    packages = [each for each in packages if each.resolution.action != "none"]
+    wanted: list[Requirement] = [each.requirement for each in possible]
+    wanted += [requirement for package in packages for requirement in package.dependencies(context)]
+    try:
+        releases = solver.solve(wanted)
+    except ConflictError as error:
+        for request in (*possible, *(package.request for package in packages)):
+            rejected = (
+                [] if request.name in resolutions else list(solver.releases(request.name).rejected.values())
+            )
+            resolutions[request.name] = Resolution(request.name, None, "none", None, str(error), rejected)
+        return {}
+    for request in possible:
+        chosen, rejected = releases[request.name], []
+        for better in solver.candidates(request.name, request.requirement.specifier):
+            if better.version == chosen.version:
+                break
+            rejected.append(
+                Rejected(f"{better.name} {better.version}", "it conflicts with another requirement")
+            )
+        resolutions[request.name] = _chosen(
+            chosen, [*rejected, *solver.releases(request.name).rejected.values()]
+        )
+    return releases
+
+
+def _chosen(candidate: Candidate, rejected: Sequence[Rejected]) -> Resolution:
+    file = candidate.file.filename if candidate.file else None
+    return Resolution(
+        candidate.name,
+        str(candidate.version),
+        candidate.action,
+        candidate.variant,
+        candidate.reason,
+        rejected,
+        file,
+    )
+
+
+def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
+    from abi_pin.resolve import advice
+    from abi_pin.resolve.together import not_found
+
+    releases, host = solver.releases(request.name), context.host
+    nothing = Resolution(request.name, None, "none", None, "", list(releases.rejected.values()))
+    if framework := releases.absent_framework:
+        fix = host.abi_pin("resolve", framework.distributions[0], str(request.requirement), "--install")
+        return nothing._replace(reason=f"it requires {framework.name}, which is not installed", fix=fix)
+    if not releases.rejected:
+        listed = context.index_for(request.name).files(request.name)
+        return nothing._replace(
+            reason=f"no release is {request.requirement}" if listed else not_found(request.name, context)
+        )
+    titles = " and ".join(abi.title for abi in context.importable) or "this environment"
+    fits = advice.fits(releases, context)
+    reason = f"no release fits {titles}" + "".join(
+        f"; {each.release} works with {each.title}" for each in fits
+    )
+    unproven = [each for each in nothing.rejected if each.reason.startswith("unproven")]
+    if unproven:  # Better to try the extension than to change the framework.
+        fix = host.abi_pin("resolve", str(request.requirement), "--allow-unproven", "--install")
+    elif any("--no-build" in each.reason for each in nothing.rejected):
+        fix = host.abi_pin("resolve", str(request.requirement), "--install")
+    else:
+        fix = next(
+            (
+                host.pip("install", each.requirement, f"{request.name}=={each.release}")
+                for each in fits
+                if not each.build
+            ),
+            "",
+        )
+    return nothing._replace(reason=reason, would_work_with=[each.title for each in fits], fix=fix or None)

@@ -1,0 +1,301 @@
+"""Walking the releases of any package, newest first, for those that fit the installed frameworks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from abi_pin import frameworks
+from abi_pin.environment import header_values, normalize
+from abi_pin.errors import InputError
+from abi_pin.frameworks import Framework
+from abi_pin.requirements import applicable, tag_rank
+from abi_pin.resolve import built
+from abi_pin.resolve.bases import usable_wheels
+from abi_pin.resolve.context import Context
+from abi_pin.resolve.resolution import Action, Rejected
+from abi_pin.sources.index import IndexFile
+from abi_pin.sources.packages import installed_package, open_package
+from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, judge
+
+
+class Candidate(NamedTuple):
+    """A release that would do."""
+
+    name: str
+    version: Version
+    action: Action
+    requires: tuple[str, ...]
+    reason: str
+    file: IndexFile | None = None
+    """The wheel to pick, or the sdist to build."""
+    variant: str | None = None
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    examined: bool = False
+
+
+class Releases:
+    """One package's candidates. Each file is looked at once, and only when the walk gets to it."""
+
+    def __init__(self, name: str, context: Context, *, asked: bool) -> None:
+        self.name = name
+        self._context = context
+        self._asked = asked  # By the user. A mere dependency is left alone unless a framework is at stake.
+        self._index = context.index_for(name)
+        self._seen: dict[object, Candidate | _Refusal] = {}
+        self.rejected: dict[str, Rejected] = {}
+        self.pins: list[tuple[Version, Framework, claims.Pin]] = []
+        self.failed: list[IndexFile] = []
+        """The wheels that were downloaded, and that did not fit."""
+        self.absent_framework: Framework | None = None
+
+    def matching(self, specifier: SpecifierSet, held: SpecifierSet) -> Iterator[Candidate]:
+        """The installed release, then wheels, then sdists. `held` limits only what would be installed."""
+        versions: set[Version] = set()
+        for candidate in itertools.chain(self._installed(specifier), self._listed(specifier & held)):
+            if candidate.version not in versions:
+                versions.add(candidate.version)
+                yield candidate
+
+    def _installed(self, specifier: SpecifierSet) -> Iterator[Candidate]:
+        distribution = self._context.environment.distributions.get(self.name)
+        if distribution is None or self._context.is_restricted(self.name):
+            return
+        try:
+            version = Version(distribution.version)
+        except InvalidVersion:
+            return
+        if not specifier.contains(version, prereleases=True):
+            return
+        if "installed" not in self._seen:
+            candidate = Candidate(
+                self.name, version, "keep", tuple(distribution.headers("Requires-Dist")), "it is installed"
+            )
+            self._seen["installed"] = candidate
+            if self._asked or self._pins(candidate.requires):
+                with installed_package(self._context.environment, self.name) as package:
+                    verdict = judge(package, self._context.host)
+                self._seen["installed"] = self._weigh(candidate, verdict, lenient=not self._asked)
+        yield from self._admit(f"{self.name} {version} (installed)", self._seen["installed"])
+
+    def _listed(self, specifier: SpecifierSet) -> Iterator[Candidate]:
+        files = self._index.files(self.name)
+        allowed = set(specifier.filter({file.version for file in files}))
+        # PEP 592: a yanked file is taken only when it is asked for by its exact version.
+        exact = any(each.operator in ("==", "===") and "*" not in each.version for each in specifier)
+        sdists: list[IndexFile] = []
+        postponed: list[IndexFile] = []
+        newest_native: Version | None = None
+        for version, group in itertools.groupby(
+            (f for f in files if f.version in allowed), lambda f: f.version
+        ):
+            release = list(group)
+            wheels, sources = self._usable(release, exact)
+            is_pure = any(map(_is_pure, release)) and all(_is_pure(file) for file in release if file.is_wheel)
+            if is_pure and (sdists or (newest_native and self._needs_framework(wheels))):
+                newer = newest_native or sdists[0].version
+                reason = f"it is pure Python, so it and older releases are no stand-in for {newer}"
+                self._reject(f"{self.name} {version}", _Refusal(reason))
+                break
+            if not is_pure and any(file.is_wheel for file in release):
+                newest_native = newest_native or version
+            for wheel in wheels:
+                if excluded := self._excluded(wheel):
+                    self._reject(wheel.filename, _Refusal(excluded))
+                    postponed.append(wheel)
+                else:
+                    yield from self._admit(wheel.filename, self._examine(wheel))
+                if self.absent_framework:
+                    return
+            sdists += [] if is_pure and wheels else sources[:1]
+        for wheel in filter(self._may_fit_anyway, postponed):
+            yield from self._admit(wheel.filename, self._examine(wheel))
+        for sdist in sdists:
+            yield from self._admit(sdist.filename, self._from_sdist(sdist))
+            if self.absent_framework or self._context.options.no_build:
+                return
+
+    def _usable(self, release: Sequence[IndexFile], exact: bool) -> tuple[list[IndexFile], list[IndexFile]]:
+        """A release's wheels for this interpreter, the best first, and its sdists."""
+        environment = self._context.environment
+        ranks = {file: tag_rank(file.tags, environment) if file.is_wheel else 0 for file in release}
+        usable = []
+        for file in (file for file in release if ranks[file] is not None):
+            if file.yanked and not exact:
+                self._reject(
+                    file.filename, _Refusal(f"it is yanked: {file.yanked_reason or 'no reason is given'}")
+                )
+            elif not file.admits_python(environment.python_version):
+                self._reject(file.filename, _Refusal(f"it requires Python {file.requires_python}"))
+            else:
+                usable.append(file)
+        if all(rank is None for rank in ranks.values()):
+            reason = f"it has no wheel for Python {environment.python_version} on this machine, and no sdist"
+            self._reject(f"{self.name} {release[0].version}", _Refusal(reason))
+        wheels = sorted((file for file in usable if file.is_wheel), key=lambda file: ranks[file] or 0)
+        return wheels, [file for file in usable if not file.is_wheel]
+
+    def _excluded(self, file: IndexFile) -> str | None:
+        """What its label or its metadata says against it."""
+        host = self._context.host
+        for each in self._context.importable:
+            label = claims.read_version_label(str(file.version), frameworks.get(each.name))
+            if label and (objection := label.objection(each)):
+                return f"its label says {objection[1]}"
+        for framework, pin in self._pins(self._requires(file)):
+            self.pins.append((file.version, framework, pin))
+            if (abi := host.abi(framework.name)) is None:
+                self.absent_framework = framework
+                return f"it requires {framework.name}, which is not installed"
+            if not pin.admits(abi.version):
+                return f"it requires {pin.text}, not {abi.version}"
+        return None
+
+    def _may_fit_anyway(self, wheel: IndexFile) -> bool:
+        """A pin on another patch release still names this line. Anything else is unproven at best."""
+        if self._context.options.allow_unproven:
+            return not _is_pure(wheel)
+        if wheel.version.local or _is_pure(wheel):
+            return False
+        pins = self._pins(self._requires(wheel))
+        return all(
+            (abi := self._context.host.abi(each.name)) and pin.series == abi.series for each, pin in pins
+        )
+
+    def _examine(self, wheel: IndexFile) -> Candidate | _Refusal:
+        if wheel not in self._seen:
+            self._seen[wheel] = self._examined(wheel)
+        return self._seen[wheel]
+
+    def _examined(self, wheel: IndexFile) -> Candidate | _Refusal:
+        if reason := self._other_python(wheel):
+            return _Refusal(reason)
+        candidate = Candidate(
+            self.name, wheel.version, "pick", self._requires(wheel), "it is required", wheel
+        )
+        if _is_pure(wheel) and not self._asked:
+            return candidate
+        try:
+            verdict = self._judge(self._index.download(wheel), candidate.requires)
+        except InputError as error:
+            if wheel.path:
+                raise
+            return _Refusal(str(error), examined=True)  # The user cannot mend somebody else's index.
+        result = self._weigh(candidate, verdict)
+        if isinstance(result, _Refusal):
+            self.failed.append(wheel)
+        return result
+
+    def _judge(self, path: str, requires: Sequence[str]) -> Verdict:
+        with ExitStack() as stack:
+            package = stack.enter_context(open_package(path))
+            verdict = judge(package, self._context.host)
+            missing = {name for binary in verdict.binaries for name in binary.missing_libraries}
+            owned = any(
+                each.module and each.owns_library(name) for each in frameworks.every() for name in missing
+            )
+            if (
+                verdict.verdict == INCOMPATIBLE
+                and missing
+                and not owned
+                and (verdict.frameworks or self._asked)
+            ):
+                # The libraries may come with a package that it requires.
+                companions = [stack.enter_context(open_package(each)) for each in self._companions(requires)]
+                verdict = judge(package, self._context.host, companions) if companions else verdict
+            return verdict
+
+    def _companions(self, requires: Sequence[str]) -> Iterator[str]:
+        environment = self._context.environment
+        for requirement in applicable(requires, environment):
+            name = normalize(requirement.name)
+            framework = frameworks.of_distribution(name)
+            if name not in environment.distributions and not (framework and framework.module):
+                index = self._context.index_for(name)
+                wheels = [
+                    f for f in usable_wheels(index, name, self._context) if f.version in requirement.specifier
+                ]
+                yield from (index.download(file) for file in wheels[:1] if not _is_pure(file))
+
+    def _weigh(
+        self, candidate: Candidate, verdict: Verdict, *, lenient: bool = False
+    ) -> Candidate | _Refusal:
+        may_be_unproven = lenient or self._context.options.allow_unproven
+        if not self._asked and not verdict.frameworks:
+            return candidate
+        if verdict.verdict == COMPATIBLE or (may_be_unproven and verdict.verdict != INCOMPATIBLE):
+            abis = [abi for name in verdict.frameworks if (abi := self._context.host.abi(name))]
+            variant = next(iter(verdict.variants), abis[0].label if abis else None)
+            return candidate._replace(reason=f"{verdict.verdict}: {verdict.summary}", variant=variant)
+        return _Refusal(f"{verdict.verdict}: {verdict.summary}", examined=True)
+
+    def _from_sdist(self, sdist: IndexFile) -> Candidate | _Refusal:
+        if wheel := built.cached(self._index, sdist, self._context):
+            with open_package(wheel.path or "") as package:
+                candidate = Candidate(self.name, sdist.version, "pick", package.requires, "", wheel)
+                result = self._weigh(candidate, judge(package, self._context.host), lenient=True)
+            if isinstance(result, Candidate):
+                return result._replace(reason=f"it was built from {sdist.filename} against this very build")
+            return result
+        if self._context.options.no_build:
+            return _Refusal("it must be built, and --no-build forbids that")
+        if reason := self._other_python(sdist) or self._excluded(sdist):
+            return _Refusal(reason)
+        label = self._context.label
+        return Candidate(
+            self.name, sdist.version, "build", self._requires(sdist), "no wheel fits", sdist, label
+        )
+
+    def _other_python(self, file: IndexFile) -> str | None:
+        """A folder or a plain page does not state `Requires-Python`; the metadata does."""
+        for stated in header_values(self._index.metadata(file), "Requires-Python"):
+            try:
+                if not SpecifierSet(stated).contains(
+                    self._context.environment.python_version, prereleases=True
+                ):
+                    return f"it requires Python {stated}"
+            except InvalidSpecifier:
+                continue
+        return None
+
+    def _requires(self, file: IndexFile) -> tuple[str, ...]:
+        return tuple(header_values(self._index.metadata(file), "Requires-Dist"))
+
+    def _pins(self, requires: Sequence[str]) -> list[tuple[Framework, claims.Pin]]:
+        environment = self._context.environment
+        found = (
+            (each, claims.read_pin(requires, each, environment)) for each in frameworks.every() if each.module
+        )
+        return [(framework, pin) for framework, pin in found if pin]
+
+    def _needs_framework(self, wheels: Sequence[IndexFile]) -> bool:
+        return bool(
+            self.pins or self.failed or any(self._pins(self._requires(wheel)) for wheel in wheels[:1])
+        )
+
+    def _admit(self, title: str, result: Candidate | _Refusal) -> Iterator[Candidate]:
+        if isinstance(result, Candidate):
+            self.rejected.pop(title, None)
+            yield result
+        else:
+            self._reject(title, result)
+
+    def _reject(self, title: str, refusal: _Refusal) -> None:
+        self.rejected[title] = Rejected(title, *refusal)
+
+
+def _is_pure(file: IndexFile) -> bool:
+    return file.is_wheel and all(tag.platform == "any" for tag in file.tags)
+
+
+def exactly(candidate: Candidate) -> Requirement:
+    return Requirement(f"{candidate.name}=={candidate.version}")

@@ -1,0 +1,147 @@
+"""What the user asked for: requirements, files, project folders and git URLs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from abi_pin.environment import Distribution, Environment, normalize
+from abi_pin.errors import AbiPinError, InputError
+from abi_pin.processes import Progress
+from abi_pin.requirements import applies
+from abi_pin.sources import listing
+from abi_pin.sources.addresses import last_name, local_path
+from abi_pin.variants.project import SHIPPED, Project
+
+_WITH_EXTRAS = r"(?s)(.+?)\[([\w, .-]*)\]"
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+class Request(NamedTuple):
+    requirement: Requirement
+    project: Project | None = None
+    """The source folder of an abi-pin project."""
+    folder: str | None = None
+    """The source folder of any other project."""
+    file: str | None = None
+    """The path or URL of the one wheel or sdist to consider."""
+    wheelhouses: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return normalize(self.requirement.name)
+
+
+def read_requests(
+    arguments: Sequence[str], environment: Environment, cleanup: ExitStack, progress: Progress
+) -> list[Request]:
+    """With no argument: the current folder's project, else the abi-pin packages that are installed."""
+    here = _local_project()
+    if not arguments and here:
+        return [here]
+    if not arguments:
+        names = [
+            name for name, each in environment.distributions.items() if installed_project(each, environment)
+        ]
+        if not names:
+            problem = (
+                f"this folder has no [tool.abi-pin] table, and {environment.prefix} has no abi-pin package"
+            )
+            raise AbiPinError(f"nothing to resolve: {problem}", fix="abi-pin resolve PACKAGE")
+        return [Request(Requirement(name)) for name in names]
+    requests: dict[str, Request] = {}
+    for request in (_read(argument, cleanup, progress) for argument in arguments):
+        if here and request.name == here.name:
+            request = request._replace(wheelhouses=(*request.wheelhouses, *here.wheelhouses))
+        if not applies(request.requirement, environment):
+            progress(f"skipping {request.requirement}: its marker does not hold here")
+        elif earlier := requests.get(request.name):
+            earlier.requirement.specifier &= request.requirement.specifier
+            earlier.requirement.extras |= request.requirement.extras
+        else:
+            requests[request.name] = request
+    return list(requests.values())
+
+
+def installed_project(distribution: Distribution, environment: Environment) -> Project | None:
+    """The project of an installed abi-pin package."""
+    if not any(
+        normalize(re.split(r"[^\w.-]", line)[0]) == "abi-pin"
+        for line in distribution.headers("Requires-Dist")
+    ):
+        return None
+    shipped = [
+        file.removesuffix(f"/{SHIPPED}") for file in distribution.files if file.endswith(f"/{SHIPPED}")
+    ]
+    editable = environment.find_package(distribution.name.replace("-", "_"))
+    folder = os.path.join(distribution.site, shipped[0]) if shipped else editable
+    return Project.of_package(folder) if folder else None
+
+
+def _local_project() -> Request | None:
+    try:
+        with open("pyproject.toml", "rb") as file:
+            if b"abi-pin" not in file.read():  # Someone else's file is none of our business, valid or not.
+                return None
+    except OSError:
+        return None
+    from abi_pin.variants.table import has_table
+
+    return _from_folder(os.getcwd(), "") if has_table(os.getcwd()) else None
+
+
+def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
+    named = re.fullmatch(r"([\w.-]+(?:\[[\w, .-]*\])?)\s*@\s*(\S+)", argument)
+    egg = re.search(r"[#&]egg=[\w.-]+\[([\w, .-]*)\]", unquote(argument))
+    suffixed = None if os.path.exists(argument) or egg else re.fullmatch(_WITH_EXTRAS, argument)
+    place, extras = (suffixed[1], suffixed[2]) if suffixed else (argument, egg[1] if egg else "")
+    if named:
+        place, extras = named[2], ",".join(_requirement(named[1]).extras)
+    # As to pip, a bare name is a requirement even when a folder has that name.
+    elif not ("/" in place or place.startswith(".") or place.endswith((*_ARCHIVES, "pyproject.toml"))):
+        return Request(_requirement(argument))
+    if not place.startswith("git+") and (
+        name := last_name(place) if "://" in place else os.path.basename(place)
+    ).endswith(_ARCHIVES):
+        if (path := local_path(place)) and not os.path.isfile(path):
+            raise InputError(f"{place} does not exist")
+        if (file := listing.from_name(name, place)) is None:
+            raise InputError(f"{place} is not named like a wheel or an sdist")
+        return Request(_requirement(f"{file.name}[{extras}]=={file.version}"), file=path or place)
+    from abi_pin.sources.checkout import source_folder
+
+    source = place if place.startswith("git+") else local_path(place) or place
+    return _from_folder(cleanup.enter_context(source_folder(source, progress)), extras)
+
+
+def _from_folder(folder: str, extras: str) -> Request:
+    from abi_pin.variants.table import has_table, read_project, read_pyproject, wheelhouses
+
+    if has_table(folder):
+        project = read_project(folder)
+        houses = [
+            house for root in {folder, project.root} for house in wheelhouses(root) if os.path.isdir(house)
+        ]
+        return Request(_requirement(f"{project.name}[{extras}]"), project=project, wheelhouses=sorted(houses))
+    has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
+    if not has_pyproject and not os.path.isfile(os.path.join(folder, "setup.py")):
+        raise InputError(f"{folder} is not a project: it has neither a pyproject.toml nor a setup.py")
+    about = read_pyproject(folder).get("project") if has_pyproject else None
+    # Only running its build would tell the name for certain.
+    name = about.get("name") if isinstance(about, dict) else None
+    guess = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(folder)).strip("-") or "project"
+    return Request(_requirement(f"{name or guess}[{extras}]"), folder=folder)
+
+
+def _requirement(text: str) -> Requirement:
+    try:
+        return Requirement(text)
+    except InvalidRequirement as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{text!r} is not a requirement, a project folder or a git URL: {cause}") from error
