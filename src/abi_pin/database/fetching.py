@@ -18,7 +18,7 @@ from abi_pin.database.unpacking import Prefix, artifact_at
 from abi_pin.environment import list_folder, normalize
 from abi_pin.errors import AbiPinError, InputError
 from abi_pin.sources import downloads, listing
-from abi_pin.sources.addresses import local_path
+from abi_pin.sources.addresses import last_name, local_path, printable, split_login
 from abi_pin.sources.channels import Channels, CondaFile
 from abi_pin.sources.index import Index, IndexFile
 from abi_pin.sources.wheel import headers
@@ -79,6 +79,12 @@ class WheelRecorder:
     def from_path(self, path: str) -> Snapshot:
         if (file := listing.from_path(path)) is None:
             raise InputError(f"{path} is not named as a wheel must be")
+        return self.from_file(file)
+
+    def from_url(self, url: str) -> Snapshot:
+        """The index must have been given `url` among its places, which is how it learns the login."""
+        if (file := listing.from_name(last_name(url), split_login(url)[0])) is None:
+            raise InputError(f"{printable(url)} is not named as a wheel must be")
         return self.from_file(file)
 
     def from_file(self, file: IndexFile) -> Snapshot:

@@ -13,7 +13,7 @@ from abi_pin.elf import Import
 from abi_pin.environment import Environment
 from abi_pin.errors import InputError
 from abi_pin.frameworks import ABI
-from abi_pin.frameworks.abi import make_label
+from abi_pin.frameworks.abi import make_label, numbers
 from abi_pin.link import Files, Process
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class Record:
     @property
     def requirement(self) -> str:
         """What its own installer, pip or conda, takes for this release."""
-        return f"{self.distribution}=={self.version}"
+        # Old conda packages tell Python a version such as 1.7.1.post2, which conda does not know.
+        version = ".".join(map(str, numbers(self.version))) if self.origin == "conda" else self.version
+        return f"{self.distribution}=={version}"
 
     @cached_property
     def contents(self) -> dict[str, Any]:

@@ -1,0 +1,62 @@
+"""What `db add` takes: an environment, a wheel, a conda package, an exported file or a requirement."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from abi_pin.database import exchange
+from abi_pin.database.capture import capture, recordable
+from abi_pin.database.fetching import CondaRecorder, WheelRecorder
+from abi_pin.database.snapshot import Snapshot
+from abi_pin.environment import Environment
+from abi_pin.errors import AbiPinError, InputError
+from abi_pin.processes import Progress
+from abi_pin.sources.addresses import last_name, local_path, printable
+from abi_pin.sources.channels import Channels
+from abi_pin.sources.index import Index
+
+_CONDA_SUFFIXES = (".conda", ".tar.bz2")
+
+
+def from_environment(environment: Environment) -> list[Snapshot]:
+    if not (found := recordable(environment)):
+        raise AbiPinError(f"no framework that can be recorded is installed in {environment.prefix}")
+    return [capture(abi) for abi in found]
+
+
+def from_source(
+    source: str,
+    environment: Environment,
+    make_index: Callable[[Sequence[str]], Index],
+    channels: Sequence[str],
+    progress: Progress,
+    *,
+    companions: bool = True,
+) -> list[Snapshot]:
+    """`environment` says which Python to prefer. `make_index` takes more places to find links in."""
+    python, machine = ".".join(environment.python_version.split(".")[:2]), os.uname().machine
+
+    def wheels(*places: str) -> WheelRecorder:
+        return WheelRecorder(make_index(places), python, machine, companions=companions)
+
+    def conda() -> CondaRecorder:
+        return CondaRecorder(Channels(channels or ["conda-forge"], progress), python, machine)
+
+    path = local_path(source)
+    if path is None and last_name(source).endswith(".whl"):
+        return [wheels(source).from_url(source)]
+    if path is None or source.endswith(exchange.SUFFIX):
+        return exchange.read(source, progress)
+    if source.endswith((".whl", *_CONDA_SUFFIXES)):
+        if not os.path.isfile(path):
+            raise InputError(f"{printable(source)} does not exist, or is not a file")
+        return [
+            wheels(os.path.dirname(path)).from_path(path)
+            if source.endswith(".whl")
+            else conda().from_path(path)
+        ]
+    # A folder named after a framework, such as a checkout of it, does not turn its name into a path.
+    if "/" in source or source.startswith(".") or os.path.exists(os.path.join(path, "bin", "python")):
+        return from_environment(Environment.locate(path))
+    return [conda().from_requirement(source) if channels else wheels().from_requirement(source)]

@@ -1,0 +1,69 @@
+"""The verdicts on some packages against every recorded build."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.database.record import Record
+from abi_pin.elf import ElfError
+from abi_pin.environment import Environment
+from abi_pin.sources.packages import Package, open_target
+from abi_pin.verdicts import Host, Verdict, claims, judge
+
+
+class Row(NamedTuple):
+    build: Record
+    verdicts: list[Verdict | None]
+    """One for each target. None where the target has nothing to do with this framework."""
+    assumptions: tuple[str, ...]
+
+
+class Matrix(NamedTuple):
+    targets: list[str]
+    """Their titles."""
+    rows: list[Row]
+    python: str
+
+    def column(self, number: int) -> list[tuple[Record, Verdict]]:
+        return [(row.build, verdict) for row in self.rows if (verdict := row.verdicts[number])]
+
+
+def tabulate(targets: Sequence[str], records: Sequence[Record], environment: Environment) -> Matrix:
+    """`environment` supplies the Python and the system's libraries. Its own framework plays no part."""
+    with ExitStack() as stack:
+        packages = [stack.enter_context(open_target(target, environment)) for target in targets]
+        concerns = [_frameworks_of(package, environment) for package in packages]
+        rows = []
+        for record in records:
+            asked = [not names or record.name in names for names in concerns]
+            if any(asked):
+                host = Host.recorded(environment, record)
+                verdicts = [
+                    judge(package, host, quick=True) if is_asked else None
+                    for package, is_asked in zip(packages, asked, strict=True)
+                ]
+                rows.append(Row(record, verdicts, host.assumptions))
+    titles = [package.title for package in packages]
+    titles = [
+        given if titles.count(title) > 1 else title for given, title in zip(targets, titles, strict=True)
+    ]
+    return Matrix(titles, rows, environment.python_version)
+
+
+def _frameworks_of(package: Package, environment: Environment) -> set[str]:
+    """Those that it links, else those that it requires."""
+    known = [framework for framework in frameworks.every() if framework.module]
+    found: set[str] = set()
+    for binary in package.binaries:
+        with suppress(ElfError):  # The verdict will say what is wrong with it.
+            for framework in () if binary.vendored else known:
+                if any(map(framework.owns_library, binary.open().needed)) or binary.imports_from(framework):
+                    found.add(framework.name)
+    return found or {
+        framework.name
+        for framework in known
+        if claims.read_pin(package.requires, framework, environment, conda_style=package.conda_style)
+    }
