@@ -20,10 +20,13 @@ from abi_pin.frameworks.abi import make_label
 from abi_pin.frameworks.details import identity
 from abi_pin.link import Process
 from abi_pin.processes import Progress
-from abi_pin.variants import manifest, store
+from abi_pin.variants import manifest, stamp, store
 from abi_pin.variants.manifest import Variant, file_sha256
 from abi_pin.variants.project import Component, Project
 from abi_pin.variants.selection import unloadable
+
+# Raise it when the same commands come to give another file, so that older results are not reused.
+_RECIPE = 2
 
 
 def build_variant(
@@ -162,7 +165,7 @@ def _unlinkable(abi: ABI, flags: Flags) -> list[str]:
 
 def _key(planned: Variant, commands: Commands, abi: ABI | None, linked: Sequence[Variant]) -> str:
     """Leaves out where things lie, so that two environments with one build share the result."""
-    text = json.dumps([planned.to_json(), commands, os.environ.get("CPATH")], sort_keys=True)
+    text = json.dumps([_RECIPE, planned.to_json(), commands, os.environ.get("CPATH")], sort_keys=True)
     for place in (*(variant.folder for variant in linked), *([abi.location] if abi else [])):
         text = text.replace(json.dumps(place)[1:-1], "")
     return hashlib.sha256(text.encode()).hexdigest()[:24]
@@ -197,6 +200,7 @@ def _collect(planned: Variant, work: str, out: str) -> Variant:
     folder = os.path.join(out, planned.folder_name)
     os.makedirs(folder)
     library = shutil.move(os.path.join(work, planned.library), folder)
+    stamp.write(library, planned.label)
     built = planned._replace(files={planned.library: file_sha256(library)}, folder=folder)
     home.write_atomically(os.path.join(folder, manifest.FILE_NAME), built.manifest())
     return built

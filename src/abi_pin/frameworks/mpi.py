@@ -63,8 +63,13 @@ class Mpi(Framework):
     def choose(self, abis: Sequence[ABI]) -> ABI:
         """The launcher's own MPI. With another, each rank would run as a job of its own, and exit 0."""
         family = next((family for family, variable in _LAUNCHERS.items() if variable in os.environ), None)
-        if family is None:
-            return abis[0]
+        by_srun = (
+            "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ and family != "openmpi"
+        )
+        if family is None or by_srun:
+            # Slurm serves either family, each best through its own protocol.
+            likelier = family or ("openmpi" if "PMIX_RANK" in os.environ else None)
+            return next((abi for abi in abis if abi.distribution == likelier), abis[0])
         for abi in abis:
             if abi.distribution == family:
                 return abi
@@ -78,7 +83,11 @@ class Mpi(Framework):
         import ctypes
 
         # Open MPI's plug-ins expect its symbols in the global scope.
-        ctypes.CDLL(abi.libraries[0], ctypes.RTLD_GLOBAL)
+        try:
+            # mpi4py may have loaded another copy, and two would each keep a state of their own.
+            ctypes.CDLL(os.path.basename(abi.libraries[0]), ctypes.RTLD_GLOBAL | os.RTLD_NOLOAD)
+        except OSError:
+            ctypes.CDLL(abi.libraries[0], ctypes.RTLD_GLOBAL)
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
         return {"soname": self.open_library(abi.libraries[0]).soname}
