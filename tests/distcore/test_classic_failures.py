@@ -10,7 +10,7 @@ import pytest
 
 from support.cli import abi_pin, report
 from support.environments import clone, real, run
-from support.jobs import DISTCORE, environment
+from support.jobs import DISTCORE
 from support.toy import compile_library, without_compiler
 from support.wheels import make_wheel
 
@@ -95,7 +95,7 @@ smoke-test = "from abi_pin import runtime; assert runtime.load('toyext', 'gpu').
 
 @slow
 def test_a_cuda_in_an_unusual_folder_is_used_and_a_wrong_one_fails(project, make_venv, tmp_path):
-    cuda = shutil.copytree(environment("cuda-13").site / "nvidia/cu13", tmp_path / "opt/gpu-stuff/v13")
+    cuda = shutil.copytree(real("cuda-13").site / "nvidia/cu13", tmp_path / "opt/gpu-stuff/v13")
     programs = without_compiler(tmp_path / "bin")
     for name in ("cc", "c++", "gcc", "g++", "as", "ld"):
         (tmp_path / "bin" / name).symlink_to(shutil.which(name))
@@ -134,7 +134,7 @@ REGISTER_OP("Naive").SetShapeFn([](tensorflow::shape_inference::InferenceContext
 
 @slow
 def test_another_abseil_is_named_on_a_naive_build_and_cannot_reach_ours(jobs, tmp_path, home):
-    tensorflow, abseil = real("tensorflow-2.15.1"), environment("abseil").prefix / "include"
+    tensorflow, abseil = real("tensorflow-2.15.1"), real("abseil").prefix / "include"
     package = tensorflow.site / "tensorflow"
     naive = compile_library(
         tmp_path / "naive.so",

@@ -3,7 +3,7 @@
 import pytest
 
 from support.environments import Venv, real
-from support.jobs import DISTCORE, RANKS, all_passed, environment, finish
+from support.jobs import DISTCORE, RANKS, all_passed, finish
 
 slow = pytest.mark.slow
 TORCH = "torch-2.13.0"
@@ -129,7 +129,7 @@ def test_across_two_network_namespaces(jobs, tmp_path):
     (tmp_path / "ssh").write_text(REMOTE_SHELL)
     (tmp_path / "ssh").chmod(0o755)
     launcher = [
-        environment("mpich").prefix / "bin/mpiexec",
+        real("mpich").prefix / "bin/mpiexec",
         "-launcher",
         "ssh",
         "-launcher-exec",

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.jobs import ISOLATED, environment, finish, mpiexec
+from support.environments import real
+from support.jobs import ISOLATED, finish, mpiexec
 
 MPIS = ["mpich", "openmpi"]
 JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
@@ -10,7 +11,7 @@ REPORT = JOIN + "os.write(1, f'{dc.engine()} {dc.allgather_object(dc.rank())}\\n
 
 
 def alone(jobs, variables, code=REPORT, mpi="mpich"):
-    python = environment(mpi).python
+    python = real(mpi).python
     return finish(
         *ISOLATED, python, "-c", code, env={**jobs.variables(), **variables}, check=False, cwd=jobs.folder
     )
@@ -24,7 +25,7 @@ def test_the_launcher_chooses_between_two_libraries(jobs, mpi, engine):
 
 def test_another_mpis_launcher_never_gives_separate_jobs(jobs):
     def crossed(launcher, library):
-        command = *mpiexec(launcher, 2), environment(library).python, "-c", REPORT
+        command = *mpiexec(launcher, 2), real(library).python, "-c", REPORT
         return finish(*ISOLATED, *command, env=jobs.variables(), check=False, cwd=jobs.folder)
 
     result = crossed("mpich", "openmpi")
@@ -51,7 +52,7 @@ def test_a_world_smaller_than_the_launchers_is_an_error(jobs, variables, launche
 
 
 def test_real_torchrun_is_an_error(jobs):
-    python = environment("torch-2.13.0").python
+    python = real("torch-2.13.0").python
     torchrun = (
         python,
         "-m",

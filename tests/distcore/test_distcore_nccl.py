@@ -3,8 +3,8 @@
 import pytest
 
 from support.cli import abi_pin, report
-from support.environments import run
-from support.jobs import DISTCORE, ISOLATED, RANKS, environment, finish
+from support.environments import real, run
+from support.jobs import DISTCORE, ISOLATED, RANKS, finish
 
 pytestmark = pytest.mark.slow
 ATTACH = "import distcore as dc; from distcore import _core, _job; _job.attach_nccl()\n"
@@ -29,7 +29,7 @@ def test_it_compiles_links_and_loads_against_the_real_nccl(jobs, home, name, lab
 
 
 def test_it_is_packed_when_asked_for(tmp_path):
-    python = environment("cuda-13").python
+    python = real("cuda-13").python
     built = report("build", DISTCORE, "--python", python, "--component", "nccl", "--out", tmp_path)
     (wheel,) = [each["path"] for each in built["artifacts"] if each["variant"] == "nccl2.cuda13"]
     assert abi_pin("check", wheel, *tmp_path.glob("distcore-0*.whl"), "--python", python, "--strict")
@@ -38,12 +38,12 @@ def test_it_is_packed_when_asked_for(tmp_path):
 def test_with_no_gpu_the_real_nccl_gives_an_error_and_no_crash(jobs):
     code = ATTACH + "dc.init(); _core.run(_core.Request(dtype=_core.DTYPES.index('float32'), device=0))"
     variables = {**jobs.variables(), "CUDA_VISIBLE_DEVICES": ""}
-    result = finish(*ISOLATED, environment("cuda-13").python, "-c", code, env=variables, check=False)
+    result = finish(*ISOLATED, real("cuda-13").python, "-c", code, env=variables, check=False)
     assert result.returncode == 1 and "DistcoreError: nccl" in result.stderr
 
 
 def test_it_makes_the_right_calls_on_the_callers_stream(jobs, tmp_path, home):
-    nvidia, mpich = environment("cuda-13").site / "nvidia", environment("mpich").prefix
+    nvidia, mpich = real("cuda-13").site / "nvidia", real("mpich").prefix
     (tmp_path / "include").symlink_to(nvidia / "nccl/include")
     (tmp_path / "lib").mkdir()
     run(
