@@ -27,7 +27,15 @@ class TensorFlow(Framework):
         "tf-nightly-cpu",
         "tf-nightly-gpu",
     )
-    conda_packages = ("tensorflow", "tensorflow-base", "tensorflow-cpu", "tensorflow-gpu")
+    conda_packages = (
+        "tensorflow",
+        "tensorflow-base",
+        "tensorflow-cpu",
+        "tensorflow-gpu",
+        "libtensorflow_framework",
+        "libtensorflow_cc",
+        "libtensorflow",
+    )
     library_prefixes = ("libtensorflow_framework.so", "libtensorflow_cc.so", "_pywrap_tensorflow_internal.so")
     namespaces = ("tensorflow", "tsl", "stream_executor", "xla")
     symbol_prefixes = ("TF_", "TFE_")
@@ -75,9 +83,14 @@ class TensorFlow(Framework):
         )
 
     def load(self, abi: ABI, process: Process) -> None:
+        """Follow `pywrap_tensorflow.py`, which makes the runtime global in the builds that have this file."""
+        globally = os.path.exists(os.path.join(abi.location, "python", "pywrap_dlopen_global_flags.py"))
         runtime = os.path.join(abi.location, "python", "_pywrap_tensorflow_internal.so")
-        for path in (*filter(os.path.exists, [runtime]), *abi.libraries):
-            process.load(path)
+        if os.path.exists(runtime):
+            process.load(runtime, globally=globally)
+        for path in abi.libraries:
+            if not process.named(os.path.basename(path)):  # conda has two copies of one of them.
+                process.load(path)
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
         names = self.open_library(abi.libraries[0]).names_containing("N4absl")

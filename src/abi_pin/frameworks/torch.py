@@ -42,7 +42,7 @@ class Torch(Framework):
     bound_types = (
         *("c10d::ProcessGroup", "c10d::Store", "c10d::Work", "c10d::Backend"),
         *("torch::jit::Graph", "torch::jit::Block", "torch::jit::Node", "torch::jit::Value"),
-        *("torch::jit::Module", "at::cuda::CUDAGraph"),
+        *("torch::jit::Module", "torch::jit::StrongFunctionPtr", "torch::nn::Module", "at::cuda::CUDAGraph"),
     )
 
     def probe(self, environment: Environment) -> list[ABI]:
@@ -98,13 +98,21 @@ class Torch(Framework):
     def load(self, abi: ABI, process: Process) -> None:
         """Follow `torch/__init__.py`: the global dependencies, the CUDA wheels, then `torch._C`."""
         wheels = _cuda_wheel_libraries(os.path.dirname(abi.location)) if abi.accelerator != "cpu" else {}
+        on_success, on_failure = _preloads(abi.location) if wheels else ([], [])
+
+        def preload(stems: list[str]) -> None:
+            for stem in stems:
+                if path := next((path for name, path in wheels.items() if name.startswith(stem)), None):
+                    process.load(path)
+
         process.offer(wheels)
         global_deps = os.path.join(os.path.dirname(abi.libraries[0]), "libtorch_global_deps.so")
         if os.path.exists(global_deps):
+            # torch recovers from a wrong CUDA library on this path, if its own are opened early enough.
+            if on_failure and process.library_path and not process.check(global_deps).loads:
+                preload(on_failure)
             process.load(global_deps, globally=True)
-        for stem in _always_preloaded(abi.location) if wheels else ():
-            if path := next((path for name, path in wheels.items() if name.startswith(stem)), None):
-                process.load(path)
+        preload(on_success)
         modules = [name for name in list_folder(abi.location) if re.fullmatch(r"_C\..*so", name)]
         for path in [os.path.join(abi.location, name) for name in modules[:1]] or abi.libraries:
             process.load(path)
@@ -158,12 +166,14 @@ def _cuda_wheel_libraries(site: str) -> dict[str, str]:
     }
 
 
-def _always_preloaded(package: str) -> list[str]:
-    """The CUDA libraries that this release opens even when nothing needs them. The list varies."""
+def _preloads(package: str) -> tuple[list[str], list[str]]:
+    """The CUDA libraries that this release opens by path: always, and after a failure. The lists vary."""
     source = read_text(os.path.join(package, "__init__.py"))
     after_success = source.partition("/proc/self/maps")[2].partition("except ")[0]
-    listed = source if "_preload_cuda_deps()" in after_success else after_success
-    return list(dict.fromkeys(re.findall(r'"(lib[\w-]+\.so\.)\*', listed)))
+    some, every = (
+        list(dict.fromkeys(re.findall(r'"(lib[\w-]+\.so\.)\*', text))) for text in (after_success, source)
+    )
+    return every if re.search(r"_preload_cuda_deps\((\)|required)", after_success) else some, every
 
 
 FRAMEWORK = Torch()

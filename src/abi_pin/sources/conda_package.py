@@ -18,7 +18,8 @@ _MOST_HOPS = 40
 
 def read_conda_package(path: str) -> Package:
     found = Package("conda", path, os.path.basename(path))
-    index, links, preloading = None, {}, []
+    index, links = None, {}
+    preloading: list[bytes] = []
     with archives.reading(path):
         for name, member, stream in archives.conda_members(path):
             if stream is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from abi_pin.elf import ElfFile
 from abi_pin.environment import Distribution, Environment, list_folder, normalize, read_text
@@ -56,17 +56,26 @@ def installed_package(environment: Environment, name: str) -> Package:
     return package
 
 
-def installed_packages(environment: Environment) -> Iterator[Package]:
-    """Everything that is installed, once: conda's record stands for the distributions that conda put there."""
+def installed_packages(
+    environment: Environment, unreadable: Callable[[str, InputError], None]
+) -> Iterator[Package]:
+    """Everything that is installed, once: conda's record stands for the distributions that it lists."""
     claimed: set[str] = set()
     for name in environment.conda_packages:
-        package, infos = _from_conda(environment, name)
-        claimed |= infos
+        try:
+            package, infos = _from_conda(environment, name)
+        except InputError as error:
+            unreadable(name, error)
+            continue
         if not _is_replaced(infos):
+            claimed |= infos
             yield package
     for distribution in environment.distributions.values():
-        if distribution.info not in claimed or _is_replaced({distribution.info}):
-            yield _from_distribution(distribution)
+        try:
+            if distribution.info not in claimed:
+                yield _from_distribution(distribution)
+        except InputError as error:
+            unreadable(distribution.name, error)
 
 
 def _find(environment: Environment, name: str) -> Package | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from abi_pin import frameworks
 from abi_pin.environment import normalize
 from abi_pin.frameworks import Framework
-from abi_pin.link import Mapped, Missing, Process
+from abi_pin.link import Library, Mapped, Missing, Process
+from abi_pin.requirements import applicable
 from abi_pin.sources.package import Package
 from abi_pin.verdicts import claims
 from abi_pin.verdicts.host import Host
@@ -36,6 +38,11 @@ class Case:
             return self.host.pip("install", "--no-build-isolation", "--no-deps", "-e", package.editable_in)
         channel = ("--channel", "conda-forge") if package.conda_style else ()
         return self.host.abi_pin("resolve", package.name, *channel, "--install")
+
+    @cached_property
+    def framework_libraries(self) -> dict[str, Library]:
+        paths = (path for name in self.imported for abi in self.host.abis(name) for path in abi.libraries)
+        return {path: library for path in paths if (library := self.process.files.open(path))}
 
     def pin(self, framework: Framework) -> claims.Pin | None:
         package = self.package
@@ -73,7 +80,7 @@ class Case:
             return self.host.conda(*absent) if absent and environment.is_conda else None
         wanted = [
             f"{each.name}{each.specifier}"
-            for each in claims.applicable(self.package.requires, environment)
+            for each in applicable(self.package.requires, environment)
             if (name := normalize(each.name)) not in environment.distributions
             and name.startswith(prefixes or "")
             and not frameworks.of_distribution(name)

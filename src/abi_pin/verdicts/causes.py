@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
 from abi_pin import frameworks
 from abi_pin.elf import ElfError, mangling
 from abi_pin.frameworks import ABI, Framework
 from abi_pin.link import Library, Link, Mapped, Missing
-from abi_pin.verdicts import libraries, symbols
+from abi_pin.verdicts import families, libraries, symbols
 from abi_pin.verdicts.case import Case
 from abi_pin.verdicts.verdict import Reason, counted, listed
 
-_ORDER = ("unlinked", "string-abi", "device", "framework", "abseil", "python", "runtime", "other")
-_MOST_SEARCHES = 6
+_ORDER = ("unlinked", "string-abi", "device", "abseil", "framework", "other")
+_MOST_SEARCHES = 4
+_UNLINKED = "the symbol is exported, but its library is not linked"
 
 
 def explain(case: Case, links: Iterable[Link]) -> list[Reason]:
@@ -45,29 +45,30 @@ def explain(case: Case, links: Iterable[Link]) -> list[Reason]:
 def _cause(case: Case, missing: Missing) -> tuple[str, str]:
     """The cause, and the framework or the library that it concerns."""
     name = missing.name
+    if exporter := _exporter(case, name, missing.detail):
+        return "unlinked", exporter
     framework = next((each for each in frameworks.every() if each.owns_symbol(name)), None)
     abi = case.host.abi(framework.name) if framework else None
-    if exporter := _exporter(case, missing):
-        return "unlinked", exporter
-    if framework and abi:
-        if None not in (flag := mangling.string_abi(name), abi.cxx11_abi) and flag != abi.cxx11_abi:
-            return "string-abi", abi.name
-        if abi.accelerator == "cpu" and re.match(
-            r"_Z\w{1,4}?\d+[a-z]\w{1,5}?\d(cuda|hip|xpu)|\w*_cuda_", name
+    if abi and abi.cxx11_abi is not None:
+        flag = mangling.string_abi(name)
+        if (
+            flag is None
+            and abi.cxx11_abi
+            and any(_exporter(case, twin) for twin in symbols.tagged_twins(name))
         ):
+            flag = False
+        if flag not in (None, abi.cxx11_abi):
+            return "string-abi", abi.name
+        if abi.accelerator == "cpu" and symbols.is_of_device(name):
             return "device", abi.name
     if (namespace := symbols.abseil_namespace(name)) and (user := _abseil_user(case)):
-        if namespace != case.host.extras(user).get("abseil"):
-            return "abseil", user.name
-        return "framework", user.name
+        return "framework" if namespace == case.host.extras(user)["abseil"] else "abseil", user.name
     if framework:
         return "framework", framework.name
-    if re.match(r"_?Py[A-Z_]", name):
-        return "python", ""
-    is_runtime = re.match(r"_Z(T[VIST])?N?K?S[tsaiod]|__cxa_|__isoc|GOMP_", name) or (
-        missing.detail or ""
-    ).startswith(libraries.RUNTIME_VERSIONS)
-    return "runtime" if is_runtime else "other", ""
+    family = families.of_symbol(name)
+    if (missing.detail or "").startswith(libraries.RUNTIME_VERSIONS):
+        return "other", "system-runtime"
+    return "other", family.kind if family else "dependency-skew"
 
 
 def _follows_from_a_library(cause: tuple[str, str], link: Link) -> bool:
@@ -84,8 +85,8 @@ def _reason(case: Case, cause: str, subject: str, group: list[Missing], link: Li
     abi = case.host.abi(subject) if subject in frameworks.NAMES else None
     stale = "stale-build" if case.package.editable_in else None
     if cause == "unlinked":
-        text = f"{needs} from {subject}: the symbol is exported, but its library is not linked, and is not global"
-        return Reason("error", "dependency-skew", f"{text}:\n  {symbols.brief(names[0])}", case.fix)
+        text = f"{needs} from {subject}: {_UNLINKED}, such as"
+        return Reason("error", "dependency-skew", f"{text}\n  {symbols.brief(names[0])}", case.fix)
     if abi and cause == "string-abi":
         return _string_abi(case, abi, needs, names)
     if abi and cause == "device":
@@ -95,13 +96,13 @@ def _reason(case: Case, cause: str, subject: str, group: list[Missing], link: Li
         theirs = listed(sorted({symbols.abseil_namespace(name) or "" for name in names}))
         text = f"{needs} from abseil {theirs}, but {abi.title} has abseil {case.host.extras(abi)['abseil']}, such as"
         own = [name for name in names if frameworks.get(abi.name).owns_symbol(name)]
-        return Reason("error", "dependency-skew", _with_example(case, text, own or names, abi)[0], case.fix)
+        return Reason("error", "dependency-skew", _with_example(case, text, own or names, abi), case.fix)
     if cause == "framework":
         return _framework_symbols(case, frameworks.get(subject), needs, names, stale)
-    if cause == "python":
+    if subject == "python-abi":
         text = f"{needs} that Python {case.host.environment.python_version} does not have, such as"
         return Reason("error", "python-abi", f"{text}\n  {names[0]}", case.fix)
-    return _foreign_symbols(case, cause, needs, group[0], link)
+    return _foreign_symbols(case, subject, needs, group[0], link)
 
 
 def _string_abi(case: Case, abi: ABI, needs: str, names: list[str]) -> Reason:
@@ -110,7 +111,7 @@ def _string_abi(case: Case, abi: ABI, needs: str, names: list[str]) -> Reason:
         f"{needs} in the {theirs} string ABI, but {abi.title} has the {ours} one"
         f" (_GLIBCXX_USE_CXX11_ABI={int(bool(abi.cxx11_abi))}), such as"
     )
-    return Reason("error", "cxx11-abi", _with_example(case, text, names, abi)[0], case.fix)
+    return Reason("error", "cxx11-abi", _with_example(case, text, names, abi), case.fix)
 
 
 def _framework_symbols(
@@ -126,47 +127,54 @@ def _framework_symbols(
         if is_stable
         else f"that {abi.title} does not export"
     )
-    detail, differences = _with_example(case, f"{needs} {what}, such as", names, abi)
-    if differences == {"string-abi"}:  # Only its return type shows the ABI, and old names do not have that.
-        return _string_abi(case, abi, needs, names)
+    detail = _with_example(case, f"{needs} {what}, such as", names, abi)
     return Reason("error", kind or framework.mismatch_kind, detail, case.fix)
 
 
-def _foreign_symbols(case: Case, cause: str, needs: str, first: Missing, link: Link) -> Reason:
-    lines, fix = [f"{needs} that nothing exports, such as", f"  {symbols.brief(first.name)}"], case.fix
-    kind = "system-runtime" if cause == "runtime" else "dependency-skew"
+def _foreign_symbols(case: Case, kind: str, needs: str, first: Missing, link: Link) -> Reason:
+    family = families.of_symbol(first.name)
+    lines = [f"{needs} that nothing exports, such as", f"  {symbols.brief(first.name)}"]
+    if namespace := symbols.abseil_namespace(first.name):
+        lines.append(f"it is from abseil {namespace}")
     if case.quick:
-        return Reason("error", kind, "\n".join(lines), fix)
+        return Reason("error", kind, "\n".join(lines), case.fix)
     for mapped in link.closure[1:]:
         copies = libraries.other_copies(case, mapped)
-        if better := next((path for path in copies if _provides(case, path, first)), None):
+        if better := next((path for path in copies if _provides(case, path, first.name, first.detail)), None):
             lines += [
-                f"  this {mapped.name} is {libraries.which_copy(mapped)}",
-                f"  {better} exports it, but comes later",
+                f"the {mapped.name} that wins is {libraries.which_copy(mapped)}",
+                f"{better} has it, but loses",
             ]
             return Reason("error", kind, "\n".join(lines), libraries.replace_copy(case, mapped, better))
-    source = next(
-        (name for name, version in first.needed_by.library.needed_versions if version == first.detail), ""
-    )
-    provider = next(
-        (mapped for mapped in link.closure if source in (mapped.name, mapped.library.soname)), None
-    )
-    if provider:
-        lines.append(f"  it is expected in {libraries.which_copy(provider)}")
+    places = ((each.path, each.location(case.host.environment)) for each in case.package.binaries)
+    if provider := expected_in(first, link):
+        lines.append(f"it is expected in {libraries.which_copy(provider)}")
     elif sibling := next(
-        (b.path for b in case.package.binaries if _provides(case, b.location(case.host.environment), first)),
-        None,
+        (name for name, path in places if _provides(case, path, first.name, first.detail)), None
     ):
-        lines[0] = f"{needs} from {sibling}: the symbol is exported, but its library is not linked:"
+        lines[0] = f"{needs} from {sibling}: {_UNLINKED}, such as"
     elif near := symbols.nearest(first.name, (mapped.library for mapped in link.closure)):
         holder = next(mapped for mapped in link.closure if mapped.library.provides(near.symbol))
-        lines.append(f"  {case.name(holder)} has it with {near.words}: {symbols.brief(near.symbol)}")
+        lines += [f"{case.name(holder)} has it with {near.words}:", f"  {symbols.brief(near.symbol)}"]
         kind = "cxx11-abi" if near.difference == "string-abi" else kind
-    return Reason("error", kind, "\n".join(lines), fix)
+    elif family:
+        lines.append(f"it belongs to {family.title}")
+    return Reason("error", kind, "\n".join(lines), case.fix)
 
 
-def _with_example(case: Case, text: str, names: Sequence[str], abi: ABI) -> tuple[str, set[str | None]]:
-    """`text` with the clearest of `names`, and how the nearest exports of the first few differ."""
+def expected_in(missing: Missing, link: Link) -> Mapped | None:
+    """The library that should have had a symbol, as its version or its name shows."""
+    family = families.of_symbol(missing.name)
+    sources = (
+        name for name, version in missing.needed_by.library.needed_versions if version == missing.detail
+    )
+    stem = next(sources, family.library if family else None)
+    names = ((mapped, name) for mapped in link.closure[1:] for name in (mapped.name, mapped.library.soname))
+    return next((mapped for mapped, name in names if stem and name and name.startswith(stem)), None)
+
+
+def _with_example(case: Case, text: str, names: Sequence[str], abi: ABI) -> str:
+    """`text` with the clearest of `names`, and the export that is nearest to it."""
     ranked = sorted(names, key=len)[:_MOST_SEARCHES]
     found = {} if case.quick else {name: symbols.nearest(name, _libraries_of(case, abi)) for name in ranked}
     example = next((name for name, near in found.items() if near and near.difference != "signature"), None)
@@ -174,27 +182,25 @@ def _with_example(case: Case, text: str, names: Sequence[str], abi: ABI) -> tupl
     lines = [text, f"  {symbols.brief(example)}"]
     if near := found.get(example):
         lines += [f"{abi.title} has it with {near.words}:", f"  {symbols.brief(near.symbol)}"]
-    return "\n".join(lines), {near.difference if near else None for near in found.values()}
+    return "\n".join(lines)
 
 
-def _provides(case: Case, path: str, missing: Missing) -> bool:
+def _provides(case: Case, path: str, symbol: str, version: str | None) -> bool:
     try:
         library = case.process.files.open(path)
-        return library is not None and library.provides(missing.name, missing.detail)
+        return library is not None and library.provides(symbol, version)
     except ElfError:
         return False
 
 
 def _libraries_of(case: Case, abi: ABI) -> list[Library]:
-    return [library for path in abi.libraries if (library := case.process.files.open(path))]
+    return [library for path, library in case.framework_libraries.items() if path in abi.libraries]
 
 
-def _exporter(case: Case, missing: Missing) -> str | None:
-    """The name of the framework's library that exports a symbol which a file cannot reach."""
-    for path in (path for name in case.imported for abi in case.host.abis(name) for path in abi.libraries):
-        if _provides(case, path, missing):
-            return os.path.basename(path)
-    return None
+def _exporter(case: Case, symbol: str, version: str | None = None) -> str | None:
+    """The name of the framework's library that exports `symbol`."""
+    found = (path for path, library in case.framework_libraries.items() if library.provides(symbol, version))
+    return next(map(os.path.basename, found), None)
 
 
 def _abseil_user(case: Case) -> ABI | None:

@@ -8,13 +8,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from abi_pin.environment import Environment, normalize
 from abi_pin.frameworks import ABI, Framework
 from abi_pin.frameworks.abi import minor_series, numbers
+from abi_pin.requirements import applicable
 
 _Choices = tuple[SpecifierSet, ...]
 """Any one of these will do, as with conda's `|`."""
@@ -93,21 +94,8 @@ def read_pin(
 
 def read_optional_pin(requires: Iterable[str], framework: Framework, environment: Environment) -> Pin | None:
     """The pin behind an extra that is named for the framework, as in `tensorflow-io[tensorflow]`."""
-    wanted = applicable(requires, environment, framework.name)
+    wanted = applicable(requires, environment, [framework.name])
     return _pin([each for each in wanted if framework.owns_distribution(normalize(each.name))])
-
-
-def applicable(requires: Iterable[str], environment: Environment, extra: str = "") -> list[Requirement]:
-    """The requirements whose markers hold in `environment`. One that cannot be parsed is passed over."""
-    short = ".".join(environment.python_version.split(".")[:2])
-    values = {"python_version": short, "python_full_version": environment.python_version, "extra": extra}
-    found = []
-    for text in requires:
-        if (extra or "extra" not in text.partition(";")[2]) and (requirement := _requirement(text)):
-            with suppress(ValueError, KeyError):
-                if requirement.marker is None or requirement.marker.evaluate(values):
-                    found.append(requirement)
-    return found
 
 
 def conda_pin(requires: Iterable[str], names: tuple[str, ...]) -> Pin | None:
@@ -176,14 +164,6 @@ def _conda_specifiers(text: str) -> SpecifierSet:
         else:
             parts.append(operator + version)
     return SpecifierSet(",".join(parts))
-
-
-@lru_cache(maxsize=4096)
-def _requirement(text: str) -> Requirement | None:
-    try:
-        return Requirement(text)
-    except (InvalidRequirement, RecursionError):
-        return None
 
 
 @lru_cache(maxsize=1024)

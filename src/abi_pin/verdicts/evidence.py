@@ -43,7 +43,7 @@ def weigh(
         reasons.append(
             _evidence(f"It uses only the stable ABI of {abi.name}, and {abi.title} has all that it uses")
         )
-    reasons += [*from_smoke(case, abi, loading), *_shared_types(case, framework, abi, loading)]
+    reasons += [*from_outcomes(case, abi, loading), *_shared_types(case, framework, abi, loading)]
     if not any(reason.severity in ("evidence", "doubt") for reason in reasons) and loading:
         pin = case.pin(framework)
         said = (
@@ -79,18 +79,24 @@ def from_label(case: Case, framework: Framework, abi: ABI) -> Iterator[Reason]:
             yield _evidence(f"Its label {label.text} names {abi.name} {abi.series}")
 
 
-def from_smoke(case: Case, abi: ABI, loading: Sequence[Linked]) -> Iterator[Reason]:
+def from_outcomes(case: Case, abi: ABI, loading: Sequence[Linked]) -> Iterator[Reason]:
+    """What happened on this machine to these very files, with this very build."""
     from abi_pin.database import outcomes
 
-    if not loading or not outcomes.has_smoke_outcomes():
-        return
-    build_ids = case.host.build_ids(abi)
-    found = [outcome for each in loading if (outcome := outcomes.latest_smoke(each.binary.sha256, build_ids))]
-    if failed := next((outcome for outcome in found if not outcome.ok), None):
+    build_ids = case.host.build_ids(abi) if loading else {}
+
+    def latest(kind: outcomes.Kind) -> list[outcomes.Outcome]:
+        hashes = [each.binary.sha256 for each in loading] if outcomes.has_outcomes(kind, build_ids) else []
+        return [outcome for sha256 in hashes if (outcome := outcomes.latest(kind, sha256, build_ids))]
+
+    if (built := latest("build")) and len(built) == len(loading) and all(outcome.ok for outcome in built):
+        yield _evidence(f"It was built on this machine, against this very build of {abi.title}")
+    smoked = latest("smoke")
+    if failed := next((outcome for outcome in smoked if not outcome.ok), None):
         yield Reason(
             "doubt", "runtime-mismatch", f"A smoke test on this build failed: {failed.detail}", case.fix
         )
-    elif found:
+    elif smoked:
         yield _evidence(f"A smoke test ran an operation with this very file on this build of {abi.title}")
 
 
@@ -108,7 +114,7 @@ def _shared_types(case: Case, framework: Framework, abi: ABI, loading: Sequence[
             if shared := mentioned_type(library, framework.bound_types):
                 detail = f"{tags}, so it may not accept a {shared} from Python"
                 yield Reason("doubt", "runtime-mismatch", detail, case.fix)
-            else:
+            elif any(framework.owns_library(name) and "python" in name for name in library.needed):
                 yield Reason(
                     "note", "runtime-mismatch", f"{tags}; it shows no sign of sharing a class with it"
                 )

@@ -6,7 +6,6 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from abi_pin import frameworks
@@ -26,6 +25,7 @@ class Host:
         self.record = record
         self._abis: dict[str, list[ABI]] = {}
         self._processes: dict[frozenset[str], Process] = {}
+        self._build_ids: dict[ABI, dict[str, str | None]] = {}
         self._extras: dict[ABI, dict[str, str | None]] = {}
         self.assumptions: tuple[str, ...] = ()
         if record:
@@ -48,7 +48,7 @@ class Host:
         """The same, for the record that a requirement such as `torch==2.7.1` names."""
         from abi_pin.database import catalog
 
-        return cls(environment, catalog.find(build))
+        return cls(environment, catalog.find(build, "conda" if environment.is_conda else "pip"))
 
     def abis(self, framework: str) -> list[ABI]:
         if framework not in self._abis:
@@ -58,7 +58,11 @@ class Host:
     def abi(self, framework: str) -> ABI | None:
         return next(iter(self.abis(framework)), None)
 
-    @cached_property
+    def forget(self, framework: str) -> None:
+        """Go on as if it were not installed, once it has proved to be damaged."""
+        self._abis[framework] = []
+
+    @property
     def importable(self) -> list[str]:
         """The frameworks here that are Python packages."""
         return [each.name for each in frameworks.every() if each.module and self.abis(each.name)]
@@ -79,7 +83,11 @@ class Host:
     def build_ids(self, abi: ABI) -> dict[str, str | None]:
         from abi_pin.frameworks.details import build_ids
 
-        return dict(self.record.build_ids) if self.record and self.is_recorded(abi.name) else build_ids(abi)
+        if self.record and self.is_recorded(abi.name):
+            return self.record.build_ids
+        if abi not in self._build_ids:
+            self._build_ids[abi] = build_ids(abi)
+        return self._build_ids[abi]
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
         if self.record and self.is_recorded(abi.name):

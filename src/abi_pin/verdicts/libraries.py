@@ -24,6 +24,7 @@ _CUDA = (
 _ROCM = r"lib(amdhip64|hip[a-z]+|roc[a-z]+|MIOpen|rccl)\.so"
 _DRIVER = r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so"
 _SYSTEM = r"lib(c|m|stdc\+\+|c\+\+(abi)?|gcc_s|gomp|gfortran|atomic|crypt|c\.musl-\w+)\.so"
+DRIVER_FIX = "nvidia-smi"
 RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_", "GFORTRAN_")
 
 
@@ -68,7 +69,10 @@ def lacking_libraries(case: Case, missing: Sequence[Missing]) -> Iterator[Reason
         if family in of_framework:
             yield _framework_library(case, frameworks.get(family), names, needs)
         elif family == "accelerator":
-            yield _accelerator_library(case, names, needs)
+            if not any(
+                frameworks.get(name).module for name in of_framework
+            ):  # Else it only follows from that.
+                yield _accelerator_library(case, names, needs)
         elif family == "python":
             version = case.host.environment.python_version
             yield Reason(
@@ -76,7 +80,7 @@ def lacking_libraries(case: Case, missing: Sequence[Missing]) -> Iterator[Reason
             )
         elif family == "driver":
             yield Reason(
-                "doubt", "cuda-mismatch", f"{needs}, from NVIDIA's driver, which is not found", "nvidia-smi"
+                "doubt", "cuda-mismatch", f"{needs}, from NVIDIA's driver, which is not found", DRIVER_FIX
             )
         else:
             kind = "system-runtime" if all(map(is_system_library, names)) else "dependency-skew"

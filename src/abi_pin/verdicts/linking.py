@@ -12,8 +12,9 @@ from abi_pin.elf import ElfError, ElfFile, ForeignElfError, mangling
 from abi_pin.environment import normalize
 from abi_pin.frameworks import Framework
 from abi_pin.link import Link, Process
+from abi_pin.requirements import applicable
 from abi_pin.sources.package import Binary, Package, is_library_name, place
-from abi_pin.verdicts import claims, tags
+from abi_pin.verdicts import tags
 from abi_pin.verdicts.host import Host
 from abi_pin.verdicts.verdict import BinaryVerdict
 
@@ -163,7 +164,7 @@ class Stage:
         """The path and the owner of each library in its companions, and in what it requires."""
         environment, found = self.host.environment, {}
         requires = () if self.package.conda_style else self.package.requires
-        for requirement in claims.applicable(requires, environment):
+        for requirement in applicable(requires, environment):
             installed = environment.distributions.get(normalize(requirement.name))
             framework = frameworks.of_distribution(requirement.name)
             if installed and not (framework and framework.module):
@@ -182,10 +183,14 @@ class Stage:
         found = []
         for sibling in self.binaries if lacking and self.package.preloads_globally else ():
             library = _opened(sibling)
-            if library and library not in loaded and any(library.provides(m.name, m.detail) for m in lacking):
-                if process.check(sibling.location(self.host.environment)).loads:
-                    found.append(sibling)
-                    lacking = [m for m in lacking if not library.provides(m.name, m.detail)]
+            rest = [m for m in lacking if not (library and library.provides(m.name, m.detail))]
+            if (
+                rest != lacking
+                and library not in loaded
+                and process.check(sibling.location(self.host.environment)).loads
+            ):
+                found.append(sibling)
+                lacking = rest
         return found
 
 
@@ -210,4 +215,4 @@ def _paths(site: str, files: Iterable[str]) -> Iterator[str]:
 
 
 def _nearest(paths: list[str], to: str) -> str:
-    return max(paths, key=lambda path: len(os.path.commonprefix([path, to])))
+    return max(paths, key=lambda path: len(os.path.commonpath([path, to])))

@@ -37,6 +37,8 @@ def variants_of(package: Package) -> list[Shipped]:
     found = []
     for path, content in package.manifests.items():
         variant = Variant.parse(content, f"{path} in {package.source}", posixpath.dirname(path))
+        if variant.framework not in (None, *frameworks.NAMES):
+            raise InputError(f"{path} in {package.source} names a framework that this abi-pin does not know")
         found.append(Shipped(variant, by_path.get(variant.path)))
     return sorted(found, key=lambda each: selection.preference(each.variant))
 
@@ -77,8 +79,11 @@ def _fits(case: Case, shipped: Shipped, linked: Linked) -> bool:
 
 
 def _mismatch(case: Case, variant: Variant) -> selection.Objection | None:
-    abis = case.host.abis(variant.framework) if variant.framework in frameworks.NAMES else []
-    found = [selection.mismatch(variant, abi, case.host.environment.python_abi) for abi in abis or [None]]
+    abis = case.host.abis(variant.framework) if variant.framework else []
+    python = case.host.environment.python_abi
+    found = [selection.mismatch(variant, abi, python) for abi in abis] or [
+        selection.mismatch(variant, None, python)
+    ]
     return None if None in found else found[0]
 
 

@@ -58,12 +58,23 @@ def abseil_namespace(symbol: str) -> str | None:
     return symbol[match.end() : match.end() + int(match[1])] if match else None
 
 
+def tagged_twins(symbol: str) -> list[str]:
+    """What an old-ABI function that returns a string could be called in the CXX11 ABI."""
+    ends = [at for at, letter in enumerate(symbol) if letter in "EI"][:8] if symbol.startswith("_ZN") else []
+    return [f"{symbol[:at]}B5cxx11{symbol[at:]}" for at in ends]
+
+
+def is_of_device(symbol: str) -> bool:
+    """Whether it lies in a namespace such as `c10::cuda`, or is a C function that is named for one."""
+    return bool(re.match(r"_Z(T[VIS])?NK?\d+[a-z]\w{1,5}?\d(cuda|hip|xpu)|[a-z_]*_cuda_", symbol))
+
+
 def nearest(symbol: str, libraries: Iterable[Library]) -> Near | None:
     """The export that `symbol` was most likely meant to be."""
     wanted = demangle(symbol)
     if wanted == symbol:
         return None
-    name = _qualified_name(wanted)
+    name = qualified_name(wanted)
     candidates = [
         export
         for library in libraries
@@ -74,7 +85,7 @@ def nearest(symbol: str, libraries: Iterable[Library]) -> Near | None:
     likely = [each for each in candidates if "operator" in name or all(word in each for word in last)]
     same = {demangle(export): export for export in sorted(likely[:_MOST_CANDIDATES], reverse=True)}
     same = {
-        text: export for text, export in same.items() if _qualified_name(text) == name and export != symbol
+        text: export for text, export in same.items() if qualified_name(text) == name and export != symbol
     }
     for text, export in same.items():
         if text != wanted and _without_string_abi(text) == _without_string_abi(wanted):
@@ -120,7 +131,7 @@ def _prefixes(symbol: str) -> list[str]:
     return [match[1] + nested + symbol[start:at] for nested in (("N", "NK") if match[2] else ("",))]
 
 
-def _qualified_name(text: str) -> str:
+def qualified_name(text: str) -> str:
     """Without its parameters, return type, template arguments, ABI tags and inline namespaces."""
     text = re.sub(rf"\[abi:\w+\]|{_INLINE}|\(anonymous namespace\)", "", text)
     text, replaced = (

@@ -1,0 +1,75 @@
+"""`abi-pin doctor`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import click
+
+from abi_pin.cli import output
+from abi_pin.diagnose.doctor import examine
+from abi_pin.diagnose.problem import Problem
+from abi_pin.environment import Environment
+from abi_pin.verdicts import Host
+from abi_pin.verdicts.verdict import counted, listed
+
+
+@click.command("doctor")
+@click.option(
+    "--with",
+    "build",
+    metavar="BUILD",
+    help="What would break with this recorded build, such as torch==2.14.1.",
+)
+@click.option("--pin", metavar="FILE", help="Also report how the environment has drifted from this pin file.")
+@output.python_option
+@output.common_options
+def command(build: str | None, pin: str | None, python: str | None, as_json: bool) -> int:
+    """Find everything that is broken in an environment, or that an upgrade would break."""
+    environment = Environment.locate(python)
+    host = Host.named(environment, build) if build else Host.installed(environment)
+    folder = None
+    with suppress(FileNotFoundError):  # The current folder may have been removed.
+        folder = os.getcwd()
+    report = examine(host, folder)
+    if pin:
+        from abi_pin.pins import drift
+
+        report.problems.extend(Problem(*each) for each in drift(pin, environment))
+    if as_json:
+        output.emit_json(
+            {
+                "frameworks": report.frameworks,
+                "examined": [
+                    {"name": v.name, "version": v.version, "verdict": v.verdict} for v in report.examined
+                ],
+                "problems": [problem.to_json() for problem in report.problems],
+                "warnings": [warning.to_json() for warning in report.warnings],
+                "assumptions": host.assumptions,
+            }
+        )
+        return int(bool(report.problems))
+    _render(report.problems, "", "red")
+    _render(report.warnings, "Warning: ", "yellow")
+    for assumption in host.assumptions:
+        output.say(f"Assumed: {assumption}")
+    found = counted(len(report.problems), "problem") if report.problems else "No problem"
+    scope = (
+        f"{listed(report.frameworks, 6) or 'no framework'}, and {counted(len(report.examined), 'extension')}"
+    )
+    output.say(f"{found} in {environment.prefix}: {'with' if build else 'examined'} {scope}.", bold=True)
+    return int(bool(report.problems))
+
+
+def _render(problems: Sequence[Problem], prefix: str, colour: str) -> None:
+    for (package, fix), group in groupby(problems, lambda problem: (problem.package, problem.fix)):
+        same = list(group)
+        output.say(
+            f"{prefix}{package}: {', '.join(dict.fromkeys(each.kind for each in same))}", fg=colour, bold=True
+        )
+        for problem in same:
+            output.say("  " + problem.detail.replace("\n", "\n  "))
+        output.say(f"  Fix: {fix}")

@@ -1,0 +1,49 @@
+"""`abi-pin explain`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import BinaryIO
+
+import click
+
+from abi_pin.cli import output
+from abi_pin.diagnose import paste
+from abi_pin.diagnose.explain import explain
+from abi_pin.environment import Environment
+from abi_pin.errors import InputError
+from abi_pin.verdicts import Host
+
+
+@click.command("explain")
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option("--no-env", is_flag=True, help="Go by the text alone: the error comes from another machine.")
+@output.python_option
+@output.common_options
+def command(file: BinaryIO, no_env: bool, python: str | None, as_json: bool) -> int:
+    """Name the cause of a traceback or a log, read from FILE or from standard input."""
+    host = None if no_env else Host.installed(Environment.locate(python))
+    if file.isatty():
+        output.note("Paste the error, then press Ctrl-D.")
+    text = paste.read(file)
+    if not text.strip():
+        raise InputError(f"{'standard input' if file is sys.stdin.buffer else file.name} is empty")
+    folder = None
+    with suppress(FileNotFoundError):  # The current folder may have been removed.
+        folder = os.getcwd()
+    causes, has_clue, note = explain(text, host, folder)
+    if as_json:
+        output.emit_json({"causes": [cause.to_json() for cause in causes], "clue": has_clue, "note": note})
+        return 0 if causes else 1
+    if note and not has_clue:
+        output.say(note)
+    for number, cause in enumerate(causes, 1):
+        standing = "confirmed" if cause.confirmed else "likeliest" if number == 1 else "possible"
+        output.say(f"{number}. {cause.kind} ({standing})", bold=True)
+        output.say("   " + cause.detail.replace("\n", "\n   "))
+        output.say(f"   Fix: {cause.fix}")
+    if note and has_clue:
+        output.say(note)
+    return 0 if causes else 1

@@ -1,0 +1,118 @@
+"""Two things under one name: a library that two distributions own, a folder that hides a package."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from abi_pin.diagnose.foundation import reinstall
+from abi_pin.diagnose.problem import Problem
+from abi_pin.environment import Environment, list_folder, normalize
+from abi_pin.requirements import applicable
+from abi_pin.sources.package import Package, is_library_name
+from abi_pin.verdicts import Host, libraries
+from abi_pin.verdicts.verdict import listed
+
+_INSTALLED_BY_MISTAKE = (
+    "test",
+    "tests",
+    "docs",
+    "examples",
+    "scripts",
+    "tools",
+    "benchmarks",
+    "setup",
+    "conftest",
+)
+
+
+def shared_files(installed: Sequence[Package], host: Host) -> Iterator[Problem]:
+    owners: dict[str, dict[Package, None]] = {}
+    for package in installed:
+        for binary in package.binaries:
+            owners.setdefault(binary.location(host.environment), {})[package] = None
+    clashes: dict[tuple[Package, ...], list[str]] = {}
+    for path, packages in owners.items():
+        if len(packages) > 1:
+            clashes.setdefault(tuple(packages), []).append(path)
+    for rivals, paths in clashes.items():
+        keeper, *others = sorted(rivals, key=lambda package: not _is_required(package, installed, host))
+        names = [os.path.relpath(path, host.environment.site) for path in paths]
+        detail = (
+            f"{listed([each.title for each in rivals], 4)} both own {listed(names, 2)}: "
+            "whichever was installed last has overwritten the other"
+        )
+        framework = next(filter(None, (libraries.owner(os.path.basename(path)) for path in paths)), None)
+        removal = (
+            shlex.join(["conda", "remove", "-p", host.environment.prefix, *(each.name for each in others)])
+            if all(each.conda_style for each in others)
+            else host.pip("uninstall", "-y", *(each.name for each in others))
+        )
+        fix = f"{removal} && {reinstall(keeper.name, keeper.version, host, by_conda=keeper.conda_style)}"
+        kind = "mpi-abi" if framework and framework.mismatch_kind == "mpi-abi" else "dependency-skew"
+        yield Problem(others[0].name, kind, detail, fix, frozenset(map(os.path.basename, paths)))
+
+
+def shadows(environment: Environment, folder: str) -> Iterator[Problem]:
+    """What `python -c`, `python -m` or a script in `folder` would import in place of an installed package."""
+    ahead = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
+    sites = [site for site in environment.path if site not in ahead]
+    for place in dict.fromkeys((folder, *ahead)):
+        for entry in list_folder(place):
+            name = entry.removesuffix(".py")
+            local = (
+                _importable(place, name)
+                if name.isidentifier() and name not in _INSTALLED_BY_MISTAKE
+                else None
+            )
+            hidden = next(filter(None, (_importable(site, name) for site in sites)), None) if local else None
+            if not local or not hidden or os.path.realpath(local) == os.path.realpath(hidden):
+                continue
+            lacks_binaries = _has_binaries(hidden) and not _has_binaries(local)
+            if place != folder and not lacks_binaries:
+                continue  # Putting another complete copy first is what PYTHONPATH is for.
+            where = "the current folder" if place == folder else "PYTHONPATH"
+            detail = f"{local}, in {where}, hides the installed {hidden}"
+            detail += ", and has none of its compiled libraries" if lacks_binaries else ""
+            fix = "cd /"
+            if place != folder:
+                rest = ":".join(each for each in ahead if each != place)
+                fix = f"export PYTHONPATH={shlex.quote(rest)}" if rest else "unset PYTHONPATH"
+            elif local.endswith(".py"):
+                fix = shlex.join(["mv", "-n", local, os.path.join(place, f"my_{entry}")])
+            yield Problem(
+                _distribution_of(hidden, environment) or name,
+                "shadowed",
+                detail,
+                fix,
+                modules=frozenset([name]),
+            )
+
+
+def _importable(folder: str, name: str) -> str | None:
+    """A folder without `__init__.py` is a namespace package, which loses to any other."""
+    path = os.path.join(folder, name)
+    if os.path.isfile(os.path.join(path, "__init__.py")):
+        return path
+    return f"{path}.py" if os.path.isfile(f"{path}.py") else None
+
+
+def _has_binaries(package: str) -> bool:
+    return any(is_library_name(name) for _, _, names in os.walk(package) for name in names)
+
+
+def _distribution_of(path: str, environment: Environment) -> str | None:
+    site, name = os.path.split(path)
+    start = name if name.endswith(".py") else f"{name}/__init__.py"
+    distributions = (each for each in environment.distributions.values() if each.site == site)
+    return next((each.name for each in distributions if f"\n{start}," in f"\n{each.read('RECORD')}"), None)
+
+
+def _is_required(package: Package, installed: Sequence[Package], host: Host) -> bool:
+    return package.conda_style or any(
+        normalize(requirement.name) == package.name
+        for each in installed
+        if not each.conda_style
+        for requirement in applicable(each.requires, host.environment)
+    )
