@@ -10,8 +10,7 @@ from abi_pin.database.record import Record
 from abi_pin.database.symbols import SymbolTable
 from abi_pin.elf import mangling
 from abi_pin.errors import InputError
-from abi_pin.verdicts.symbols import _qualified_name as qualified_name
-from abi_pin.verdicts.symbols import demangle
+from abi_pin.verdicts.symbols import demangle, qualified_name
 
 # Words of a demangled name that its mangled form abbreviates or leaves out.
 _UNSPELT = frozenset(("std", "string", "basic_string", "allocator", "ostream", "istream", "iostream"))
