@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from support.environments import Venv
+from support.environments import Venv, own_micromamba
 from support.toy import Toy, copy_project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -13,6 +13,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that need more real frameworks")
+
+
+def pytest_configure(config):
+    if not shutil.which("micromamba"):
+        os.environ["PATH"] += f"{os.pathsep}{own_micromamba().parent}"
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,13 +8,15 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from abi_pin import processes
 from abi_pin.environment import Environment
 from abi_pin.errors import ExternalError
 from abi_pin.processes import Progress
+from abi_pin.sources.settings import read_settings
 
 
 class Places(NamedTuple):
@@ -36,61 +38,71 @@ class Installer:
         self._command, self._is_uv = _find(environment)
 
     def install(
-        self,
-        requirements: Sequence[str],
-        *,
-        constraints: Sequence[str] = (),
-        no_deps: bool = False,
-        reinstall: bool = False,
-        dry_run: bool = False,
+        self, requirements: Sequence[str], *, constraints: Sequence[str] = (), dry_run: bool = False
     ) -> None:
-        """Install requirements or wheel files."""
-        options = [option for option, wanted in (("--no-deps", no_deps), ("--dry-run", dry_run)) if wanted]
-        if reinstall:
-            options.append("--reinstall" if self._is_uv else "--force-reinstall")
-        if self._places.no_index or (no_deps and all(map(os.path.isabs, requirements))):
-            options.append("--no-index")
+        """Let the installer resolve `requirements`, with what they require."""
+        options = [name for name, on in (("--no-index", self._places.no_index), ("--dry-run", dry_run)) if on]
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
             if constraints:
-                with open(os.path.join(scratch, "held.txt"), "w") as file:
-                    file.write("\n".join(constraints) + "\n")
-                options += ["--constraint", file.name]
-            self._run("install", options, requirements, scratch)
+                Path(scratch, "held.txt").write_text("\n".join(constraints) + "\n")
+                options += ["--constraint", os.path.join(scratch, "held.txt")]
+            self._run("install", options, requirements, self._variables())
+
+    def install_wheels(self, paths: Sequence[str], by_path: Collection[str] = ()) -> None:
+        """Install exactly these files, and nothing that they require.
+
+        All but `by_path` are asked for by name, or `pip freeze` would show a path in abi-pin's cache.
+        """
+        options = ["--no-deps", "--no-index", "--reinstall" if self._is_uv else "--force-reinstall"]
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+            arguments = [os.path.abspath(path) for path in by_path]
+            for path in (path for path in paths if path not in by_path):
+                os.symlink(os.path.abspath(path), os.path.join(folder, os.path.basename(path)))
+                arguments.append("==".join(os.path.basename(path).split("-")[:2]))
+            # The variable replaces the configured find-links, which could offer another build of a version.
+            self._run(
+                "install",
+                options,
+                arguments,
+                {f"{'UV' if self._is_uv else 'PIP'}_FIND_LINKS": _as_url(folder)},
+            )
 
     def uninstall(self, names: Sequence[str]) -> None:
-        self._run("uninstall", [] if self._is_uv else ["--yes"], names, os.sep)
+        self._run("uninstall", [] if self._is_uv else ["--yes"], names, {})
 
-    def _run(self, verb: str, options: list[str], arguments: Sequence[str], cwd: str) -> None:
+    def _run(
+        self, verb: str, options: list[str], arguments: Sequence[str], variables: Mapping[str, str]
+    ) -> None:
         if not arguments:
             return
         tool = "uv pip" if self._is_uv else "pip"
-        names = processes.without_credentials(
-            ", ".join(os.path.basename(each) if os.path.isabs(each) else each for each in arguments)
-        )
-        self._progress(f"{tool} {verb}: {names}")
+        names = ", ".join(os.path.basename(each) if os.path.isabs(each) else each for each in arguments)
+        self._progress(f"{tool} {verb}: {processes.without_credentials(names)}")
         target = ["--python", self._environment.python] if self._is_uv else []
         command = [*self._command, verb, *target, *options, "--", *arguments]
-        processes.run_or_fail(
-            f"{tool} {verb}", command, cwd=cwd, variables=self._variables(), progress=self._progress
-        )
+        quiet = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", **variables}
+        # Not in the current folder, where a source tree may shadow pip or pass for an installed package.
+        processes.run_or_fail(f"{tool} {verb}", command, cwd=os.sep, variables=quiet, progress=self._progress)
 
     def _variables(self) -> Mapping[str, str]:
         """Addresses may hold credentials, which any user could read in a command line."""
         places = self._places
         links = [_as_url(link) for link in places.find_links]
+        index_url, extra = (
+            places.index_url and _as_url(places.index_url),
+            " ".join(map(_as_url, places.extra_index_urls)),
+        )
         if self._is_uv:
             stated = {
-                "UV_INDEX_URL": places.index_url,
-                "UV_EXTRA_INDEX_URL": " ".join(places.extra_index_urls),
+                "UV_INDEX_URL": index_url,
+                "UV_EXTRA_INDEX_URL": extra,
                 "UV_FIND_LINKS": ",".join(links),
             }
         else:
             stated = {
-                "PIP_INDEX_URL": places.index_url,
-                "PIP_EXTRA_INDEX_URL": " ".join(places.extra_index_urls),
-                "PIP_FIND_LINKS": " ".join([*links, *os.environ.get("PIP_FIND_LINKS", "").split()]),
-                "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-                "PIP_NO_INPUT": "1",
+                "PIP_INDEX_URL": index_url,
+                "PIP_EXTRA_INDEX_URL": extra,
+                "PIP_FIND_LINKS": " ".join([*links, *read_settings(self._environment.prefix).find_links]),
             }
         return {name: value for name, value in stated.items() if value}
 
@@ -104,8 +116,6 @@ def create_environment(prefix: str, python: str) -> Environment:
 
 
 def _as_url(link: str) -> str:
-    from pathlib import Path
-
     return link if "://" in link else Path(link).absolute().as_uri()
 
 

@@ -53,6 +53,8 @@ def write(path: str, pins: Iterable[Pin], abis: Iterable[ABI], options: Iterable
 def drift(path: str, environment: Environment) -> list[Drift]:
     """How `environment` differs from the pin file. Packages that the file does not name are no drift."""
     requirements, labels = _read(path)
+    if not requirements:
+        raise InputError(f"{path} is not a pin file: it names no package")
     fix = f"pip install -r {shlex.quote(path)}"
     found = []
     for requirement in (each for each in requirements if applies(each, environment)):
@@ -81,6 +83,11 @@ def drift(path: str, environment: Environment) -> list[Drift]:
     return found
 
 
+def read_constraints(path: str, environment: Environment) -> list[Requirement]:
+    """The lines of one of pip's constraint files, which has the same syntax, that hold in `environment`."""
+    return [each for each in _read(path)[0] if applies(each, environment)]
+
+
 def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
     try:
         with open(path, "rb") as file:
@@ -104,6 +111,4 @@ def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
                 requirements.append(Requirement(stated))
             except InvalidRequirement as error:
                 raise InputError(f"{path} is not a pin file: {stated[:80]!r} is not a requirement") from error
-    if not requirements:
-        raise InputError(f"{path} is not a pin file: it names no package")
     return requirements, labels

@@ -1,5 +1,6 @@
 """Real virtual environments: empty ones, and hard-linked copies of those with a real framework."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -128,6 +129,22 @@ def clone(name, prefix):
         _provision(name, prefix)
         return Venv(prefix)
     return Venv.create(prefix).adopt(real(name))
+
+
+def own_micromamba():
+    """For a machine that has none: conda-forge's, installed by py-rattler."""
+
+    async def install(prefix):
+        import rattler
+
+        records = await rattler.solve(
+            ["conda-forge"], ["micromamba"], virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=False)
+
+    return (
+        _cached("program-micromamba", lambda prefix: asyncio.run(install(prefix))).prefix / "bin/micromamba"
+    )
 
 
 def _provision(name, prefix):

@@ -29,7 +29,7 @@ _VERBS = {
 @click.option(
     "--allow-unproven",
     is_flag=True,
-    help="Also pick what links, with no sign of being built for this ABI.",
+    help="Also pick what links, with no sign that it was built for this.",
 )
 @click.option(
     "--find-links", "-f", multiple=True, metavar="PLACE", help="A folder or page of wheels. Repeatable."
@@ -48,7 +48,7 @@ _VERBS = {
 def command(arguments: tuple[str, ...], python: str | None, as_json: bool, **options: Any) -> int:
     """Pick, or else build, what fits the installed framework. The framework itself is never changed.
 
-    With no argument: the project that this folder's [tool.abi-pin] names, else the installed abi-pin packages.
+    With no argument: the project in this folder's [tool.abi-pin], else the installed abi-pin packages.
     """
     outcome = resolve(arguments, Environment.locate(python), Options(**options), output.note)
     if as_json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 
 from abi_pin.environment import Environment, normalize
@@ -16,6 +17,7 @@ NAMES = ("torch", "tensorflow", "mxnet", "mpi", "nccl")
 """Each is a module here that defines `FRAMEWORK`. A package's import pays only for the one that it uses."""
 
 
+@cache
 def get(name: str) -> Framework:
     framework: Framework = import_module(f"{__name__}.{name}").FRAMEWORK
     return framework

@@ -20,13 +20,13 @@ from abi_pin.sources.packages import Package, open_package
 from abi_pin.variants.manifest import file_sha256
 from abi_pin.verdicts import INCOMPATIBLE, Verdict, judge
 
-CACHE = "wheels-v1"
+_CACHE = "wheels-v1"
 _NATIVE = (".cc", ".cpp", ".cxx", ".cu")
 
 
 def cached(index: Index, sdist: IndexFile, context: Context) -> IndexFile | None:
     key = _key(sdist.sha256 or file_sha256(index.download(sdist)), context)
-    folders = (os.path.join(each, CACHE, key) for each in home.readable_homes())
+    folders = (os.path.join(each, _CACHE, key) for each in home.readable_homes())
     wheels = (
         listing.from_path(os.path.join(folder, name)) for folder in folders for name in list_folder(folder)
     )
@@ -39,7 +39,7 @@ def build_sdist(index: Index, sdist: IndexFile, context: Context) -> None:
 
     path = index.download(sdist)
     key = _key(sdist.sha256 or file_sha256(path), context)
-    with home.locked(os.path.join(home.folder(CACHE), f".{key}.lock")):
+    with home.locked(os.path.join(home.folder(_CACHE), f".{key}.lock")):
         if cached(index, sdist, context) is None:
             _keep(_build(unpack_sdist(path, context.scratch()), sdist.filename, context), key)
 
@@ -60,6 +60,10 @@ def build_folder(folder: str, context: Context) -> str:
 def keep(wheel: str | Path) -> str:
     """Move a wheel into the cache under its own hash, so that a pin file can name it."""
     return _keep(os.fspath(wheel), file_sha256(wheel)[:32])
+
+
+def holds(path: str) -> bool:
+    return any(path.startswith(os.path.join(each, _CACHE, "")) for each in home.readable_homes())
 
 
 def _build(source: str, title: str, context: Context) -> str:
@@ -119,7 +123,7 @@ def _record(package: Package, verdict: Verdict, context: Context) -> None:
 
 
 def _keep(wheel: str, key: str) -> str:
-    folder = os.path.join(home.folder(CACHE), key)
+    folder = os.path.join(home.folder(_CACHE), key)
     kept = os.path.join(folder, os.path.basename(wheel))
     os.makedirs(folder, exist_ok=True)
     with home.atomically(kept) as scratch:

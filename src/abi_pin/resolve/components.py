@@ -34,8 +34,8 @@ class Step(NamedTuple):
     reason: str
     rejected: Sequence[Rejected] = ()
     offer: Offer | None = None
-    framework: str | None = None
-    """The requirement to install first, where an extra names a framework that is not there."""
+    framework: Sequence[str] = ()
+    """The requirements to install first, where an extra names a framework that is not there."""
 
 
 class ComponentPlan(NamedTuple):
@@ -162,9 +162,9 @@ def _without_framework(component: Component, offers: Sequence[Offer]) -> Step:
     ]
     from_index = [(variant, built) for variant, built in exact if built.get("origin") == "pip"]
     if not from_index:
-        requirement = component.matrix[-1][0] if component.matrix else framework.distributions[0]
-        reason = f"{framework.name} is not installed, and no variant is prebuilt: {requirement} comes first"
-        return Step(component, None, "build", None, reason, framework=requirement)
+        entry = component.matrix[-1] if component.matrix else framework.distributions[:1]
+        reason = f"{framework.name} is not installed, and no variant is prebuilt: {entry[0]} comes first"
+        return Step(component, None, "build", None, reason, framework=entry)
     variant, built = max(from_index, key=lambda pair: numbers(pair[0].series))
     name = str(built.get("distribution"))
     version = ".".join(map(str, numbers(str(built.get("version")))))
@@ -172,7 +172,9 @@ def _without_framework(component: Component, offers: Sequence[Offer]) -> Step:
         f"{name}=={version}" if framework.owns_distribution(name) else framework.requirement(variant.series)
     )
     reason = f"{framework.name} is not installed: {requirement} has a variant"
-    return Step(component, None, "pick", variant.label, reason, framework=requirement)
+    # The rest of a matrix entry is what that build needs beside it, such as an older NumPy.
+    rest = next((entry[1:] for entry in component.matrix if entry[0].replace(" ", "") == requirement), ())
+    return Step(component, None, "pick", variant.label, reason, framework=[requirement, *rest])
 
 
 def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Context) -> Resolution:

@@ -1,4 +1,4 @@
-"""Carrying a plan out. Wheels go in by path with `--no-deps`, so no installer has a say on the framework."""
+"""Carrying a plan out. The installer gets exact files and `--no-deps`, so it has no say on the framework."""
 
 from __future__ import annotations
 
@@ -117,7 +117,8 @@ def _as_wheel(request: Request, context: Context) -> Request:
 
 def _install(paths: Sequence[str], context: Context) -> None:
     if paths:
-        context.installer.install(list(dict.fromkeys(paths)), no_deps=True, reinstall=True)
+        unique = list(dict.fromkeys(paths))
+        context.installer.install_wheels(unique, by_path=[path for path in unique if built.holds(path)])
         context.refresh()
 
 

@@ -13,11 +13,12 @@ from abi_pin.environment import Distribution, normalize
 from abi_pin.errors import AbiPinError
 from abi_pin.pins import Pin
 from abi_pin.requirements import applicable, tag_rank
+from abi_pin.resolve import built
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.plan import Plan
 from abi_pin.sources import listing
 from abi_pin.sources.addresses import file_url, local_path, printable
-from abi_pin.sources.index import Index, IndexFile
+from abi_pin.sources.index import IndexFile
 from abi_pin.variants.manifest import file_sha256
 
 
@@ -71,11 +72,12 @@ def _files_of(distribution: Distribution, context: Context) -> list[IndexFile]:
         return []  # A wheel of the same version is another build, often with another ABI.
     try:
         version = Version(distribution.version)
-        origin = local_path(json.loads(distribution.read("direct_url.json") or "{}").get("url", "none://"))
+        url = json.loads(distribution.read("direct_url.json") or "{}").get("url", "")
+        origin = local_path(url) if url.startswith("file:") else None
     except (InvalidVersion, ValueError, AttributeError):
         return []
     direct = listing.from_path(origin) if origin and os.path.isfile(origin) else None
-    if direct and direct.is_wheel and _is_own_build(direct):
+    if direct and direct.is_wheel and built.holds(direct.path or ""):
         return [direct]
     same = [
         file
@@ -86,15 +88,8 @@ def _files_of(distribution: Distribution, context: Context) -> list[IndexFile]:
     return wheels or ([direct] if direct else [file for file in same if not file.is_wheel])
 
 
-def _is_own_build(file: IndexFile) -> bool:
-    from abi_pin.resolve.built import CACHE
-
-    return f"/{CACHE}/" in (file.path or "")
-
-
 def _sha256(file: IndexFile, context: Context) -> str:
-    index: Index = context.index_for(file.name)
-    return file.sha256 or file_sha256(index.download(file))
+    return file.sha256 or file_sha256(context.index_for(file.name).download(file))
 
 
 def _options(files: list[IndexFile], context: Context) -> Iterator[tuple[str, str]]:

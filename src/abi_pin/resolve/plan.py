@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 def make_plan(requests: Sequence[Request], context: Context) -> Plan:
     resolutions: dict[str, Resolution] = {}
-    absent: dict[str, str] = {}
+    absent: dict[str, Sequence[str]] = {}
     packages: list[ComponentPlan] = []
     ordinary: list[Request] = []
     for request in requests:
@@ -45,7 +45,7 @@ def make_plan(requests: Sequence[Request], context: Context) -> Plan:
         if framework and (framework.module or context.held(request.name)):
             resolutions[request.name] = _framework(request, context)
             if resolutions[request.name].action == "pick":
-                absent[framework.name] = request.file or str(request.requirement)
+                absent[framework.name] = [request.file or str(request.requirement)]
         elif request.folder:
             resolutions[request.name] = _folder(request, context)
         elif package := plan_components(request, context):
@@ -66,7 +66,7 @@ def make_plan(requests: Sequence[Request], context: Context) -> Plan:
     elif ordinary or (thorough and packages):
         releases = _solve(ordinary, packages if thorough else [], resolutions, context)
     in_order = {request.name: resolutions[request.name] for request in requests}
-    return Plan(in_order, list(absent.values()), packages, releases)
+    return Plan(in_order, [each for entry in absent.values() for each in entry], packages, releases)
 
 
 def _framework(request: Request, context: Context) -> Resolution:

@@ -24,6 +24,9 @@ from abi_pin.sources.index import IndexFile
 from abi_pin.sources.packages import installed_package, open_package
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, judge
 
+Limit = tuple[str, SpecifierSet]
+"""Who limits a package's versions, and to which."""
+
 
 class Candidate(NamedTuple):
     """A release that would do."""
@@ -58,10 +61,10 @@ class Releases:
         """The wheels that were downloaded, and that did not fit."""
         self.absent_framework: Framework | None = None
 
-    def matching(self, specifier: SpecifierSet, held: SpecifierSet) -> Iterator[Candidate]:
-        """The installed release, then wheels, then sdists. `held` limits only what would be installed."""
+    def matching(self, specifier: SpecifierSet, limits: Sequence[Limit]) -> Iterator[Candidate]:
+        """The installed release, then wheels, then sdists. `limits` hold only for what would be installed."""
         versions: set[Version] = set()
-        for candidate in itertools.chain(self._installed(specifier), self._listed(specifier & held)):
+        for candidate in itertools.chain(self._installed(specifier), self._listed(specifier, limits)):
             if candidate.version not in versions:
                 versions.add(candidate.version)
                 yield candidate
@@ -87,9 +90,13 @@ class Releases:
                 self._seen["installed"] = self._weigh(candidate, verdict, lenient=not self._asked)
         yield from self._admit(f"{self.name} {version} (installed)", self._seen["installed"])
 
-    def _listed(self, specifier: SpecifierSet) -> Iterator[Candidate]:
+    def _listed(self, specifier: SpecifierSet, limits: Sequence[Limit]) -> Iterator[Candidate]:
         files = self._index.files(self.name)
         allowed = set(specifier.filter({file.version for file in files}))
+        for version, (origin, limit) in itertools.product(sorted(allowed, reverse=True), limits):
+            if not limit.contains(version, prereleases=True):
+                self._reject(f"{self.name} {version}", _Refusal(f"{origin} requires {self.name}{limit}"))
+                allowed.discard(version)
         # PEP 592: a yanked file is taken only when it is asked for by its exact version.
         exact = any(each.operator in ("==", "===") and "*" not in each.version for each in specifier)
         sdists: list[IndexFile] = []

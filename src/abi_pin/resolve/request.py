@@ -104,7 +104,9 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
     if named:
         place, extras = named[2], ",".join(_requirement(named[1]).extras)
     # As to pip, a bare name is a requirement even when a folder has that name.
-    elif not ("/" in place or place.startswith(".") or place.endswith((*_ARCHIVES, "pyproject.toml"))):
+    elif not (
+        "/" in place or place.startswith((".", "git+")) or place.endswith((*_ARCHIVES, "pyproject.toml"))
+    ):
         return Request(_requirement(argument))
     if not place.startswith("git+") and (
         name := last_name(place) if "://" in place else os.path.basename(place)
@@ -113,7 +115,10 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
             raise InputError(f"{place} does not exist")
         if (file := listing.from_name(name, place)) is None:
             raise InputError(f"{place} is not named like a wheel or an sdist")
-        return Request(_requirement(f"{file.name}[{extras}]=={file.version}"), file=path or place)
+        return Request(
+            _requirement(f"{file.name}[{extras}]=={file.version}"),
+            file=os.path.abspath(path) if path else place,
+        )
     from abi_pin.sources.checkout import source_folder
 
     source = place if place.startswith("git+") else local_path(place) or place

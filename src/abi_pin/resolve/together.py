@@ -12,13 +12,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 import abi_pin
-from abi_pin import frameworks
+from abi_pin import frameworks, pins
 from abi_pin.environment import header_values, normalize
 from abi_pin.errors import AbiPinError
 from abi_pin.requirements import applicable
 from abi_pin.resolve.context import Context
-from abi_pin.resolve.releases import Candidate, Releases, exactly
+from abi_pin.resolve.releases import Candidate, Limit, Releases, exactly
 from abi_pin.sources import listing
+from abi_pin.sources.addresses import local_path
+from abi_pin.sources.settings import read_settings
 
 _MOST_ROUNDS = 2000
 
@@ -39,7 +41,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         """`settled` names the packages that are decided elsewhere."""
         self._context, self._asked, self._settled = context, asked, settled
         self._releases: dict[str, Releases] = {}
-        self._held = _held_by_frameworks(context)
+        self._limits = _limits(context)
 
     def releases(self, name: str) -> Releases:
         if name not in self._releases:
@@ -51,7 +53,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
             installed = self._context.environment.distributions.get(name)
             if installed is None or installed.version not in specifier:
                 return iter([self._own])
-        return self.releases(name).matching(specifier, self._held.get(name, SpecifierSet()))
+        return self.releases(name).matching(specifier, self._limits.get(name, ()))
 
     def solve(self, requirements: Sequence[Requirement]) -> dict[str, Candidate]:
         resolver = resolvelib.Resolver(self, resolvelib.BaseReporter[Requirement, _Choice, str]())
@@ -138,8 +140,6 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
                 else f"{requirement} is required"
             )
         for name in dict.fromkeys(normalize(cause.requirement.name) for cause in causes):
-            if held := self._held.get(name):
-                lines.append(f"the framework requires {name}{held}")
             if rejected := next(iter(self.releases(name).rejected.values()), None):
                 lines.append(f"{rejected.candidate} does not fit: {rejected.reason}")
             elif not self._context.index_for(name).files(name):
@@ -156,12 +156,18 @@ def not_found(name: str, context: Context) -> str:
     )
 
 
-def _held_by_frameworks(context: Context) -> dict[str, SpecifierSet]:
-    """What the installed frameworks require: replacing their NVIDIA wheels would break them too."""
-    held: dict[str, SpecifierSet] = {}
-    for name, distribution in context.environment.distributions.items():
-        if frameworks.of_distribution(name):
-            for requirement in applicable(distribution.headers("Requires-Dist"), context.environment):
-                other = normalize(requirement.name)
-                held[other] = held.get(other, SpecifierSet()) & requirement.specifier
-    return held
+def _limits(context: Context) -> dict[str, list[Limit]]:
+    """By package, who limits it and how. Replacing a framework's NVIDIA wheels would break it too."""
+    environment = context.environment
+    stated = [
+        (name, applicable(distribution.headers("Requires-Dist"), environment))
+        for name, distribution in environment.distributions.items()
+        if frameworks.of_distribution(name)
+    ]
+    for path in filter(None, map(local_path, read_settings(environment.prefix).constraint_files)):
+        stated.append((f"pip's constraint file {path}", pins.read_constraints(path, environment)))
+    limits: dict[str, list[Limit]] = {}
+    for origin, requirements in stated:
+        for requirement in (each for each in requirements if each.specifier):
+            limits.setdefault(normalize(requirement.name), []).append((origin, requirement.specifier))
+    return limits

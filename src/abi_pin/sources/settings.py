@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     trusted_hosts: tuple[str, ...] = ()
     timeout: float = 15
     retries: int = 5
+    constraint_files: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return "Settings(...)"
@@ -46,6 +47,7 @@ def read_settings(prefix: str | None = None) -> Settings:
         trusted_hosts=tuple(values.get("trusted-host", "").lower().split()),
         timeout=_number(values, "timeout", Settings().timeout, least=0.001),
         retries=int(_number(values, "retries", Settings().retries, least=0)),
+        constraint_files=tuple(values.get("constraint", "").split()),
     )
 
 
