@@ -300,6 +300,8 @@ def _write(path: str, content: bytes) -> None:
 
 
 def _report_added(added: Sequence[tuple[Record, bool]], as_json: bool) -> int:
+    if any(is_new for _, is_new in added) and home.writable_home() != home.home():
+        output.note(f"{home.home()} is read-only, so new records are kept in {home.writable_home()}")
     if as_json:
         output.emit_json({"builds": [{**record.to_json(), "added": is_new} for record, is_new in added]})
     for record, is_new in () if as_json else added:

@@ -15,13 +15,12 @@ from packaging.specifiers import SpecifierSet
 from abi_pin import frameworks
 from abi_pin.database.snapshot import Artifact, Snapshot
 from abi_pin.database.unpacking import Prefix, artifact_at
-from abi_pin.environment import list_folder, normalize
+from abi_pin.environment import header_values, list_folder, normalize
 from abi_pin.errors import AbiPinError, InputError
 from abi_pin.sources import downloads, listing
 from abi_pin.sources.addresses import last_name, local_path, printable, split_login
 from abi_pin.sources.channels import Channels, CondaFile
 from abi_pin.sources.index import Index, IndexFile
-from abi_pin.sources.wheel import headers
 
 # The wheels of the CUDA runtime, and the one that only lists them. Other requirements hold no library
 # that a framework links against.
@@ -130,7 +129,7 @@ class WheelRecorder:
     ) -> Iterator[Requirement]:
         target = {"python_version": python, "python_full_version": f"{python}.0"}
         target["platform_machine"] = self._machine
-        for line in headers(metadata, "Requires-Dist") if self._companions else ():
+        for line in header_values(metadata, "Requires-Dist") if self._companions else ():
             if normalize(line).startswith(_RUNTIME_WHEELS):
                 requirement = parse_requirement(line)
                 marker = requirement.marker

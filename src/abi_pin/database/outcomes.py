@@ -64,14 +64,6 @@ def has_outcomes(kind: Kind, build_ids: BuildIds) -> bool:
     return bool(local.select(query, (kind, _canonical(build_ids))))
 
 
-def latest_smoke(sha256: str, build_ids: BuildIds) -> Outcome | None:
-    return latest("smoke", sha256, build_ids)
-
-
-def has_smoke_outcomes() -> bool:
-    return bool(local.select("SELECT 1 FROM outcomes WHERE kind = 'smoke' LIMIT 1"))
-
-
 def history() -> list[Outcome]:
     """Every outcome, oldest first."""
     return _select("1")

@@ -93,6 +93,9 @@ class Record:
     @cached_property
     def files(self) -> dict[str, RecordedLibrary]:
         """Every library by its path from site-packages. One with several paths comes once for each."""
+        return self._new_libraries()
+
+    def _new_libraries(self) -> dict[str, RecordedLibrary]:
         found: dict[str, RecordedLibrary] = {}
         first = 0
         for file in self.contents["files"]:
@@ -116,8 +119,9 @@ class Record:
         def place(path: str) -> str:
             return os.path.normpath(os.path.join(environment.site, path))
 
-        openers = {library: partial(_itself, library) for library in self.files.values()}
-        overlay = {place(path): openers[library] for path, library in self.files.items()}
+        libraries = self._new_libraries()
+        openers = {library: partial(_itself, library) for library in libraries.values()}
+        overlay = {place(path): openers[library] for path, library in libraries.items()}
         started = _started(environment, self.name)
         process = started.copy(started.files.with_overlay(overlay))
         process.offer({os.path.basename(path): path for path in overlay})
@@ -129,7 +133,12 @@ class Record:
             location=place(self.contents["location"]),
             libraries=tuple(map(place, self.contents["libraries"])),
         )
-        return Laid(abi, process, list(self._assumptions(environment, process)))
+        process.offer({os.path.basename(path): path for path in abi.libraries})  # Some have no soname.
+        assumptions = list(self._assumptions(environment, process))
+        # What is not here has now been assumed. Each check would search for it again: 80 names, for conda.
+        for library in filter(process.loaded.__contains__, openers):
+            library.needed = list(filter(process.named, library.needed))
+        return Laid(abi, process, assumptions)
 
     def _assumptions(self, environment: Environment, process: Process) -> Iterator[str]:
         others = "conda's other packages" if self.origin == "conda" else "the system"

@@ -20,7 +20,7 @@ from abi_pin.sources import archives
 from abi_pin.sources.conda_package import parse_record
 
 # What a probe reads besides libraries: a package's top level, and files that state how it was built.
-_DESCRIPTIVE = r"[^/]+/([^/]+\.(py|so)|METADATA)|.*/(\w*(info|version)\.py|\w+Config\.cmake)"
+_DESCRIPTIVE = r"[^/]+/([^/]+\.(py|so)|METADATA)|.*/(\w*(info|version|flags)\.py|\w+Config\.cmake)"
 _MOST_HOPS = 40
 
 

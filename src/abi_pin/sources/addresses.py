@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from abi_pin.errors import InputError
 
 Login = tuple[str, str]
+_CONDA_TOKEN = r"^([^/]+/t/)[^/]+/"
 
 
 def is_remote(address: str) -> bool:
@@ -47,13 +49,21 @@ def split_login(url: str) -> tuple[str, Login | None]:
 
 
 def printable(address: str) -> str:
-    """`address` without the parts that can hold a secret: the login, and the query of a signed URL."""
+    """`address` without the parts that can hold a secret: a login, a token, a signed query."""
     scheme, separator, rest = address.partition("://")
     if not separator:
         return address
     if scheme == "file":
         return unquote(rest)
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].partition('#')[0]}"
+    # An "@" in the path cannot be told from a password with an unescaped "/" in it.
+    login, _, rest = rest.rpartition("@")
+    rest = re.sub(_CONDA_TOKEN, r"\1****/", re.split(r"[?#]", rest)[0])
+    return f"{scheme}://{'****@' if re.search(r'[/?#]', login) else ''}{rest}"
+
+
+def has_token(url: str) -> bool:
+    """Whether the path of a conda channel's URL holds its token."""
+    return re.match(_CONDA_TOKEN, url.partition("://")[2]) is not None
 
 
 def with_suffix(url: str, suffix: str) -> str:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from abi_pin import home
 from abi_pin.errors import ExternalError, InputError
-from abi_pin.processes import Progress, silent, without_credentials
+from abi_pin.processes import Progress, silent
 from abi_pin.sources import downloads
-from abi_pin.sources.addresses import file_url, is_remote, local_path, printable, split_login
+from abi_pin.sources.addresses import file_url, has_token, is_remote, local_path, printable, split_login
 from abi_pin.sources.credentials import Credentials
 from abi_pin.sources.settings import read_settings
 
@@ -73,11 +74,12 @@ class Channels:
         client = Client([AuthenticationMiddleware(), AddHeadersMiddleware(self._headers)])
         subdirs = [Subdir(SUBDIRS[machine or os.uname().machine]), Subdir("noarch")]
         try:
-            gateway = Gateway(cache_dir=Path(home.folder("repodata")), client=client)
-            answers = asyncio.run(gateway.query(self._channels, subdirs, [wanted], recursive=False))
+            with self._cache_folder() as folder:
+                gateway = Gateway(cache_dir=Path(folder), client=client)
+                answers = asyncio.run(gateway.query(self._channels, subdirs, [wanted], recursive=False))
         except Exception as error:
             places = ", ".join(map(printable, self._channels))
-            cause = without_credentials(" ".join(str(error).split()))
+            cause = " ".join(map(printable, str(error).split()))
             raise ExternalError(f"cannot read the conda channel {places}: {cause}") from None
         records = [record for answer in answers for record in answer if "/" not in record.file_name]
         records.sort(key=lambda record: (record.version, record.build_number, record.file_name), reverse=True)
@@ -94,6 +96,14 @@ class Channels:
         from abi_pin.sources.transport import Transport
 
         return Transport(read_settings(), self._credentials, self.progress)
+
+    def _cache_folder(self) -> AbstractContextManager[str]:
+        """rattler writes each URL into its cache, so one with a token in it gets no lasting cache."""
+        import tempfile
+
+        if any(map(has_token, self._channels)):
+            return tempfile.TemporaryDirectory(prefix="abi-pin-")
+        return nullcontext(home.folder("repodata"))
 
     def _headers(self, host: str, path: str) -> dict[str, str]:
         """rattler never sees a login in a URL, since it would write the URL into its cache."""

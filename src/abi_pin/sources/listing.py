@@ -104,7 +104,7 @@ def from_page(url: str, content_type: str, content: bytes) -> list[IndexFile]:
                 page = ProjectPage.from_html("", content, url, parameters.partition("charset=")[2] or None)
     except UnsupportedRepoVersionError as error:
         raise ExternalError(f"{printable(url)} is too new for this abi-pin: {error}") from None
-    except (ValueError, RecursionError):
+    except Exception:  # The JSON, model and HTML parsers share no base class.
         raise ExternalError(f"{printable(url)} is not a valid index page") from None
     return [
         file._replace(

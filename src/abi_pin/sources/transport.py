@@ -198,7 +198,7 @@ class Transport:
             return self._session.get(
                 url,
                 headers=dict(headers),
-                auth=_Basic(own_login or self._credentials.login_for(url)),
+                auth=_Basic(own_login or (self._credentials.login_for(url) if self.is_safe(url) else None)),
                 allow_redirects=False,
                 stream=True,
                 timeout=settings.timeout,

@@ -1,0 +1,99 @@
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from abi_pin.database import catalog
+from abi_pin.frameworks.abi import numbers
+from support.cli import report
+from support.environments import real, run
+
+FOLDER = Path(catalog.shipped_folder())
+RECORDED = {
+    "torch-2.5.1": "torch==2.5.1",
+    "torch-2.7.1": "torch==2.7.1",
+    "torch-2.14.1": "torch==2.14.1",
+    "conda-torch-2.4": "torch==2.4.1@conda",
+    "conda-torch-2.13": "torch==2.13.0@conda",
+    "tensorflow-2.15.1": "tensorflow==2.15.1",
+    "tensorflow-2.20.0": "tensorflow==2.20.0",
+    "mxnet-1.6.0": "mxnet==1.6.0",
+    "mxnet-1.9.1": "mxnet==1.9.1",
+}
+
+
+def minors(name, origin):
+    return [numbers(r.version)[:2] for r in catalog.shipped() if (r.name, r.origin) == (name, origin)]
+
+
+def test_every_minor_release_is_there_once():
+    torch, tensorflow = minors("torch", "pip"), minors("tensorflow", "pip")
+    assert torch == [(1, 13), *((2, minor) for minor in range(max(torch[-1][1], 14) + 1))]
+    assert tensorflow == [(2, minor) for minor in range(12, max(tensorflow[-1][1], 20) + 1)]
+    assert minors("mxnet", "pip") == [(1, 6), (1, 7), (1, 9)]
+    assert {(2, 1), (2, 4), (2, 13)} <= set(minors("torch", "conda"))
+
+
+def test_the_folder_is_small_and_holds_no_address():
+    files = [path for path in FOLDER.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) <= 15_000_000
+    assert not [path for path in files if path.suffix == ".json" and "://" in path.read_text()]
+    assert {path.stem for path in FOLDER.glob("builds/*")} == {record.id for record in catalog.shipped()}
+    assert all(re.fullmatch("[0-9a-f]{64}", record.artifact.sha256) for record in catalog.shipped())
+
+
+def test_the_index_has_one_line_for_each_build():
+    lines = [line.rstrip(",") for line in (FOLDER / "index.json").read_text().splitlines() if '"id"' in line]
+    assert [json.loads(line) for line in lines] == [record.build for record in catalog.shipped()]
+
+
+def test_each_cuda_build_holds_its_runtime():
+    for record in catalog.shipped():
+        assert record.accelerator == "cpu" or record.exports("cudaMalloc"), record.id
+
+
+def test_a_real_build_can_be_added_and_checked_against(toy, make_venv, tmp_path):
+    venv = real("torch-2.13.0")
+    (added,) = report("db", "add", venv.prefix)["builds"]
+    probed = report("probe", "--python", venv.prefix)["frameworks"][0]
+    for key in ("name", "version", "cxx11_abi", "accelerator", "label", "exported_symbols"):
+        assert added[key] == probed[key]
+    binary = toy.extension(tmp_path / "toy.so", "2.13.0")
+    installed = report("check", binary, "--python", venv.prefix, status=1)["targets"][0]
+    recorded = report("check", binary, "--against", added["id"], "--python", make_venv().prefix, status=1)
+    assert recorded["targets"][0]["binaries"] == installed["binaries"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("environment", "spec"), RECORDED.items())
+def test_a_record_says_what_the_installed_probe_says(environment, spec):
+    found = report("db", "verify", "--python", real(environment).prefix)
+    assert [each["record"] for each in found["installed"]] == [catalog.find(spec).id]
+
+
+@pytest.mark.slow
+def test_regenerating_gives_the_same_bytes(tmp_path):
+    shutil.copytree(FOLDER, tmp_path / "abi_db")
+    again = ["mxnet", "torch-2.14", "pytorch-2.13", "tensorflow-cpu-2.15"]
+    script = FOLDER.parent / "scripts/refresh-db"
+    run(
+        sys.executable,
+        script,
+        "--out",
+        tmp_path / "abi_db",
+        *(f"--again={each}" for each in again),
+        timeout=7200,
+    )
+    old, new = (
+        {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+        for root in (FOLDER, tmp_path / "abi_db")
+    )
+    remade = [
+        name for name in old.keys() & new.keys() if name.startswith(tuple(f"builds/{a}" for a in again))
+    ]
+    assert remade
+    # A release that has come out since changes the index and the tables, and no other record.
+    assert [name for name in (old if old.keys() == new.keys() else remade) if old[name] != new[name]] == []

@@ -1,0 +1,211 @@
+import io
+import json
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abi_pin.errors import ExternalError, InputError
+from abi_pin.sources import listing
+from abi_pin.sources.index import Index
+from support.environments import run
+from support.server import JSON_TYPE, Server
+from support.wheels import make_wheel
+
+
+def make_sdist(folder, name, version):
+    path = folder / f"{name}-{version}.tar.gz"
+    content = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
+    with tarfile.open(path, "w:gz") as archive:
+        member = tarfile.TarInfo(f"{name}-{version}/PKG-INFO")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+@pytest.mark.parametrize("form", ["html", "json"])
+def test_a_page_gives_each_file_newest_first(server, tmp_path, form):
+    server.publish(make_wheel(tmp_path, "my-pkg", "1.9", {}), form=form, yanked="broken")
+    server.publish(make_wheel(tmp_path, "my-pkg", "1.10+pt25cu124", {}), form=form, requires_python=">=3.12")
+    server.publish(make_sdist(tmp_path, "my-pkg", "1.2"), form=form, yanked=True)
+    new, broken, source = Index([server.index]).files("My.Pkg")
+    assert [str(file.version) for file in (new, broken, source)] == ["1.10+pt25cu124", "1.9", "1.2"]
+    assert [file.is_wheel for file in (new, broken, source)] == [True, True, False]
+    assert [(f.yanked, f.yanked_reason) for f in (new, broken, source)] == [
+        (False, None),
+        (True, "broken"),
+        (True, None),
+    ]
+    assert (new.admits_python("3.11.7"), new.admits_python("3.12.0")) == (False, True)
+    assert len(new.sha256) == 64
+
+
+def test_an_unknown_project_has_no_files(server):
+    assert Index([server.index]).files("absent") == []
+
+
+def test_a_forbidden_page_matters_only_when_no_other_place_has_the_project(server, wheel):
+    server.faults["/simple/demo/"] = [403, 403]
+    assert Index([server.index], [str(wheel.parent)]).files("demo")
+    with pytest.raises(ExternalError, match="HTTP 403"):
+        Index([server.index]).files("demo")
+
+
+def test_a_find_links_page_may_put_any_text_on_its_links(server, wheel):
+    path = server.publish(wheel)
+    server.content["/links.html"] = f'<a href="{path}">download</a> <a href="other-1.0.tar.gz">x</a>'.encode()
+    (file,) = Index(find_links=[f"{server.url}/links.html"]).files("demo")
+    assert file.filename == wheel.name
+
+
+def test_a_server_cannot_name_local_files_or_paths(server, wheel):
+    files = [
+        {"filename": wheel.name, "url": wheel.as_uri(), "hashes": {}},
+        {"filename": f"demo-1.0-py3-none-any/../../{wheel.name}", "url": "/x", "hashes": {}},
+    ]
+    server.content["/simple/demo/"] = json.dumps(
+        {"meta": {"api-version": "1.0"}, "name": "demo", "files": files}
+    ).encode()
+    server.types["/simple/demo/"] = JSON_TYPE
+    assert Index([server.index]).files("demo") == []
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"{", "not a valid index page"),
+        (b"[]", "not a valid index page"),
+        (b'{"meta": {"api-version": "2.0"}, "name": "demo", "files": []}', "too new"),
+    ],
+)
+def test_a_bad_page_is_a_clear_error(server, content, words):
+    server.content["/simple/demo/"], server.types["/simple/demo/"] = content, JSON_TYPE
+    with pytest.raises(ExternalError, match=words):
+        Index([server.index]).files("demo")
+
+
+_FRAGMENTS = [
+    "<a href=",
+    '"',
+    ">",
+    "demo-1.0.tar.gz",
+    "#",
+    "=",
+    "//[",
+    "http://",
+    "<base href=",
+    "%ff",
+    "\0",
+    " ",
+]
+_FRAGMENTS += ['<meta name="pypi:repository-version" content=', "data-yanked", "<![", "&#x110000;"]
+
+
+@given(st.lists(st.sampled_from(_FRAGMENTS), max_size=14))
+def test_any_page_gives_files_or_a_refusal(fragments):
+    try:
+        files = listing.from_page("http://127.0.0.1/simple/demo/", "text/html", "".join(fragments).encode())
+    except ExternalError:
+        return
+    assert all("/" not in file.filename and file.address.startswith("http://") for file in files)
+
+
+def test_a_local_index_and_a_local_page(tmp_path, wheel):
+    page = tmp_path / "simple/demo/index.html"
+    page.parent.mkdir(parents=True)
+    page.write_text(f'<a href="../../made/{wheel.name}#sha256={"0" * 64}">{wheel.name}</a>')
+    for index in (Index([(tmp_path / "simple").as_uri()]), Index(find_links=[str(page)])):
+        (file,) = index.files("demo")
+        assert file.path == str(wheel)
+        with pytest.raises(ExternalError, match="wrong hash"):
+            index.download(file)
+
+
+def test_a_local_copy_is_preferred(server, wheel):
+    server.publish(wheel)
+    (file,) = Index([server.index], [str(wheel.parent)]).files("demo")
+    assert file.path == str(wheel)
+
+
+def test_a_folder_needs_no_network_library(wheel):
+    code = f"""
+import sys
+from abi_pin.sources.index import Index
+index = Index.from_settings(find_links=[{str(wheel.parent)!r}]).explicit_only()
+(file,) = index.files("demo")
+assert "torch==2.5" in index.metadata(file) and index.download(file) and not index.side_file("demo", "x.json")
+print(sorted({{"requests", "urllib3", "pypi_simple"}} & set(sys.modules)))
+"""
+    assert run(sys.executable, "-c", code).stdout == "[]\n"
+
+
+def test_explicit_places_leave_out_the_configured_indexes(server, wheel, monkeypatch):
+    server.publish(wheel)
+    monkeypatch.setenv("PIP_INDEX_URL", server.index)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", server.index)
+    assert Index.from_settings().explicit_only().files("demo") == []
+    assert not server.requests
+    assert Index.from_settings(index_url=server.index).explicit_only().files("demo")
+    assert Index.from_settings(index_url=server.index, no_index=True).files("demo") == []
+
+
+def test_a_mistyped_folder_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no such folder"):
+        Index.from_settings(find_links=[str(tmp_path / "typo")])
+
+
+def test_side_files_come_from_each_place(server, tmp_path):
+    server.content["/simple/demo/variants.json"] = b"index"
+    server.content["/links/variants.json"] = b"page"
+    (tmp_path / "variants.json").write_bytes(b"folder")
+    index = Index([server.index], [str(tmp_path), f"{server.url}/links/all.html", f"{server.url}/none/"])
+    assert index.side_file("demo", "variants.json") == [b"folder", b"page", b"index"]
+
+
+def test_metadata_comes_from_an_unadvertised_side_file_and_is_cached(server, wheel):
+    path = server.publish(wheel)
+    with zipfile.ZipFile(wheel) as archive:
+        server.content[f"{path}.metadata"] = archive.read("demo-1.0.dist-info/METADATA")
+    for _ in range(2):
+        index = Index([server.index])
+        assert "Requires-Dist: torch==2.5.*" in index.metadata(index.files("demo")[0])
+    assert (len(server.asked_for(f"{path}.metadata")), server.asked_for(path)) == (1, [])
+
+
+def test_metadata_comes_by_range_when_the_side_file_is_something_else(server, wheel):
+    server.content[f"{server.publish(wheel)}.metadata"] = b"<html>Welcome</html>"
+    index = Index([server.index])
+    assert "Requires-Dist: torch==2.5.*" in index.metadata(index.files("demo")[0])
+    assert server.sent < wheel.stat().st_size / 10
+
+
+def test_metadata_comes_by_download_when_ranges_are_ignored(wheel, tmp_path):
+    with Server(ranges=False) as server:
+        server.publish(wheel)
+        server.publish(make_sdist(tmp_path, "demo", "0.9"))
+        index = Index([server.index])
+        built, source = map(index.metadata, index.files("demo"))
+    assert "Version: 1.0" in built
+    assert "Version: 0.9" in source
+
+
+def test_a_side_file_with_the_wrong_hash_is_refused(server, wheel):
+    path = server.publish(wheel)
+    page = server.content["/simple/demo/"].replace(
+        b'">', f'" data-core-metadata="sha256={"0" * 64}">'.encode()
+    )
+    server.content.update({"/simple/demo/": page, f"{path}.metadata": b"Name: demo\n"})
+    index = Index([server.index])
+    with pytest.raises(ExternalError, match="wrong hash"):
+        index.metadata(index.files("demo")[0])
+
+
+@pytest.mark.parametrize("name", ["demo-1.0-py3-none-any.whl", "demo-1.0.tar.gz"])
+def test_a_damaged_file_is_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(b"not an archive")
+    index = Index(find_links=[str(tmp_path)])
+    with pytest.raises(InputError, match="damaged"):
+        index.metadata(index.files("demo")[0])
