@@ -20,7 +20,7 @@ from packaging.version import Version
 from abi_pin import home
 from abi_pin.environment import normalize
 
-_EPOCH = (1980, 1, 1, 0, 0, 0)
+EPOCH = (1980, 1, 1, 0, 0, 0)
 PURE = "py3-none-any"
 
 
@@ -40,7 +40,7 @@ class Wheel(NamedTuple):
     def file_name(self) -> str:
         return f"{self.stem}-{self.tag}.whl"
 
-    def content(self) -> bytes:
+    def members(self) -> dict[str, bytes]:
         folder = f"{self.stem}.dist-info"
         pure = str(self.tag.endswith("-any")).lower()
         about = f"Wheel-Version: 1.0\nGenerator: abi-pin\nRoot-Is-Purelib: {pure}\nTag: {self.tag}\n"
@@ -50,20 +50,30 @@ class Wheel(NamedTuple):
         rows = [(name, _record_hash(data), len(data)) for name, data in members.items()]
         csv.writer(record, lineterminator="\n").writerows([*rows, (f"{folder}/RECORD", "", "")])
         members[f"{folder}/RECORD"] = record.getvalue().encode()
+        return members
+
+    def content(self) -> bytes:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name, data in members.items():
-                entry = zipfile.ZipInfo(name, _EPOCH)
-                entry.external_attr = (0o100755 if data.startswith((b"\x7fELF", b"#!")) else 0o100644) << 16
+            for name, data in self.members().items():
+                entry = zipfile.ZipInfo(name, EPOCH)
+                entry.external_attr = (0o100000 | mode_of(data)) << 16
                 archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
         return buffer.getvalue()
 
     def write(self, folder: str | os.PathLike[str]) -> Path:
-        """A file that already has these bytes is left alone, since uv's cache goes by its time."""
-        path, content = Path(folder, self.file_name), self.content()
-        if not path.is_file() or path.read_bytes() != content:
-            home.write_atomically(path, content)
-        return path
+        return write_if_changed(Path(folder, self.file_name), self.content())
+
+
+def write_if_changed(path: Path, content: bytes) -> Path:
+    """A file that already has these bytes is left alone, since uv's cache goes by its time."""
+    if not path.is_file() or path.read_bytes() != content:
+        home.write_atomically(path, content)
+    return path
+
+
+def mode_of(content: bytes) -> int:
+    return 0o755 if content.startswith((b"\x7fELF", b"#!")) else 0o644
 
 
 def stem(name: str, version: str) -> str:
@@ -78,6 +88,14 @@ def files_under(folder: str | os.PathLike[str], prefix: str) -> dict[str, bytes]
         if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in parts):
             found["/".join((prefix, *parts))] = path.read_bytes()
     return found
+
+
+def unpack(files: Mapping[str, bytes], folder: str | os.PathLike[str]) -> None:
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod(mode_of(content))
 
 
 def _record_hash(data: bytes) -> str:

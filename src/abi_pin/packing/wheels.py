@@ -13,8 +13,9 @@ from packaging.requirements import Requirement
 from pyproject_metadata import ConfigurationError, StandardMetadata
 
 import abi_pin
-from abi_pin import frameworks
+from abi_pin.environment import normalize
 from abi_pin.errors import ExternalError, InputError
+from abi_pin.packing import whole
 from abi_pin.packing.wheelfile import PURE, Wheel, files_under
 from abi_pin.variants import manifest, store
 from abi_pin.variants.manifest import Variant
@@ -27,9 +28,35 @@ def native_platform() -> str:
     return f"linux_{os.uname().machine}"
 
 
-def base_wheel(project: Project, variants: Sequence[Variant], platform: str | None = None) -> Wheel:
-    """The Python package, the native sources, and the variants of the components that have no extra."""
-    metadata = project_metadata(project)
+def base_wheel(
+    project: Project,
+    variants: Sequence[Variant],
+    platform: str | None = None,
+    *,
+    self_contained: bool = False,
+    sample: Variant | None = None,
+) -> Wheel:
+    """The Python package, the native sources, and the variants of the components that have no extra.
+
+    One that is `self_contained` requires no all-variants wheel. Of a project that its own backend builds,
+    only a built variant knows the metadata: `sample`, else one of `variants`, else one in the cache.
+    """
+    files = variant_files(variants, normalize(project.name))
+    if project.whole:
+        sample = sample or next(iter(variants), None) or whole.cached_variant(project)
+        if sample is None:
+            raise InputError(f"{project.name} must be built before it can be packed", fix="abi-pin build")
+        info = whole.info_files(sample, _added_requirements(project, self_contained))
+        files |= package_files(project, sample) | whole.data_files(project, sample)
+    else:
+        info = info_files(project, self_contained=self_contained)
+        files |= package_files(project)
+    return Wheel(project.name, project.version, _tag(variants, platform), files, info)
+
+
+def info_files(project: Project, *, self_contained: bool = False) -> dict[str, bytes]:
+    """The base wheel's `.dist-info`."""
+    metadata = project_metadata(project, self_contained=self_contained)
     info = {"METADATA": bytes(metadata.as_rfc822())}
     groups = {
         "console_scripts": metadata.scripts,
@@ -45,23 +72,37 @@ def base_wheel(project: Project, variants: Sequence[Variant], platform: str | No
         info["entry_points.txt"] = "\n".join(sections).encode()
     for path in metadata.license_files or ():
         info[f"licenses/{path.as_posix()}"] = Path(project.root, path).read_bytes()
-    files = {**package_files(project), **variant_files(variants, project.name)}
-    return Wheel(project.name, project.version, _tag(variants, platform), files, info)
+    return info
 
 
 def all_variants_wheel(
     project: Project, extra: str, variants: Sequence[Variant], post: int = 0, platform: str | None = None
 ) -> Wheel:
     version = f"{project.version}.post{post}" if post else project.version
-    summary = f"Every prebuilt variant of {project.name}[{extra}]"
-    return _variants_wheel(project, all_variants_name(project, extra), version, summary, variants, platform)
+    return variants_wheel(project, all_variants_name(project, extra), version, variants, platform)
 
 
 def slim_wheel(project: Project, variant: Variant, platform: str | None = None) -> Wheel:
-    summary = f"The {variant.label} variant of {project.name}"
-    return _variants_wheel(
-        project, slim_name(project, variant), project.version, summary, [variant], platform
+    wheel = variants_wheel(project, slim_name(project, variant), project.version, [variant], platform)
+    if variant.python in (None, "abi3"):
+        return wheel
+    # The builds of one line for several Pythons share a name, and an installer tells them apart.
+    tag = f"{variant.python.rstrip('tm')}-{variant.python}-{platform or native_platform()}"
+    return wheel._replace(tag=tag)
+
+
+def variants_wheel(
+    project: Project, name: str, version: str, variants: Sequence[Variant], platform: str | None = None
+) -> Wheel:
+    lines = (
+        "Metadata-Version: 2.2",
+        f"Name: {name}",
+        f"Version: {version}",
+        f"Summary: Native code for {project.name}",
+        f"Requires-Dist: {project.name}=={project.version}",
     )
+    info = {"METADATA": "".join(f"{line}\n" for line in lines).encode()}
+    return Wheel(name, version, _tag(variants, platform), variant_files(variants, name), info)
 
 
 def own_wheel() -> Wheel:
@@ -83,36 +124,46 @@ def own_wheel() -> Wheel:
     return Wheel("abi-pin", distribution.version, PURE, files, info)
 
 
-def project_metadata(project: Project) -> StandardMetadata:
-    """The `[project]` table, with abi-pin required, and each extra requiring its all-variants wheel."""
-    path = os.path.join(project.root, "pyproject.toml")
+def declared_metadata(project: Project) -> StandardMetadata:
+    """The `[project]` table. A project that its own backend builds may leave some or all of it to that."""
+    settings = read_pyproject(project.root)
+    if project.whole:
+        stated = settings.get("project", {})
+        settings = {"project": {**stated, "name": project.name, "version": project.version, "dynamic": []}}
     try:
-        metadata = StandardMetadata.from_pyproject(read_pyproject(project.root), project.root)
+        return StandardMetadata.from_pyproject(settings, project.root)
     except ConfigurationError as error:
-        raise InputError(f"{path}: {error}") from error
-    for requirement in (
-        *metadata.dependencies,
-        *(r for each in metadata.optional_dependencies.values() for r in each),
-    ):
-        pins = any(clause.operator not in (">=", ">", "!=") for clause in requirement.specifier)
-        if pins and frameworks.of_distribution(requirement.name):
-            problem = (
-                f"{path} requires {requirement}, which would make pip replace the user's {requirement.name}"
-            )
-            raise InputError(f"{problem}: drop the pin, and list versions in the component's matrix")
-    if not any(requirement.name.replace("_", "-") == "abi-pin" for requirement in metadata.dependencies):
-        metadata.dependencies.append(Requirement("abi-pin"))
-    final = project.version.replace(".", "").isdigit()  # PEP 440 allows ".*" only after a plain release.
-    versions = f"=={project.version}.*" if final else f">={project.version}"
-    for extra in dict.fromkeys(each.extra for each in project.components.values() if each.extra):
-        wanted = Requirement(all_variants_name(project, extra) + versions)
-        metadata.optional_dependencies.setdefault(extra, []).append(wanted)
+        raise InputError(f"{os.path.join(project.root, 'pyproject.toml')}: {error}") from error
+
+
+def project_metadata(project: Project, *, self_contained: bool = False) -> StandardMetadata:
+    """The `[project]` table, with abi-pin required, and each extra requiring its all-variants wheel."""
+    metadata = declared_metadata(project)
+    for requirements in (metadata.dependencies, *metadata.optional_dependencies.values()):
+        for at, requirement in enumerate(requirements):
+            if project.whole:
+                requirements[at] = whole.unpinned(requirement)
+            elif whole.unpinned(requirement) != requirement:
+                raise InputError(
+                    f"{os.path.join(project.root, 'pyproject.toml')} requires {requirement}, which would "
+                    f"make pip replace the user's {requirement.name}: drop the pin, and list versions in "
+                    "the component's matrix"
+                )
+    for extra, added in _added_requirements(project, self_contained).items():
+        requirements = (
+            metadata.optional_dependencies.setdefault(extra, []) if extra else metadata.dependencies
+        )
+        present = {normalize(each.name) for each in requirements}
+        requirements += (each for each in added if each.name not in present)
     return metadata
 
 
-def package_files(project: Project) -> dict[str, bytes]:
+def package_files(project: Project, sample: Variant | None = None) -> dict[str, bytes]:
     """The Python package, with what the loader needs in order to choose and to build."""
-    files = files_under(project.package_dir, project.package)
+    if project.whole:
+        files = whole.stubs(project, project.whole, sample)
+    else:
+        files = files_under(project.package_dir, project.package)
     files[f"{project.package}/{SHIPPED}"] = project.shipped()
     for path in {path for component in project.components.values() for path in component.files}:
         files[f"{project.package}/{SHIPPED_SOURCES}/{path}"] = Path(project.root, path).read_bytes()
@@ -128,20 +179,20 @@ def variant_files(variants: Iterable[Variant], distribution: str) -> dict[str, b
     return files
 
 
-def _variants_wheel(
-    project: Project, name: str, version: str, summary: str, variants: Sequence[Variant], platform: str | None
-) -> Wheel:
-    lines = ("Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}", f"Summary: {summary}")
-    metadata = "\n".join((*lines, f"Requires-Dist: {project.name}=={project.version}", ""))
-    return Wheel(
-        name,
-        version,
-        _tag(variants, platform),
-        variant_files(variants, name),
-        {"METADATA": metadata.encode()},
-    )
+def _added_requirements(project: Project, self_contained: bool) -> dict[str, list[Requirement]]:
+    """By extra, where "" stands for every install."""
+    added = {"": [Requirement("abi-pin")]}
+    final = project.version.replace(".", "").isdigit()  # PEP 440 allows ".*" only after a plain release.
+    versions = f"=={project.version}.*" if final else f">={project.version}"
+    for extra in dict.fromkeys(each.extra for each in project.components.values() if each.extra):
+        added[extra] = []
+        if not self_contained:
+            # Where the variant is the whole package, an install without it would be of no use.
+            wanted = Requirement(all_variants_name(project, extra) + versions)
+            added["" if project.whole else extra].append(wanted)
+    return added
 
 
 def _tag(variants: Sequence[Variant], platform: str | None) -> str:
-    # No variant links libpython, so one wheel serves every Python 3.
+    # The loader chooses among the variants, by Python too, so one wheel serves every Python 3.
     return f"py3-none-{platform or native_platform()}" if variants else PURE

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,9 @@ from abi_pin.environment import Environment
 from abi_pin.errors import AbiPinError, ExternalError
 from abi_pin.frameworks import ABI
 from abi_pin.frameworks.details import build_ids, identity
+from abi_pin.installer import Places
+from abi_pin.link import Process
+from abi_pin.packing.wheelfile import unpack as unpack
 from abi_pin.packing.wheels import package_files, variant_files
 from abi_pin.processes import Progress
 from abi_pin.variants.manifest import Variant
@@ -24,16 +28,35 @@ from abi_pin.variants.project import Component, Project
 _SMOKE_SECONDS = 300
 
 
+Finish = Callable[[Variant, Process], Variant]
+"""Makes a changed copy of a built variant. The process has the framework and what the variant links."""
+
+
 class Workshop:
-    """Makes one project's variants, each once."""
+    """Makes one project's variants, each once. Several threads may ask at a time.
+
+    Without `operations` a variant is only loaded, for where the project's dependencies are not there yet.
+    """
 
     def __init__(
-        self, project: Project, *, toolchain: Toolchain | None = None, progress: Progress = processes.silent
+        self,
+        project: Project,
+        *,
+        toolchain: Toolchain | None = None,
+        finish: Finish | None = None,
+        places: Places | None = None,
+        operations: bool = True,
+        progress: Progress = processes.silent,
     ) -> None:
         self.project = project
         self.toolchain = toolchain
         self.progress = progress
+        self._finish = finish
+        self._places = places
+        self._operations = operations
         self._made: dict[tuple[str, object], Variant] = {}
+        self._built: dict[str, Variant] = {}
+        self._locks: dict[tuple[str, object], threading.Lock] = {}
 
     @property
     def variants(self) -> list[Variant]:
@@ -45,8 +68,12 @@ class Workshop:
         """The variant for the line of `abi`, tested on `abi` even if it was built for another of the line."""
         *linked, variant = self._chain(component, abi, environment, stable)
         if abi:
-            smoke_test(self.project, variant, linked, abi, environment, self.progress)
+            self._test(variant, linked, abi, environment)
         return variant
+
+    def built_at(self, variant: Variant) -> float:
+        """When the compiler made it, which is long ago for one from the cache."""
+        return os.path.getmtime(self._built[variant.folder].path)
 
     def _chain(
         self, component: Component, abi: ABI | None, environment: Environment, stable: bool
@@ -58,15 +85,18 @@ class Workshop:
                 own_abi.series,
                 own_abi.cxx11_abi,
                 each.accelerator != "cpu" and own_abi.runtime,
+                each.builder and environment.python_abi,
             )
             key = each.name, "stable" if is_stable else line
             linked = [
                 v for v in chain if v.component in {c.name for c in self.project.with_links(each.links)}
             ]
-            if key not in self._made:
-                self._made[key] = self._build(each, own_abi, environment, linked, is_stable)
-                if own_abi is None or each.name != component.name:
-                    smoke_test(self.project, self._made[key], linked, own_abi, environment, self.progress)
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._made:
+                    variant = self._build(each, own_abi, environment, linked, is_stable)
+                    if own_abi is None or each.name != component.name:
+                        self._test(variant, linked, own_abi, environment)
+                    self._made[key] = variant
             chain.append(self._made[key])
         return chain
 
@@ -78,30 +108,42 @@ class Workshop:
         linked: list[Variant],
         stable: bool,
     ) -> Variant:
+        name, toolchain, progress = self.project.name, self.toolchain, self.progress
         try:
-            variant = build_variant(
-                self.project,
-                component,
-                abi,
-                environment,
-                linked,
-                stable=stable,
-                toolchain=self.toolchain,
-                progress=self.progress,
-            )
+            if component.builder and abi:
+                from abi_pin.packing.pep517 import build_whole
+
+                built = build_whole(
+                    self.project, component, abi, environment, toolchain, self._places, progress
+                )
+            else:
+                built = build_variant(
+                    *(self.project, component, abi, environment, linked),
+                    stable=stable,
+                    toolchain=toolchain,
+                    progress=progress,
+                )
+            variant = built
+            if self._finish:
+                process = frameworks.process_with(environment, [abi] if abi else [])
+                for each in linked:
+                    process.load(each.path)
+                variant = self._finish(built, process)
         except ExternalError as error:
-            record(
-                "build",
-                self.project.name,
-                abi.label if abi else "generic",
-                "",
-                abi,
-                str(error),
-                self.progress,
-            )
+            record("build", name, abi.label if abi else "generic", "", abi, str(error), progress)
             raise
-        record("build", self.project.name, variant.label, variant.sha256, abi, None, self.progress)
+        record("build", name, variant.label, variant.sha256, abi, None, progress)
+        self._built[variant.folder] = built
         return variant
+
+    def _test(
+        self, variant: Variant, linked: Sequence[Variant], abi: ABI | None, environment: Environment
+    ) -> None:
+        try:
+            smoke_test(self.project, variant, linked, abi, environment, self.progress, self._operations)
+        except ExternalError:
+            discard(self._built[variant.folder])
+            raise
 
 
 def smoke_test(
@@ -111,15 +153,17 @@ def smoke_test(
     abi: ABI | None,
     environment: Environment,
     progress: Progress,
+    operation: bool = True,
 ) -> None:
     """Run the component's smoke test on exactly this variant, in a subprocess. Nothing is installed."""
-    test = project.component(variant.component).smoke_test
+    test = project.component(variant.component).smoke_test if operation else None
     progress(
         f"{'smoke-testing' if test else 'loading'} {variant.label}" + (f" on {abi.title}" if abi else "")
     )
-    code = test or f"from abi_pin import runtime; runtime.load({project.package!r}, {variant.component!r})"
+    loading = f"from abi_pin import runtime; runtime.load({project.package!r}, {variant.component!r})"
+    code = test or (f"import {project.package}" if project.whole else loading)
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as stage:
-        unpack({**package_files(project), **variant_files([*linked, variant], "staged")}, stage)
+        unpack({**package_files(project, variant), **variant_files([*linked, variant], "staged")}, stage)
         os.symlink(Path(abi_pin.__file__).resolve().parent, os.path.join(stage, "abi_pin"))
         variables = {
             "PYTHONPATH": os.pathsep.join(filter(None, (stage, os.environ.get("PYTHONPATH")))),
@@ -171,13 +215,6 @@ def record(
 def installed_abis(component: Component, environment: Environment) -> list[ABI | None]:
     """What `component` can be built against there: [None] if it needs no framework."""
     return list(frameworks.get(component.framework).probe(environment)) if component.framework else [None]
-
-
-def unpack(files: Mapping[str, bytes], folder: str) -> None:
-    for name, content in files.items():
-        path = Path(folder, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
 
 
 def _exception_line(finished: processes.Finished) -> str:

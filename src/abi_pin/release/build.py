@@ -1,90 +1,139 @@
-"""Deciding which variants a set of environments calls for, and making them."""
+"""Deciding which variants a set of environments or a matrix calls for, and making them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from abi_pin.environment import Environment, normalize
+from abi_pin import frameworks
+from abi_pin.environment import Environment
 from abi_pin.errors import AbiPinError, ExternalError, InputError
 from abi_pin.frameworks import ABI
 from abi_pin.frameworks.abi import numbers
+from abi_pin.installer import Places
 from abi_pin.packing.workshop import Workshop, installed_abis
 from abi_pin.processes import Progress
-from abi_pin.release.provision import provision
+from abi_pin.release.entries import satisfies, with_dependencies
+from abi_pin.release.provision import Provision
+from abi_pin.release.tasks import Done, Result, Task, run_tasks
 from abi_pin.variants.project import Component, Project
 
-Job = tuple[Component, ABI | None, Environment]
+
+class Scope(NamedTuple):
+    """What was asked for."""
+
+    environments: Sequence[Environment]
+    components: Sequence[str] = ()
+    matrix: bool = False
+    provision: bool = True
+    """Whether to fetch what the base wheel links, even without `matrix`."""
+    places: Places = Places()
 
 
-def plan(
-    project: Project,
-    environments: Sequence[Environment],
-    asked: Sequence[str],
-    may_provision: bool,
-    progress: Progress,
-) -> list[Job]:
-    """Each wanted component, for each environment that has its framework.
+class Job(NamedTuple):
+    component: Component
+    entry: str
+    where: Environment | Provision
+    abi: ABI | None = None
+    """Known beforehand only for an environment that exists."""
 
-    Every install gets the base wheel, so its components are also built for their whole matrix.
-    """
-    named = {project.component(name).name for name in asked}
+
+def plan(project: Project, scope: Scope, progress: Progress) -> list[Job]:
+    """Each wanted component, for each environment that has its framework, and for its matrix."""
+    named = {project.component(name).name for name in scope.components}
     wanted = [
         each
         for each in project.components.values()
         if each.name in named or (each.default and (not named or each.extra is None))
     ]
-    jobs: list[Job] = [
-        (component, abi, environment)
-        for environment in environments
+    jobs = [
+        Job(component, abi.title if abi else "", environment, abi)
+        for environment in scope.environments
         for component in wanted
         for abi in installed_abis(component, environment)
         # What happens to lie on the build machine is no part of a release, unless it is asked for.
         if abi is None or abi.origin != "system" or component.name in named
     ]
     needed = list(dict.fromkeys(each.framework for each in wanted if each.framework))
-    for environment in environments:
-        if needed and not any(abi and where is environment for _, abi, where in jobs):
+    for environment in scope.environments:
+        if needed and not any(job.abi and job.where is environment for job in jobs):
             raise InputError(
-                f"{environment.prefix} has none of {project.name}'s frameworks: {', '.join(needed)}"
+                f"{environment.prefix} has none of {project.name}'s frameworks: {', '.join(needed)}",
+                fix="abi-pin build --matrix" if any(each.matrix for each in wanted) else None,
             )
     for component in wanted:
-        for entry in component.matrix if may_provision and component.extra is None else ():
-            if not any(_satisfies(environment, entry) for environment in environments):
-                environment = _provision(entry, progress)
-                abis = installed_abis(component, environment)
-                jobs += [(component, abi, environment) for abi in abis if abi and abi.origin != "system"]
-        if component.name in named and not any(each is component for each, _, _ in jobs):
+        jobs += _from_matrix(project, component, scope, progress)
+        if component.name in named and not any(job.component is component for job in jobs):
             raise InputError(f"{component.name} was asked for, but no environment has {component.framework}")
+    if needed and not any(job.component.framework for job in jobs):
+        raise InputError(
+            f'{project.name} has no matrix: give a component one, as matrix = ["{needed[0]}==X.Y.Z"]'
+        )
     return jobs
 
 
-def carry_out(jobs: Sequence[Job], workshop: Workshop) -> None:
-    for component, abi, environment in jobs:
-        workshop.make(component, abi, environment)
+def require_solvable(jobs: Sequence[Job]) -> None:
+    problems = []
+    for job in jobs:
+        try:
+            if isinstance(job.where, Provision):
+                job.where.solve()
+        except AbiPinError as error:
+            problems.append(f"{job.entry}: {error}")
+    if problems:
+        raise ExternalError(f"nothing was built, since not all can be installed. {'; '.join(problems)}")
+
+
+def carry_out(jobs: Sequence[Job], workshop: Workshop, parallel: int) -> list[Result]:
+    started, targets = time.time(), list[tuple[Job, ABI, Environment]]()
+
+    def make(job: Job, abi: ABI | None, environment: Environment, stable: bool = False) -> Done:
+        variant = workshop.make(job.component, abi, environment, stable=stable)
+        return Done([variant.label], workshop.built_at(variant) < started)
+
+    def exact(job: Job) -> Done:
+        abi, environment = _reach(job)
+        done = make(job, abi, environment)
+        if abi and (since := job.component.stable_since) and numbers(abi.series) >= numbers(since):
+            targets.append((job, abi, environment))
+        return done
+
+    results = run_tasks([Task(job.component.name, job.entry, partial(exact, job)) for job in jobs], parallel)
     # Oldest first: a stable variant is built against the first, and only tested on the others.
-    for component, abi, environment in sorted(jobs, key=lambda job: numbers(job[1].series) if job[1] else ()):
-        if abi and component.stable_since and numbers(abi.series) >= numbers(component.stable_since):
-            workshop.make(component, abi, environment, stable=True)
+    targets.sort(key=lambda target: (numbers(target[1].version), jobs.index(target[0])))
+    stable = [Task(each[0].component.name, each[0].entry, partial(make, *each, True)) for each in targets]
+    return results + run_tasks(stable, 1)
 
 
-def _provision(entry: Sequence[str], progress: Progress) -> Environment:
-    try:
-        return provision(entry, progress)
-    except AbiPinError as error:
-        raise ExternalError(
-            f"cannot provision {' '.join(entry)} (--no-provision builds without it): {error}"
-        ) from error
+def _from_matrix(project: Project, component: Component, scope: Scope, progress: Progress) -> Iterator[Job]:
+    if component.framework is None:
+        entries: Sequence[Sequence[str]] = [] if scope.environments else [[]]
+    else:
+        # Every install gets the base wheel, and a library such as an MPI is quick to fetch.
+        is_small = component.extra is None and not frameworks.get(component.framework).module
+        entries = component.matrix if scope.matrix or (is_small and scope.provision) else []
+    pythons: Sequence[str | None] = project.pythons if component.builder else project.pythons[:1]
+    for entry, python in ((entry, python) for entry in entries for python in pythons or [None]):
+        given = (
+            each
+            for each in scope.environments
+            if not (component.builder and python) or each.python_version.startswith(f"{python}.")
+        )
+        if not any(satisfies(each, entry) for each in given):
+            provision = Provision(
+                with_dependencies(project, component, entry), python, scope.places, progress
+            )
+            title = " ".join([*entry[:1], *([f"on Python {python}"] if component.builder and python else [])])
+            yield Job(component, title, provision)
 
 
-def _satisfies(environment: Environment, entry: Sequence[str]) -> bool:
-    try:
-        requirements = [Requirement(text) for text in entry]
-    except InvalidRequirement as error:
-        raise InputError(f"the matrix entry {' '.join(entry)!r} is not a requirement") from error
-    found = ((each, environment.distributions.get(normalize(each.name))) for each in requirements)
-    return all(
-        installed and each.specifier.contains(installed.version, prereleases=True)
-        for each, installed in found
-    )
+def _reach(job: Job) -> tuple[ABI | None, Environment]:
+    if isinstance(job.where, Environment):
+        return job.abi, job.where
+    environment = job.where.environment()
+    for abi in installed_abis(job.component, environment):
+        if abi is None or abi.origin != "system":
+            return abi, environment
+    raise InputError(f"the matrix entry {job.entry} installs no {job.component.framework}")

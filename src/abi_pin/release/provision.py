@@ -6,23 +6,71 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 
 from abi_pin import home
 from abi_pin.environment import Environment
-from abi_pin.installer import Installer, create_environment
+from abi_pin.errors import ExternalError
+from abi_pin.installer import Installer, Places, create_environment
 from abi_pin.processes import Progress
 
+_COMPLETE = ".complete"
 
-def provision(requirements: Sequence[str], progress: Progress) -> Environment:
-    """A cached environment that has `requirements`. One that was interrupted is made again."""
-    key = hashlib.sha256("\n".join([sys.version, *sorted(requirements)]).encode()).hexdigest()[:16]
-    prefix = os.path.join(home.folder("environments-v1"), key)
-    complete = os.path.join(prefix, ".complete")
+
+class Provision:
+    """A cached environment that has `requirements`, on this version of Python or else on abi-pin's own."""
+
+    def __init__(
+        self, requirements: Sequence[str], python: str | None, places: Places, progress: Progress
+    ) -> None:
+        self._requirements, self._places, self._progress = requirements, places, progress
+        self._interpreter = _interpreter(python)
+        self._key = [os.path.realpath(self._interpreter), repr(places), *sorted(requirements)]
+
+    def solve(self) -> None:
+        """Raise what installing would raise about the requirements, and install nothing."""
+        if self._requirements and not _is_complete(_prefix(self._key)):
+            with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+                installer = Installer(create_environment(scratch, self._interpreter), self._places)
+                self._progress(f"solving {' '.join(self._requirements)}")
+                installer.install(self._requirements, dry_run=True)
+
+    def environment(self) -> Environment:
+        def make(prefix: str) -> None:
+            environment = create_environment(prefix, self._interpreter)
+            if self._requirements:
+                self._progress(f"provisioning {' '.join(self._requirements)}")
+                Installer(environment, self._places, self._progress).install(self._requirements)
+
+        return Environment.locate(cached_prefix(self._key, make))
+
+
+def cached_prefix(key: Sequence[str], make: Callable[[str], None]) -> str:
+    """The folder that `make` fills, once. One that was interrupted is made again."""
+    prefix = _prefix(key)
     with home.locked(f"{prefix}.lock"):
-        if not (os.path.exists(complete) and os.path.exists(os.path.join(prefix, "bin", "python"))):
+        if not _is_complete(prefix):
             shutil.rmtree(prefix, ignore_errors=True)
-            progress(f"provisioning {' '.join(requirements)}")
-            Installer(create_environment(prefix, sys.executable), progress=progress).install(requirements)
-            home.write_atomically(complete, "\n".join(requirements).encode())
-    return Environment.locate(prefix)
+            make(prefix)
+            home.write_atomically(os.path.join(prefix, _COMPLETE), b"")
+    return prefix
+
+
+def _prefix(key: Sequence[str]) -> str:
+    return os.path.join(home.folder("environments-v1"), hashlib.sha256(repr(key).encode()).hexdigest()[:16])
+
+
+def _is_complete(prefix: str) -> bool:
+    return os.path.exists(os.path.join(prefix, _COMPLETE))
+
+
+def _interpreter(version: str | None) -> str:
+    if version in (None, "{}.{}".format(*sys.version_info)):
+        return sys.executable
+    if found := shutil.which(f"python{version}"):
+        return Environment.locate(found).python
+    raise ExternalError(
+        f"the matrix needs Python {version}, and python{version} is not on PATH",
+        fix=f"uv python install {version}",
+    )

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from abi_pin import home
 from abi_pin.errors import InputError
-from abi_pin.packing import wheels
-from abi_pin.packing.wheelfile import Wheel
-from abi_pin.packing.workshop import unpack
-from abi_pin.variants import listing, store
+from abi_pin.packing import sdist, wheels
+from abi_pin.packing.wheelfile import Wheel, unpack, write_if_changed
+from abi_pin.sources import archives
+from abi_pin.sources.package import is_manifest_name
+from abi_pin.variants import listing
 from abi_pin.variants.manifest import Variant, file_sha256
 from abi_pin.variants.project import Project
 from abi_pin.variants.selection import outdated
@@ -29,72 +29,99 @@ class Artifact(NamedTuple):
 
 
 def write_release(
-    project: Project, variants: Sequence[Variant], out: Path, platform: str | None = None
+    project: Project, variants: Sequence[Variant], out: Path, platform: str | None = None, post: int = 0
 ) -> list[Artifact]:
-    """The base, slim and all-variants wheels, abi-pin's own, and last the list of variants.
+    """The base, slim and all-variants wheels, the sdists, abi-pin's own wheel, and last the list of variants.
 
     Slim wheels of the same sources that are already in `out` stay part of the release, so that a
     wheelhouse can be filled one environment at a time.
     """
     in_base = [variant for variant in variants if project.component(variant.component).extra is None]
-    planned = [
-        ("abi-pin", wheels.own_wheel(), []),
-        ("base", wheels.base_wheel(project, in_base, platform), in_base),
-    ]
+    base = wheels.base_wheel(project, in_base, platform, sample=next(iter(variants), None))
+    planned = [("abi-pin", wheels.own_wheel(), []), ("base", base, in_base)]
+    extras = list(dict.fromkeys(each.extra for each in project.components.values() if each.extra))
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
-        slim = _earlier(project, out, scratch, platform)
-        slim |= {variant.folder_name: variant for variant in variants if variant not in in_base}
+        earlier = variants_in(project, _earlier(project, out, platform), Path(scratch))
+        slim = {variant.folder_name: variant for variant in (*earlier, *variants) if variant not in in_base}
         entries = []
         for _, variant in sorted(slim.items()):
             wheel = wheels.slim_wheel(project, variant, platform)
             planned.append(("slim", wheel, [variant]))
             entries.append(listing.Entry(wheel.name, wheel.file_name, variant))
-        for extra in dict.fromkeys(each.extra for each in project.components.values() if each.extra):
+        for extra in extras:
             if own := [
                 each.variant for each in entries if project.component(each.variant.component).extra == extra
             ]:
-                planned.append(("all-variants", _next_release(project, extra, own, out, platform), own))
+                planned.append(("all-variants", _next_release(project, extra, own, out, platform, post), own))
+    # The backend downloads nothing, and so cannot run a project's own.
+    sdists = (
+        [] if project.whole else [sdist.base_sdist(project), *(sdist.extra_sdist(project, e) for e in extras)]
+    )
     out.mkdir(parents=True, exist_ok=True)
     artifacts = [artifact(wheel.write(out), kind, held) for kind, wheel, held in planned]
+    artifacts += (artifact(each.write(out), "sdist", []) for each in sdists)
     path = out / listing.file_name(project.name, project.version)
-    home.write_atomically(path, listing.dump(project.name, project.version, entries))
+    write_if_changed(path, listing.dump(project.name, project.version, entries))
     return artifacts
+
+
+def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -> list[Artifact]:
+    """One release from the variants in wheels that were built elsewhere, such as one for each job."""
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+        found = [
+            (path.stem.rpartition("-")[2], variant)
+            for folder in folders
+            for path in sorted(folder.rglob("*.whl"))
+            for variant in variants_in(project, [path], Path(scratch))
+        ]
+        variants = {variant.folder_name: variant for _, variant in found}
+        built = {variant.component for variant in variants.values()}
+        linked = {each.name for each in project.with_links(built)}
+        if not built or linked - built:
+            missing = ", ".join(sorted(linked - built)) or project.name
+            raise InputError(
+                f"there is no wheel to merge that has a variant of {missing}, from these sources"
+            )
+        if len(platforms := sorted({platform for platform, _ in found})) > 1:
+            raise InputError(f"the wheels to merge are for several platforms: {', '.join(platforms)}")
+        return write_release(project, [variants[name] for name in sorted(variants)], out, platforms[0], post)
 
 
 def artifact(path: Path, kind: str, variants: Sequence[Variant]) -> Artifact:
     labels = [variant.label for variant in variants]
-    return Artifact(
-        str(path.absolute()), kind, labels[0] if kind == "slim" else None, labels, file_sha256(path)
-    )
+    is_one = len(labels) == 1 and kind not in ("base", "all-variants")
+    return Artifact(str(path.absolute()), kind, labels[0] if is_one else None, labels, file_sha256(path))
 
 
-def _earlier(project: Project, out: Path, scratch: str, platform: str | None) -> dict[str, Variant]:
+def variants_in(project: Project, paths: Iterable[Path], scratch: Path) -> Iterator[Variant]:
+    """Those that were built from the project's present sources, unpacked under `scratch`."""
+    for path in paths:
+        try:
+            with archives.open_zip(str(path)) as archive, archives.reading(str(path)):
+                for member in filter(is_manifest_name, archive.namelist()):
+                    variant = Variant.parse(archive.read(member), f"{member} in {path}")
+                    component = project.components.get(variant.component)
+                    if variant.package == project.package and component and not outdated(variant, component):
+                        place, folder = member.rpartition("/")[0], tempfile.mkdtemp(dir=scratch)
+                        unpack({name: archive.read(f"{place}/{name}") for name in variant.files}, folder)
+                        yield variant._replace(folder=folder)
+        except (InputError, KeyError) as error:
+            raise InputError(f"{path} is corrupt: {error}", fix=shlex.join(["rm", str(path)])) from error
+
+
+def _earlier(project: Project, out: Path, platform: str | None) -> list[Path]:
     path = out / listing.file_name(project.name, project.version)
-    kept = {}
-    for entry in listing.parse(path.read_bytes(), str(path)) if path.exists() else ():
-        variant, wheel = entry.variant, out / Path(entry.file_name).name
-        component = project.components.get(variant.component)
-        same_platform = wheel.name.endswith(f"-{platform or wheels.native_platform()}.whl")
-        if (
-            component
-            and component.extra
-            and not outdated(variant, component)
-            and same_platform
-            and wheel.exists()
-        ):
-            place = store.installed_place(variant, entry.distribution)
-            folder = str(Path(scratch, variant.folder_name))
-            try:
-                with zipfile.ZipFile(wheel) as archive:
-                    unpack({name: archive.read(f"{place}/{name}") for name in variant.files}, folder)
-            except (zipfile.BadZipFile, KeyError) as error:
-                raise InputError(f"{wheel} is corrupt: {error}", fix=f"rm {wheel}") from error
-            kept[variant.folder_name] = variant._replace(folder=folder)
-    return kept
+    entries = listing.parse(path.read_bytes(), str(path)) if path.exists() else ()
+    components = ((project.components.get(each.variant.component), each) for each in entries)
+    paths = (
+        out / Path(each.file_name).name for component, each in components if component and component.extra
+    )
+    ending = f"-{platform or wheels.native_platform()}.whl"
+    return [each for each in paths if each.name.endswith(ending) and each.exists()]
 
 
 def _next_release(
-    project: Project, extra: str, variants: Sequence[Variant], out: Path, platform: str | None
+    project: Project, extra: str, variants: Sequence[Variant], out: Path, platform: str | None, lowest: int
 ) -> Wheel:
     """A changed set of variants gets the next `.postN`, so that installers take it for newer."""
     first = wheels.all_variants_wheel(project, extra, variants, 0, platform)
@@ -102,10 +129,9 @@ def _next_release(
         path.name.removeprefix(first.stem).partition("-")[0] for path in out.glob(f"{first.stem}[-.]*.whl")
     )
     posts = [int(number) for suffix in suffixes if (number := suffix.removeprefix(".post") or "0").isdigit()]
-    if not posts:
-        return first
-    latest = wheels.all_variants_wheel(project, extra, variants, max(posts), platform)
+    post = max([lowest, *posts])
+    latest = wheels.all_variants_wheel(project, extra, variants, post, platform)
     path = out / latest.file_name
     if not path.exists() or path.read_bytes() == latest.content():
         return latest
-    return wheels.all_variants_wheel(project, extra, variants, max(posts) + 1, platform)
+    return wheels.all_variants_wheel(project, extra, variants, post + 1, platform)

@@ -36,6 +36,8 @@ def build_or_fail(
     fix = f"abi-pin resolve {shlex.quote(requirement)} --install"
     if forced:
         obstacle, fix = f"ABI_PIN_VARIANT allows only {forced}", "unset ABI_PIN_VARIANT"
+    elif component.builder:
+        obstacle = "its build system may need the network, so an import does not run it"
     elif os.environ.get("ABI_PIN_NO_BUILD", "").lower() not in ("", "0", "false", "no"):
         obstacle = "ABI_PIN_NO_BUILD forbids building one"
     else:

@@ -50,12 +50,19 @@ def load(package: str, component: str, *, opener: Callable[[str], Any] | None = 
             with _lock:
                 if (package, each.name) not in _loaded:
                     variant = _pick_or_build(project, each, environment, abi)
-                    own_opener = opener if opener and each.name == component else ctypes.CDLL
+                    usual = str if each.builder else ctypes.CDLL  # Python opens extension modules itself.
+                    own_opener = opener if opener and each.name == component else usual
                     _loaded[package, each.name] = variant, _open(project, variant, own_opener)
     except (AbiPinError, OSError) as error:
         fix = getattr(error, "fix", None) or "abi-pin doctor"
         raise LoadError(f"{package} cannot load its {component} component: {error}", fix=fix) from None
     return _loaded[package, component][1]
+
+
+def folder_of(package: str, component: str) -> str:
+    """The folder of the variant that `load` gives."""
+    load(package, component)
+    return _loaded[package, component][0].folder
 
 
 def select(package: str, component: str) -> Selection:

@@ -14,6 +14,7 @@ FORMAT = 1
 SHIPPED = "_abi_pin/project.json"
 """Inside the installed package. The native sources lie beside it, in `SHIPPED_SOURCES`."""
 SHIPPED_SOURCES = "_abi_pin/sources"
+PEP517 = "pep517"
 
 
 class Component(NamedTuple):
@@ -35,10 +36,15 @@ class Component(NamedTuple):
     accelerator: str = "cpu"
     default: bool = True
     matrix: Sequence[Sequence[str]] = ()
-    conda_matrix: Sequence[str] = ()
+    conda_matrix: Sequence[Sequence[str]] | None = None
+    """None where it follows `matrix`."""
     smoke_test: str | None = None
     stable_since: str | None = None
     stable_sources: Sequence[str] = ()
+    builder: str | None = None
+    """`PEP517` where the project's own backend builds it. Such a variant holds the whole package."""
+    variables: Sequence[Sequence[str]] = ()
+    """The name and value of each environment variable for that backend."""
 
 
 class Project(NamedTuple):
@@ -51,6 +57,15 @@ class Project(NamedTuple):
     """The folder that the components' paths start from."""
     package_dir: str
     """The folder of the Python package."""
+    pythons: Sequence[str] = ()
+    """The versions to build with. Like the next two, it matters only to a release, and is not shipped."""
+    conda_requires: Sequence[str] | None = None
+    conda_build_number: int = 0
+
+    @property
+    def whole(self) -> Component | None:
+        """The one component of a project that its own backend builds."""
+        return next((each for each in self.components.values() if each.builder == PEP517), None)
 
     def component(self, name: str) -> Component:
         if name not in self.components:

@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 
 from abi_pin import frameworks
 from abi_pin.errors import InputError
+from abi_pin.variants import tree
 from abi_pin.variants.manifest import file_sha256, is_inside
-from abi_pin.variants.project import Component, Project
+from abi_pin.variants.project import PEP517, Component, Project
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,6 +25,7 @@ else:
 C_SUFFIXES = (".c",)
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".cuh")
+_VERSION = r"(\d+!)?\d+(\.\d+)*(\.?(a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?"
 _NAME = r"[a-z]([a-z0-9_-]*[a-z0-9])?"
 
 
@@ -102,12 +104,18 @@ def wheelhouses(folder: str) -> list[str]:
     return [os.path.join(folder, link) for link in table.texts("find-links")] if table else []
 
 
+def carried_extra(folder: str) -> str | None:
+    """The extra whose variants the sdist in `folder` stands for, if it is such an sdist."""
+    return _required_table(folder).text("extra", _NAME, "the name of an extra")
+
+
 def read_project(folder: str) -> Project:
     """The project in `folder`, or the one that its table points to with `project`."""
     folder = os.path.abspath(folder)
     table = _required_table(folder)
     if (inner := table.text("project")) is not None:
         table.texts("find-links")
+        table.text("extra")
         table.finish()
         folder = os.path.normpath(os.path.join(folder, inner))
         table = _required_table(folder)
@@ -115,19 +123,29 @@ def read_project(folder: str) -> Project:
     about = Table(
         read_pyproject(folder).get("project", {}), os.path.join(folder, "pyproject.toml"), "project"
     )
-    name = about.text("name", r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", "a distribution's name") or about.fail(
-        "needs a name"
-    )
-    version = about.text("version", r"\d[\w.!]*", "a version with no local part") or about.fail(
-        "needs a static version"
-    )
+    name = _stated("name", r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", "a distribution's name", about, table)
+    version = _stated("version", _VERSION, "a version with no local part", about, table)
     package = table.text("package", r"[A-Za-z_]\w*", "a top-level package's name") or re.sub(
         r"[-.]+", "_", name.lower()
     )
-    package_dir = _package_dir(table, folder, package)
-    components = _components(table, folder)
+    project = Project(name, version, package, _components(table, folder), folder, "")
+    if project.whole and len(project.components) > 1:
+        table.fail(f'can have no other component beside one with builder = "{PEP517}"')
+    pythons = table.texts("pythons")
+    if not all(re.fullmatch(r"3\.\d+", each) for each in pythons):
+        table.fail('pythons must be a list of versions such as "3.12"')
+    number = table.get("conda-build-number", int, "a number") or 0
+    if number < 0 or number is True:
+        table.fail("conda-build-number must be a number, 0 or more")
+    conda_requires = table.texts("conda-requires")
+    project = project._replace(
+        package_dir=os.path.join(folder, package) if project.whole else _package_dir(table, folder, package),
+        pythons=pythons,
+        conda_requires=conda_requires if "conda-requires" in list(table) else None,
+        conda_build_number=number,
+    )
     table.finish()
-    return Project(name, version, package, components, folder, package_dir)
+    return project
 
 
 def enclosing_project(package_dir: str) -> Project | None:
@@ -154,6 +172,14 @@ def _required_table(folder: str) -> Table:
     if (table := _table(folder)) is None:
         raise InputError(f"{folder}/pyproject.toml has no [tool.abi-pin] table", fix="abi-pin init")
     return table
+
+
+def _stated(key: str, pattern: str, expected: str, about: Table, table: Table) -> str:
+    """A project whose `setup.py` knows these has no `[project]` table to give them."""
+    standard, own = about.text(key, pattern, expected), table.text(key, pattern, expected)
+    if standard and own:
+        table.fail(f"repeats the {key} that [project] has")
+    return standard or own or about.fail(f"needs a static {key}")
 
 
 def _package_dir(table: Table, root: str, package: str) -> str:
@@ -198,28 +224,52 @@ def _components(table: Table, root: str) -> dict[str, Component]:
 
 def _component(name: str, table: Table, root: str) -> Component:
     framework = table.text("framework", "|".join(frameworks.NAMES), f"one of {', '.join(frameworks.NAMES)}")
-    since, stable_sources = None, []
+    conda_matrix = _matrix(table, "conda-matrix")
+    common = Component(
+        name=name,
+        sources_sha256="",
+        framework=framework,
+        extra=table.text("extra", _NAME, "the name of an extra"),
+        accelerator=table.text("accelerator", "cpu|cuda", '"cpu" or "cuda"') or "cpu",
+        default=table.get("default", bool, "true or false") is not False,
+        matrix=_matrix(table, "matrix"),
+        conda_matrix=conda_matrix if "conda-matrix" in list(table) else None,
+        smoke_test=table.text("smoke-test"),
+        builder=table.text("builder", PEP517, f'"{PEP517}"'),
+    )
+    if (common.matrix or conda_matrix) and framework is None:
+        table.fail("has a matrix, and so needs a framework")
+    return _built_by_backend(common, table, root) if common.builder else _source_list(common, table, root)
+
+
+def _built_by_backend(component: Component, table: Table, root: str) -> Component:
+    variables = table.get("environment", dict, "a table of strings") or {}
+    for name, value in variables.items():
+        if not (name.isidentifier() and isinstance(value, str) and "\0" not in value):
+            table.fail("environment must be a table of strings")
+    files = tree.source_files(root, table.texts("exclude"))
+    table.finish()
+    return component._replace(
+        extra=component.extra or component.framework or table.fail("needs a framework"),
+        files=files,
+        variables=sorted(variables.items()),
+    )
+
+
+def _source_list(component: Component, table: Table, root: str) -> Component:
+    framework, since, stable_sources = component.framework, None, []
     if stable := table.table("stable"):
         if framework is None or not frameworks.get(framework).stable_prefixes:
             stable.fail(f"needs a framework that has a stable ABI, and {framework or 'none'} has not")
         since = stable.text("since", r"\d+\.\d+", 'a version such as "2.10"') or stable.fail("needs since")
         stable_sources = _sources(stable, root)
         stable.finish()
-    component = Component(
-        name=name,
-        sources_sha256="",
-        framework=framework,
-        extra=table.text("extra", _NAME, "the name of an extra"),
+    component = component._replace(
         include_dirs=[os.path.normpath(folder) for folder in table.texts("include-dirs")],
         links=table.texts("links"),
         defines=table.texts("defines"),
         compile_args=table.texts("compile-args"),
         link_args=table.texts("link-args"),
-        accelerator=table.text("accelerator", "cpu|cuda", '"cpu" or "cuda"') or "cpu",
-        default=table.get("default", bool, "true or false") is not False,
-        matrix=_matrix(table),
-        conda_matrix=table.texts("conda-matrix"),
-        smoke_test=table.text("smoke-test"),
         stable_since=since,
         stable_sources=stable_sources,
     )
@@ -245,8 +295,10 @@ def _sources(table: Table, root: str) -> list[str]:
             os.path.normpath, matches or table.fail(f"sources names {pattern!r}, which matches no file")
         )
     for path in found:
-        if not path.endswith(C_SUFFIXES + CXX_SUFFIXES) or not os.path.isfile(os.path.join(root, path)):
-            table.fail(f"sources names {path!r}, which is not a C or C++ file")
+        if not path.endswith((*C_SUFFIXES, *CXX_SUFFIXES, ".cu")) or not os.path.isfile(
+            os.path.join(root, path)
+        ):
+            table.fail(f"sources names {path!r}, which is not a C, C++ or CUDA file")
     return list(dict.fromkeys(found))
 
 
@@ -269,25 +321,31 @@ def _headers(root: str, sources: list[str], include_dirs: Iterable[str]) -> list
     ]
 
 
-def _matrix(table: Table) -> list[list[str]]:
+def _matrix(table: Table, key: str) -> list[list[str]]:
     expected = "a list of requirements, or of lists of requirements"
-    entries = [
-        [entry] if isinstance(entry, str) else entry for entry in table.get("matrix", list, expected) or []
-    ]
+    entries = [[entry] if isinstance(entry, str) else entry for entry in table.get(key, list, expected) or []]
     for entry in entries:
-        if not (
-            isinstance(entry, list) and entry and all(isinstance(e, str) and e[:1].isalnum() for e in entry)
-        ):
-            table.fail(f"matrix must be {expected}")
+        if not (isinstance(entry, list) and entry and all(map(_may_be_requirement, entry))):
+            table.fail(f"{key} must be {expected}")
     return entries
 
 
+def _may_be_requirement(text: object) -> bool:
+    return isinstance(text, str) and text[:1].isalnum() and text.isprintable()
+
+
 def _digest(component: Component, root: str, linked: list[Component]) -> str:
+    files: dict[str, object] = {path: file_sha256(os.path.join(root, path)) for path in component.files}
     inputs = {
-        "files": {path: file_sha256(os.path.join(root, path)) for path in component.files},
+        "files": files,
         "sources": [component.sources, component.stable_sources, component.stable_since],
         "options": [component.include_dirs, component.defines, component.compile_args, component.link_args],
         "target": [component.framework, component.accelerator],
         "links": [each.sources_sha256 for each in linked],
     }
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+    if component.builder:
+        # A new line in the matrix must not outdate the variants of the others.
+        settings = read_pyproject(root)
+        own = settings["tool"].pop("abi-pin")
+        files["pyproject.toml"] = [settings, own.get("version"), own.get("package"), component.variables]
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()

@@ -1,0 +1,140 @@
+"""The PEP 517 backend of a project whose components are lists of sources.
+
+It builds for the framework that it sees in the environment being installed into, and fails the install
+when it cannot. Where it sees none, the loader builds at the first import. It downloads nothing, and
+its wheels never pin a framework. The setting `python` names the environment, for installers that hide
+it, and `components` limits what is built.
+
+https://peps.python.org/pep-0517/ and https://peps.python.org/pep-0660/
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from abi_pin.environment import Environment, normalize
+from abi_pin.errors import AbiPinError, InputError
+from abi_pin.packing import sdist, wheels
+from abi_pin.packing.wheelfile import PURE, Wheel, unpack
+from abi_pin.packing.workshop import Workshop, installed_abis
+from abi_pin.requirements import applicable
+from abi_pin.variants.manifest import Variant
+from abi_pin.variants.project import Component, Project
+from abi_pin.variants.table import carried_extra, read_project
+
+__all__ = ["build_editable", "build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+
+_Settings = Mapping[str, "str | list[str]"] | None
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None
+) -> str:
+    with _current_project() as project:
+        return _wheel(project, _variants(project, config_settings or {})).write(wheel_directory).name
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: _Settings = None) -> str:
+    with _current_project() as project:
+        wheel = _wheel(project, [])
+        unpack(wheel.info, os.path.join(metadata_directory, folder := f"{wheel.stem}.dist-info"))
+        return folder
+
+
+def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
+    with _current_project() as project:
+        extra = carried_extra(".")
+        return (
+            (sdist.extra_sdist(project, extra) if extra else sdist.base_sdist(project))
+            .write(sdist_directory)
+            .name
+        )
+
+
+def build_editable(
+    wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None
+) -> str:
+    """Nothing is compiled: the loader builds from the checkout, and again after each change."""
+    with _current_project() as project:
+        files = {
+            f"_{project.package}_editable.pth": os.fsencode(os.path.dirname(project.package_dir)) + b"\n"
+        }
+        info = wheels.info_files(project, self_contained=True)
+        return Wheel(project.name, project.version, PURE, files, info).write(wheel_directory).name
+
+
+@contextmanager
+def _current_project() -> Iterator[Project]:
+    """An installer shows whatever the hook prints, and a traceback would bury the cause."""
+    try:
+        project = read_project(".")
+        if project.whole:
+            raise InputError(f"{project.name} is built by its own backend: name that in [build-system]")
+        yield project
+    except AbiPinError as error:
+        raise SystemExit(f"abi-pin: error: {error}" + (f". Fix: {error.fix}" if error.fix else "")) from None
+
+
+def _is_released() -> bool:
+    """A checkout has no index beside it that could supply its all-variants wheels."""
+    return os.path.exists("PKG-INFO")
+
+
+def _wheel(project: Project, variants: list[Variant]) -> Wheel:
+    if extra := carried_extra("."):
+        return wheels.all_variants_wheel(project, extra, variants)
+    return wheels.base_wheel(project, variants, self_contained=not _is_released())
+
+
+def _wanted(project: Project, settings: Mapping[str, str | list[str]]) -> list[Component]:
+    named = {project.component(name).name for name in _setting(settings, "components").split(",") if name}
+    if extra := carried_extra("."):
+        return [each for each in project.components.values() if each.extra == extra]
+    return [
+        each
+        for each in project.components.values()
+        if (each.name in named or (each.default and not (named and each.framework)))
+        and not (each.extra and _is_released())
+    ]
+
+
+def _variants(project: Project, settings: Mapping[str, str | list[str]]) -> list[Variant]:
+    # pip isolates the backend through this variable, which would hide the target from a smoke test too.
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(each for each in inherited if "/pip-build-env-" not in each)
+    target = Environment.locate(_setting(settings, "python") or sys.executable)
+    wanted = _wanted(project, settings)
+    workshop = Workshop(project, operations=_has_dependencies(project, target), progress=_say)
+    for component in wanted:
+        abis = installed_abis(component, target)
+        if not abis:
+            _say(
+                f"{target.prefix} has no {component.framework}, or the installer hides the environment that "
+                f"has it. {project.name} will choose or build its {component.name} component at import."
+            )
+        for abi in abis[:1]:
+            workshop.make(component, abi, target)
+    extra = carried_extra(".")
+    return [
+        each for each in workshop.variants if not extra or project.component(each.component).extra == extra
+    ]
+
+
+def _has_dependencies(project: Project, target: Environment) -> bool:
+    """An installer builds before it installs anything, so a smoke test may lack what it imports."""
+    metadata = wheels.declared_metadata(project)
+    stated = [*metadata.dependencies, *metadata.optional_dependencies.get(carried_extra(".") or "", ())]
+    names = {normalize(each.name) for each in applicable(map(str, stated), target)}
+    return names - {"abi-pin"} <= target.distributions.keys()
+
+
+def _setting(settings: Mapping[str, str | list[str]], name: str) -> str:
+    value = settings.get(name, "")
+    return value if isinstance(value, str) else ",".join(value)
+
+
+def _say(line: str) -> None:
+    sys.stderr.write(f"abi-pin: {line}\n")

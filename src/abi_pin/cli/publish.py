@@ -1,0 +1,72 @@
+"""`abi-pin publish`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from abi_pin.cli import output
+from abi_pin.release.publish.items import collect
+from abi_pin.release.publish.publisher import Publication
+
+
+@click.command("publish")
+@click.argument("artifacts", metavar="ARTIFACT...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--to", "place", required=True, metavar="PLACE", help="A folder, s3://BUCKET/PATH, or a conda server."
+)
+@click.option("--dry-run", is_flag=True, help="Run the gate and show the plan. Write nothing.")
+@click.option(
+    "-c", "--channel", "channels", multiple=True, help="To verify with. Default: conda-forge. Repeatable."
+)
+@click.option(
+    "--allow-unproven", is_flag=True, help="Accept a binary that there is nothing to check against."
+)
+@click.option("--no-verify", is_flag=True, help="Do not solve afterwards, as when the rest is yet to come.")
+@output.common_options
+def command(
+    artifacts: tuple[Path, ...],
+    place: str,
+    dry_run: bool,
+    channels: tuple[str, ...],
+    allow_unproven: bool,
+    no_verify: bool,
+    as_json: bool,
+) -> int:
+    """Check wheels, sdists and conda packages (files or folders), and add them to an index or a channel.
+
+    A server is quetz+https://HOST/CHANNEL, prefix+https://HOST/CHANNEL,
+    artifactory+https://HOST/artifactory/CHANNEL, cloudsmith+https://HOST/OWNER/REPOSITORY or
+    anaconda://OWNER/LABEL. If one file is refused, none is published.
+    """
+    items = collect(artifacts, output.note)
+    publication = Publication(items, place, allow_unproven=allow_unproven, progress=output.note)
+    for note in publication.notes:
+        output.note(f"note: {note}")
+    for each in publication.objections:
+        output.note(f"{each.file} is refused: {each.reason}" + (f". Fix: {each.fix}" if each.fix else ""))
+    if publishes := not (dry_run or publication.objections):
+        publication.carry_out(channels, verify=not no_verify)
+    addresses = [target.address for target, _ in publication.targets]
+    if as_json:
+        described = [
+            {
+                "path": str(item.path.absolute()),
+                "variant": labels[0] if len(labels) == 1 else None,
+                "variants": labels,
+                "sha256": item.sha256,
+                "action": action,
+                "reasons": [each.reason for each in publication.objections if each.file == item.file_name],
+            }
+            for item, labels, action in publication.steps
+        ]
+        verified = publishes and not no_verify
+        output.emit_json(
+            {"artifacts": described, "to": addresses, "published": publishes, "verified": verified}
+        )
+    else:
+        rows = [(step.item.file_name, step.action, ", ".join(step.labels)) for step in publication.steps]
+        output.table(("file", "plan", "variants"), rows)
+        output.say(f"Published to {' and '.join(addresses)}" if publishes else "Nothing was published.")
+    return int(bool(publication.objections))

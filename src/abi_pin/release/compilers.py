@@ -1,0 +1,65 @@
+"""Compilers whose output can leave this machine.
+
+They are scripts around the real ones, since a project's own backend takes `CC` and `CXX` and little else.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+
+from abi_pin import home, processes
+from abi_pin.compile import Toolchain
+
+_SCRIPT = """#!/bin/sh
+# Runs the compiler without debugging data, and without any RPATH that names a folder of this machine.
+pending={has_runtime}
+for word; do
+    case $word in -c | -E | -S | -M | -MM | -v | --version | -dump* | -print*) pending= ;; esac
+done
+links=$pending previous=
+for word; do
+    shift
+    case $previous:$word in
+        *:-Wl,-rpath[,=]/* | *:-Wl,-R/*) continue ;;
+        -o:* | *:-W*) ;;
+        *:-l* | *.so | *.so.[0-9]*)
+            if [ "$pending" ]; then set -- "$@" {runtime}; pending=; fi ;;
+    esac
+    set -- "$@" "$word"
+    previous=$word
+done
+if [ "$links" ]; then exec {linker} "$@" {runtime} -shared-libgcc -lm {options}; fi
+exec {compiler} "$@" {options} ${{ABI_PIN_PREFIX_MAPS:+"@$ABI_PIN_PREFIX_MAPS"}}
+"""
+
+
+def wrapped(toolchain: Toolchain, runtime: Sequence[str] = (), options: Sequence[str] = ()) -> Toolchain:
+    """`runtime` replaces the compiler's own libstdc++.
+
+    It goes before every other library, or `std::` symbols would be bound to a framework that exports them.
+    """
+    options = [*options, "-g0"]
+    # conda's gcc adds its own folder to every RPATH, and keeps the unchanged rules in this file.
+    if os.path.isabs(processes.run([*toolchain.cc, "-print-file-name=builtin.specs"]).last_line):
+        options.append("-specs=builtin.specs")
+
+    def script(name: str, compiler: Sequence[str], own_runtime: Sequence[str]) -> tuple[str, ...]:
+        text = _SCRIPT.format(
+            has_runtime="yes" if own_runtime else "",
+            runtime=shlex.join(own_runtime),
+            linker=shlex.join(toolchain.cc),
+            compiler=shlex.join(compiler),
+            options=shlex.join(options),
+        ).encode()
+        path = os.path.join(home.folder("compilers-v1", hashlib.sha256(text).hexdigest()[:16]), name)
+        if not os.path.exists(path):
+            with home.atomically(path) as scratch, open(scratch, "wb") as file:
+                file.write(text)
+                os.fchmod(file.fileno(), 0o755)
+        return (path,)
+
+    cxx = script("g++", toolchain.cxx, runtime) if toolchain.cxx else ()
+    return toolchain._replace(cc=script("gcc", toolchain.cc, ()), cxx=cxx)

@@ -1,0 +1,1 @@
+"""conda packages: what to build, the recipes, and the builders that run them."""

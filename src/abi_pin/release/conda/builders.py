@@ -1,0 +1,160 @@
+"""Building a project's conda packages into a folder, which is then a channel."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from abi_pin import __version__, home, processes
+from abi_pin.environment import normalize
+from abi_pin.errors import ExternalError, InputError
+from abi_pin.packing.sdist import source_files
+from abi_pin.packing.wheelfile import unpack
+from abi_pin.processes import Progress
+from abi_pin.release import optional
+from abi_pin.release.build import Scope
+from abi_pin.release.conda import own, plan, recipes
+from abi_pin.release.conda.plan import Build
+from abi_pin.release.conda.solving import DEFAULT_CHANNELS, Solver, UnsolvableError, address
+from abi_pin.release.tasks import Done, Result, Task, run_tasks
+from abi_pin.release.wheelhouse import Artifact, artifact
+from abi_pin.sources.packages import open_package
+from abi_pin.variants.project import Project
+from abi_pin.verdicts.shipped import variants_of
+
+_ORDER = (("part",), ("base",), ("variant", "whole"))
+"""A package's test installs what it requires."""
+
+
+class Channel:
+    """The output folder."""
+
+    def __init__(self, folder: Path, builder: str, upstream: Sequence[str], progress: Progress) -> None:
+        optional.require("building conda packages", "conda", "rattler")
+        self.folder = folder.absolute()
+        self.artifacts: list[Artifact] = []
+        self._builder = builder
+        self._program = _program(builder)
+        self._upstream = [address(channel) for channel in upstream or DEFAULT_CHANNELS]
+        self._progress = progress
+        self._lock = threading.Lock()
+
+    def fill(self, project: Project, scope: Scope, jobs: int) -> list[Result]:
+        if scope.environments:
+            project = plan.for_environments(project, scope.environments, scope.matrix)
+        builds = _wanted(project, scope.components)
+        solver = Solver(self._upstream)
+        self._require_solvable(project, builds, solver)
+        self._progress("packing abi-pin for conda")
+        self.artifacts += (artifact(path, "abi-pin", []) for path in own.write_packages(self.folder, solver))
+        self._index()
+        sources, results = source_files(project), list[Result]()
+        for roles in _ORDER:
+            tasks = [
+                Task(each.name, " ".join(each.specs), partial(self._make, project, each, sources))
+                for each in builds
+                if each.role in roles
+            ]
+            results += run_tasks(tasks, jobs)
+            if any(result.error for result in results):
+                break
+        self.artifacts.sort()
+        return results
+
+    def _require_solvable(self, project: Project, builds: Sequence[Build], solver: Solver) -> None:
+        problems = []
+        for build in builds:
+            self._progress(f"solving {build.id}")
+            need = recipes.needs(project, build, plan.subdir())
+            try:
+                solver.solve([spec for spec in need.build if spec != "abi-pin"])
+                solver.solve(need.host, cuda=_needs_cuda(build))
+            except UnsolvableError as error:
+                problems.append(f"{build.id}: {error}")
+        if problems:
+            raise UnsolvableError(f"nothing was built, since not all can be solved. {' '.join(problems)}")
+
+    def _make(self, project: Project, build: Build, sources: dict[str, bytes]) -> Done:
+        """Builders put the time in a package, so only one that was kept can be published twice."""
+        texts = recipes.files(project, build, self._builder, "../source")
+        inputs = {f"recipe/{name}": text.encode() for name, text in texts.items()}
+        inputs |= {f"source/{name}": data for name, data in sources.items()}
+        shipped = sources if build.role in ("base", "whole") else [c.sources_sha256 for c in build.components]
+        key = hashlib.sha256(repr([__version__, texts, shipped, self._upstream]).encode()).hexdigest()[:16]
+        name = f"{build.name}-{project.version}-{build.string(project)}.conda"
+        kept = Path(home.folder("conda-builds-v1", key), name)
+        with home.locked(f"{kept}.lock"):
+            if not (cached := kept.exists()):
+                self._progress(f"building {name} with {self._builder}")
+                with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+                    unpack(inputs, scratch)
+                    self._run(build, scratch)
+                    os.replace(Path(scratch, "out", plan.subdir(), name), kept)
+        path = self.folder / plan.subdir() / name
+        with open_package(kept) as package:
+            variants = [each.variant for each in variants_of(package)]
+        with self._lock:
+            path.parent.mkdir(exist_ok=True)
+            home.write_atomically(path, kept.read_bytes())
+            self._index()
+            self.artifacts.append(artifact(path, build.role, variants))
+        return Done([variant.label for variant in variants], cached)
+
+    def _run(self, build: Build, scratch: str) -> None:
+        channels = [address(self.folder), *self._upstream]
+        # rattler-build needs patchelf, and does not say so.
+        variables = {"PATH": os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)])}
+        if _needs_cuda(build):
+            variables["CONDA_OVERRIDE_CUDA"] = os.environ.get("CONDA_OVERRIDE_CUDA", "999")
+        command = self._program(f"{scratch}/recipe", f"{scratch}/out", channels)
+        what = f"building {build.id}"
+        processes.run_or_fail(what, command, cwd=scratch, variables=variables, progress=self._progress)
+
+    def _index(self) -> None:
+        from rattler.index import index_fs
+
+        for folder in ("noarch", plan.subdir()):
+            (self.folder / folder).mkdir(exist_ok=True)
+        asyncio.run(index_fs(self.folder, write_zst=False, write_shards=False, force=True))
+
+
+def _wanted(project: Project, asked: Sequence[str]) -> list[Build]:
+    named = {project.component(name).name for name in asked}
+    builds = [
+        build
+        for build in plan.builds(project)
+        if build.role in ("base", "part")
+        or any(each.name in named or (each.default and not named) for each in build.components)
+    ]
+    for name in named.difference(each.name for build in builds for each in build.components):
+        raise InputError(f"{name} was asked for, but it has no conda build: give it a matrix")
+    if not any(build.name == normalize(project.name) for build in builds):
+        raise InputError(f"{project.name} has no conda build: give its component a matrix")
+    return builds
+
+
+def _needs_cuda(build: Build) -> bool:
+    return any(each.accelerator == "cuda" for each in build.components)
+
+
+def _program(builder: str) -> Callable[[str, str, Sequence[str]], list[str]]:
+    """The builder's command, from the recipe's folder, the output folder and the channels."""
+    if builder == "rattler-build":
+        optional.require("--builder rattler-build", "conda", "rattler_build")
+        driver = [sys.executable, "-m", f"{__package__}.rattler_driver"]
+        return lambda recipe, out, channels: [*driver, f"{recipe}/recipe.yaml", out, *channels]
+    if (found := shutil.which("conda-build")) is None:
+        raise ExternalError("conda-build is not on PATH", fix="conda install -c conda-forge conda-build")
+    options = ["--override-channels", "--no-anaconda-upload", "--package-format", "2"]
+    return lambda recipe, out, channels: [
+        *(os.path.abspath(found), recipe, "--croot", out, *options),
+        *(f"--channel={channel}" for channel in channels),
+    ]

@@ -1,0 +1,209 @@
+"""The conda packages that a project's matrix calls for.
+
+A component with an extra becomes one package with a build for each line, among which the solver
+chooses. The base package gets every line of the other components, as the base wheel does. Those cannot
+share a build, since two MPIs cannot share a prefix, so each is a small package that the base requires.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from abi_pin import frameworks
+from abi_pin.environment import Environment, normalize
+from abi_pin.errors import InputError
+from abi_pin.frameworks import Framework
+from abi_pin.frameworks.abi import minor_series
+from abi_pin.packing.wheels import declared_metadata
+from abi_pin.release.entries import requirements_of
+from abi_pin.variants.naming import all_variants_name
+from abi_pin.variants.project import Component, Project
+
+_SPEC = re.compile(r"([a-z0-9_][a-z0-9_.-]*) *([\w.*<>=!~,|+]+)?( [\w.*+]+)?", re.ASCII)
+_CUDA = "cuda-version"
+_PYTHONS = [f"3.{minor}" for minor in range(10, 16)]
+
+
+class Build(NamedTuple):
+    """One conda package file."""
+
+    name: str
+    line: str
+    """The build string, but for the number. Empty for the base package."""
+    role: str
+    """`base`, `part` (of the base), `variant`, or `whole` (the base and one variant together)."""
+    components: Sequence[Component]
+    specs: Sequence[str] = ()
+    """What it is built against, the framework first."""
+    constraints: Sequence[str] = ()
+    python: str | None = None
+    """The only version that it runs on, if it holds an extension module."""
+
+    @property
+    def id(self) -> str:
+        return self.name if self.role in ("base", "part") else f"{self.name}-{self.line}"
+
+    def string(self, project: Project) -> str:
+        return f"{self.line or 'base'}_{project.conda_build_number}"
+
+
+def subdir() -> str:
+    return {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[os.uname().machine]
+
+
+def builds(project: Project) -> list[Build]:
+    """Every build, each after those that it requires."""
+    name = normalize(project.name)
+    if project.whole:
+        if not project.pythons:
+            raise InputError('conda builds of an extension module need pythons = ["3.12"] in [tool.abi-pin]')
+        found = [
+            build._replace(python=python, line=f"{build.line}_py{python.replace('.', '')}")
+            for build in _lines(name, "whole", [project.whole])
+            for python in project.pythons
+        ]
+    else:
+        components = project.components.values()
+        in_base = [each for each in components if each.extra is None and each.default]
+        found = [
+            build._replace(name=f"{build.name}-{build.line.partition('_')[0]}", constraints=())
+            for each in in_base
+            if each.framework
+            for build in _lines(normalize(f"{name}-{each.name}"), "part", [each])
+        ]
+        found.append(Build(name, "", "base", [each for each in in_base if not each.framework]))
+        for extra in dict.fromkeys(each.extra for each in components if each.extra):
+            own = [each for each in components if each.extra == extra]
+            found += _lines(all_variants_name(project, extra), "variant", own)
+    ids = [build.id for build in found]
+    if twice := next((each for each in ids if ids.count(each) > 1), None):
+        raise InputError(f"two entries of the matrix are both the conda build {twice}: set conda-matrix")
+    return found
+
+
+def components_of(project: Project, name: str) -> Sequence[Component]:
+    """What the package `name` holds, whichever line it is built for."""
+    components = project.components.values()
+    if own := [each for each in components if each.extra and all_variants_name(project, each.extra) == name]:
+        return own
+    if project.whole and name == normalize(project.name):
+        return [project.whole]
+    for build in builds(project):
+        if build.name == name:
+            return build.components
+    raise InputError(f"{project.name}'s matrix has no conda package {name}", fix="abi-pin recipes")
+
+
+def for_environments(project: Project, environments: Sequence[Environment], with_matrix: bool) -> Project:
+    """The project as if its matrix listed the lines that these environments have."""
+    components = dict(project.components)
+    for component in (each for each in project.components.values() if each.extra and each.framework):
+        framework = frameworks.get(component.framework or "")
+        abis = (abi for each in environments for abi in framework.probe(each) if abi.origin == "conda")
+        specs = [f"{_conda_name(abi.distribution)} {minor_series(abi.version)}.*" for abi in abis]
+        entries = _entries(component, framework) if with_matrix else []
+        entries += [[spec] for spec in dict.fromkeys(specs) if all(each[0] != spec for each in entries)]
+        components[component.name] = component._replace(conda_matrix=entries)
+    for each in environments:
+        if not any(abi.origin == "conda" for abi in frameworks.probe(each)):
+            raise InputError(f"{each.prefix} has no framework from conda, so it calls for no conda package")
+    versions = (minor_series(each.python_version) for each in environments)
+    pythons = [*(project.pythons if with_matrix else ()), *versions] if project.whole else project.pythons
+    return project._replace(components=components, pythons=list(dict.fromkeys(pythons)))
+
+
+def run_requirements(project: Project, build: Build) -> list[str]:
+    """What the project itself requires, by conda's names. The frameworks and abi-pin are not among them."""
+    metadata = declared_metadata(project)
+    own = project.conda_requires
+    found = specs_for(metadata.dependencies) if own is None else [checked_spec(each) for each in own]
+    if build.role == "variant":
+        found += specs_for(metadata.optional_dependencies.get(build.components[0].extra or "", ()))
+    skipped = {
+        "abi-pin",
+        *(name for each in frameworks.every() if each.module for name in each.conda_packages),
+    }
+    return [spec for spec in dict.fromkeys(found) if spec_name(spec) not in skipped]
+
+
+def specs_for(requirements: Iterable[Requirement]) -> list[str]:
+    """conda has no markers, so a requirement counts if it applies to any Python on Linux."""
+    return [
+        f"{_conda_name(each.name)} {each.specifier}".strip()
+        for each in requirements
+        if each.marker is None
+        or any(
+            each.marker.evaluate({"python_version": python, "python_full_version": python, "extra": ""})
+            for python in _PYTHONS
+        )
+    ]
+
+
+def spec_name(spec: str) -> str:
+    return spec.partition(" ")[0]
+
+
+def checked_spec(text: str) -> str:
+    """`text` in the form `name version build`, which both builders read, and which holds no template."""
+    if (match := _SPEC.fullmatch(text)) is None:
+        raise InputError(f"{text!r} is not a conda requirement of the form 'name [version [build]]'")
+    version = match[2] or ""
+    if re.fullmatch(r"=?\d[\d.]*(?<!\.)", version):
+        version = version.lstrip("=") + ".*"
+    return f"{match[1]} {version}{match[3] or ''}".strip()
+
+
+def _conda_name(distribution: str) -> str:
+    framework, name = frameworks.of_distribution(distribution), normalize(distribution)
+    if framework is None or (not framework.module and name in framework.conda_packages):
+        return name  # Each MPI is a package of its own.
+    return framework.conda_packages[0]
+
+
+def _lines(name: str, role: str, components: Sequence[Component]) -> Iterator[Build]:
+    linking = [each for each in components if each.framework]
+    if len({each.framework for each in linking}) > 1:
+        raise InputError(f"the conda package {name} would need two frameworks: give each its own extra")
+    if not linking:
+        yield Build(name, "generic", role, components)
+        return
+    framework = frameworks.get(linking[0].framework or "")
+    for specs in _entries(linking[0], framework):
+        package, _, version = specs[0].partition(" ")
+        if package not in framework.conda_packages:
+            raise InputError(
+                f"conda-matrix must name {framework.name} first, as {framework.conda_packages[0]}"
+            )
+        series = re.match(r"(?:==|>=)?(\d+\.\d+)", version)
+        if framework.module and not series:
+            raise InputError(f"a conda build needs the major.minor of {package}, and {specs[0]!r} has none")
+        line = framework.name + series[1] if framework.module and series else package.replace("-", "")
+        constraints = [f"{framework.conda_packages[0]} {series[1]}.*"] if framework.module and series else []
+        accelerator = linking[0].accelerator
+        cuda = next(filter(None, (re.match(rf"{_CUDA} \D*(\d+)", spec) for spec in specs)), None)
+        if accelerator != "cpu" and cuda:
+            accelerator += cuda[1]
+            constraints.append(f"{_CUDA} {cuda[1]}.*")
+        yield Build(name, f"{line}_{accelerator}", role, components, specs, constraints)
+
+
+def _entries(component: Component, framework: Framework) -> list[list[str]]:
+    usual = framework.conda_packages[0]
+    if component.conda_matrix is not None:
+        return [
+            [checked_spec(f"{usual} {text}" if text[0].isdigit() else text) for text in entry]
+            for entry in component.conda_matrix
+        ]
+    derived = []
+    for entry in component.matrix:
+        own = [each for each in requirements_of(entry) if framework.owns_distribution(normalize(each.name))]
+        for requirement in own[:1]:
+            pins = [each.version for each in requirement.specifier if each.operator in ("==", "~=")]
+            version = f" {minor_series(pins[0])}.*" if pins else ""
+            derived.append(_conda_name(requirement.name) + version)
+    return [[spec] for spec in dict.fromkeys(derived)]

@@ -1,0 +1,36 @@
+"""What a recipe's script does: make one build's variants in the host prefix, and put its files there."""
+
+from __future__ import annotations
+
+import os
+
+from abi_pin.compile import Toolchain
+from abi_pin.environment import Environment, normalize
+from abi_pin.errors import InputError
+from abi_pin.installer import Places
+from abi_pin.packing import wheels
+from abi_pin.packing.wheelfile import unpack
+from abi_pin.packing.workshop import Workshop, installed_abis
+from abi_pin.processes import Progress
+from abi_pin.release.compilers import wrapped
+from abi_pin.release.conda import plan
+from abi_pin.variants.project import Project
+
+
+def run(project: Project, name: str, environment: Environment, progress: Progress) -> None:
+    components = plan.components_of(project, name)
+    # Whatever appears in the prefix is packaged.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    toolchain = wrapped(Toolchain.find(environment))
+    workshop = Workshop(project, toolchain=toolchain, places=Places(no_index=True), progress=progress)
+    variants = []
+    for component in components:
+        abis = [abi for abi in installed_abis(component, environment) if not abi or abi.origin == "conda"]
+        if not abis:
+            raise InputError(f"{environment.prefix} has no {component.framework} from conda")
+        variants.append(workshop.make(component, abis[0], environment))
+    if name == normalize(project.name):
+        wheel = wheels.base_wheel(project, variants, self_contained=True)
+    else:
+        wheel = wheels.variants_wheel(project, name, project.version, variants)
+    unpack(wheel._replace(info={**wheel.info, "INSTALLER": b"conda\n"}).members(), environment.site)

@@ -1,0 +1,149 @@
+"""Variants that meet `manylinux_2_28`, built with no container.
+
+https://peps.python.org/pep-0600/
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from abi_pin import frameworks, home, processes
+from abi_pin.compile import Toolchain
+from abi_pin.elf import ElfFile
+from abi_pin.environment import Environment
+from abi_pin.errors import ExternalError
+from abi_pin.link import Process
+from abi_pin.packing.pep517 import link_problem
+from abi_pin.packing.wheelfile import Wheel, unpack
+from abi_pin.packing.wheels import native_platform
+from abi_pin.processes import Progress
+from abi_pin.release import optional
+from abi_pin.release.compilers import wrapped
+from abi_pin.release.conda.plan import subdir
+from abi_pin.release.conda.solving import DEFAULT_CHANNELS, Solver
+from abi_pin.release.provision import cached_prefix
+from abi_pin.sources.package import is_library_name
+from abi_pin.variants import manifest, stamp
+from abi_pin.variants.manifest import Variant, file_sha256
+
+# Excluding one of these would also turn off auditwheel's check of its symbol versions.
+_OF_THE_PLATFORM = (
+    *("ld-linux", "libc.so", "libdl.so", "libm.so", "libmvec.so", "libpthread.so", "librt.so", "libutil.so"),
+    *("libatomic.so", "libgcc_s.so", "libstdc++.so", "libz.so", "libpython"),
+)
+_TOP = "variant"
+
+
+def platform() -> str:
+    return f"manylinux_2_28_{os.uname().machine}"
+
+
+def toolchain(progress: Progress) -> Toolchain:
+    """conda-forge's gcc 14 on glibc 2.28, unless `CC` is set or this is a manylinux image.
+
+    As in those images, the libstdc++ of gcc 8 is linked dynamically, and only what it lacks statically.
+    """
+    optional.require("--manylinux", "build", "auditwheel")
+    _patchelf()
+    if os.environ.get("CC") or os.environ.get("AUDITWHEEL_PLAT"):
+        return wrapped(Toolchain.find(Environment.current()))
+    optional.require("--manylinux", "build", "rattler")
+
+    def provided(*specs: str) -> Path:
+        def make(prefix: str) -> None:
+            progress(f"provisioning {', '.join(specs)}")
+            Solver(DEFAULT_CHANNELS).install(specs, prefix)
+
+        return Path(cached_prefix(specs, make))
+
+    prefix = provided(f"gxx_impl_{subdir()} 14.*", f"sysroot_{subdir()} 2.28.*")
+    old = provided("libstdcxx-ng 8.5.*") / "lib" / "libstdc++.so.6"
+    cc, cxx = (
+        str(prefix / "bin" / f"{os.uname().machine}-conda-linux-gnu-{name}") for name in ("gcc", "g++")
+    )
+    static = processes.run_or_fail("finding libstdc++", [cxx, "-print-file-name=libstdc++.a"]).strip()
+    version = processes.run_or_fail("running g++", [cxx, "--version"]).partition("\n")[0]
+    runtime = [str(old), static, "-Wl,--exclude-libs,libstdc++.a"]
+    return wrapped(Toolchain((cc,), (cxx,), version), runtime, [f"-ffile-prefix-map={prefix}=toolchain"])
+
+
+def repair(variant: Variant, process: Process) -> Variant:
+    """A copy that auditwheel has accepted, with what it vendored, and that still links.
+
+    auditwheel is told to leave the framework out, and so checks nothing about it.
+    """
+    key = hashlib.sha256(variant.manifest()).hexdigest()[:24]
+    folder = Path(home.folder("portable-v1"), key, variant.folder_name)
+    with home.locked(f"{folder.parent}.lock"):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".") as scratch:
+                _write_repaired(variant, process, Path(scratch))
+                folder.parent.mkdir(exist_ok=True)
+                os.rename(Path(scratch, _TOP), folder)
+    repaired = Variant.read(str(folder))
+    if problem := link_problem(repaired, process):
+        shutil.rmtree(folder.parent, ignore_errors=True)
+        raise ExternalError(f"{variant.label} would not load after auditwheel's repair: {problem}")
+    return repaired
+
+
+def _write_repaired(variant: Variant, process: Process, scratch: Path) -> None:
+    files = {f"{_TOP}/{name}": Path(variant.folder, name).read_bytes() for name in variant.files}
+    info = {"METADATA": f"Metadata-Version: 2.2\nName: {_TOP}\nVersion: 0\n".encode()}
+    wheel = Wheel(_TOP, "0", f"py3-none-{native_platform()}", files, info).write(scratch)
+    needed = {
+        name for path, data in files.items() if _is_elf(path, data) for name in ElfFile(data, path).needed
+    }
+    command = [sys.executable, "-m", "auditwheel", "repair", "--plat", platform(), "--only-plat"]
+    command += [f"--exclude={name}" for name in sorted(needed) if _is_provided(name, process, variant)]
+    command += ["--lib-sdir", "/vendored.libs", "--wheel-dir", str(scratch / "out"), str(wheel)]
+    variables = {"PATH": os.pathsep.join([os.path.dirname(_patchelf()), os.environ.get("PATH", "")])}
+    processes.run_or_fail(f"making {variant.label} portable", command, variables=variables)
+    with zipfile.ZipFile(next((scratch / "out").iterdir())) as archive:
+        names = (name for name in archive.namelist() if name.startswith(f"{_TOP}/") and name[-1] != "/")
+        repaired = {name.removeprefix(f"{_TOP}/"): archive.read(name) for name in names}
+    unpack(repaired, folder := scratch / _TOP)
+    for name, data in repaired.items():
+        if _is_elf(name, data):
+            _drop_absolute_paths(folder / name, ElfFile(data, name))
+            if stamp.read((folder / name).read_bytes()) is None:
+                stamp.write(str(folder / name), variant.label)
+    hashes = {name: file_sha256(folder / name) for name in sorted(repaired)}
+    (folder / manifest.FILE_NAME).write_bytes(variant._replace(files=hashes).manifest())
+
+
+def _is_elf(name: str, data: bytes) -> bool:
+    return is_library_name(name) and data.startswith(b"\x7fELF")
+
+
+def _is_provided(name: str, process: Process, variant: Variant) -> bool:
+    """Whether the user's environment has it: a framework, what that loads, a linked component, the driver."""
+    if any(each.owns_library(name) for each in frameworks.every()):
+        return True
+    if variant.accelerator != "cpu" and name.startswith(("libcuda.so", "libcudart.so")):
+        return True
+    mapped = None if name.startswith(_OF_THE_PLATFORM) else process.named(name)
+    return mapped is not None and not mapped.path.startswith(("/lib", "/usr/lib/", "/usr/lib64/"))
+
+
+def _drop_absolute_paths(path: Path, library: ElfFile) -> None:
+    entries = (library.runpath or library.rpath or "").split(":")
+    kept = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+    if entries != [""] and kept != entries:
+        change = ["--force-rpath", "--set-rpath", ":".join(kept)] if kept else ["--remove-rpath"]
+        processes.run_or_fail("patchelf", [_patchelf(), *change, str(path)])
+
+
+def _patchelf() -> str:
+    folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    if (found := shutil.which("patchelf", path=folders)) is None:
+        raise ExternalError(
+            "--manylinux needs patchelf, from abi-pin's extra [build]", "pip install patchelf"
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Publishing packages to a conda channel or a wheel index."""

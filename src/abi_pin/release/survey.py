@@ -1,0 +1,114 @@
+"""What an existing extension's files say about it. None of them is run."""
+
+from __future__ import annotations
+
+import ast
+import configparser
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from abi_pin import frameworks
+from abi_pin.environment import read_text
+from abi_pin.frameworks import Framework
+from abi_pin.variants.table import C_SUFFIXES, CXX_SUFFIXES, read_pyproject
+from abi_pin.variants.tree import source_files
+
+_NATIVE = (*C_SUFFIXES, *CXX_SUFFIXES, ".cu")
+_NOT_SHIPPED = ("test", "tests", "benchmark", "benchmarks", "docs", "examples", "third_party")
+
+
+class Survey(NamedTuple):
+    settings: dict[str, Any]
+    """Its `pyproject.toml`, empty if there is none."""
+    name: str | None
+    version: str | None
+    packages: list[str]
+    """The folders of its top-level Python packages."""
+    modules: list[str]
+    """The top-level names of the extension modules that `setup.py` declares."""
+    sources: list[str]
+    framework: Framework | None
+    has_backend: bool
+    """Whether it can already build its native code."""
+
+
+def survey(folder: str) -> Survey:
+    files = source_files(folder, _NOT_SHIPPED)
+    settings = read_pyproject(folder) if "pyproject.toml" in files else {}
+    script, modules = _setup_script(read_text(os.path.join(folder, "setup.py")))
+    static = settings.get("project")
+    stated = {**_setup_configuration(folder), **script, **(static if isinstance(static, dict) else {})}
+    name, version = (
+        value if isinstance(value := stated.get(key), str) else None for key in ("name", "version")
+    )
+    inits = (re.fullmatch(r"((?:src/|python/)?[A-Za-z_]\w*)/__init__\.py", path) for path in files)
+    packages = [match[1] for match in inits if match]
+    for package in packages if version is None else ():
+        assigned = re.search(
+            r"""(?m)^__version__ = ["']([\w.!]+)["']""", read_text(f"{folder}/{package}/__init__.py")
+        )
+        version = version or (assigned[1] if assigned else None)
+    sources = [path for path in files if path.endswith(_NATIVE)]
+    framework = _framework(
+        folder, [path for path in files if path.endswith((*_NATIVE, ".h", ".hpp", ".cuh"))]
+    )
+    has_backend = "build-system" in settings or "setup.py" in files
+    return Survey(settings, name, version, packages, modules, sources, framework, has_backend)
+
+
+def _framework(folder: str, native: Sequence[str]) -> Framework | None:
+    """The one whose headers are included most. A Python framework wins, as MPI is often used beside one."""
+    pattern = r'(?m)^\s*#\s*include\s*[<"](\w+)[/.]'
+    included = [top for path in native for top in re.findall(pattern, read_text(os.path.join(folder, path)))]
+    counts = {each: sum(_is_own(top, each) for top in included) for each in frameworks.every()}
+    found = [each for each, count in counts.items() if count]
+    return max(found, key=lambda each: (bool(each.module), counts[each]), default=None)
+
+
+def _is_own(top: str, framework: Framework) -> bool:
+    """A framework names its folders of headers for its namespaces, or spells one out, as ATen does `at`."""
+    spelt_out = not top.islower() and top.lower().startswith(framework.namespaces)
+    return top in (framework.name, *framework.namespaces) or spelt_out
+
+
+def _setup_script(text: str) -> tuple[dict[str, object], list[str]]:
+    """The arguments of `setup()` that are constants, and the modules of the `...Extension()` calls."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}, []
+    constants = {
+        target.id: node.value.value
+        for node in tree.body
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+
+    def value(node: ast.expr) -> object:
+        return node.value if isinstance(node, ast.Constant) else constants.get(getattr(node, "id", ""))
+
+    arguments: dict[str, object] = {}
+    modules = []
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        called = ast.unparse(call.func).rpartition(".")[2]
+        keywords = {each.arg: found for each in call.keywords if each.arg and (found := value(each.value))}
+        if called == "setup":
+            arguments |= keywords
+        elif called.endswith("Extension"):
+            module = value(call.args[0]) if call.args else keywords.get("name")
+            modules += [module.partition(".")[0]] if isinstance(module, str) else []
+    return arguments, modules
+
+
+def _setup_configuration(folder: str) -> dict[str, object]:
+    parser = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error):
+        parser.read_string(read_text(os.path.join(folder, "setup.cfg")))
+        return {
+            key: text for key, text in parser.items("metadata") if not text.startswith(("attr:", "file:"))
+        }
+    return {}

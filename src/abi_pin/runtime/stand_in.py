@@ -1,0 +1,30 @@
+"""Importing a package that exists once for each variant. The base wheel's generated stubs call this."""
+
+from __future__ import annotations
+
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+from abi_pin.runtime.failure import LoadError
+from abi_pin.runtime.loader import folder_of
+
+
+def replace(name: str, package: str, component: str) -> None:
+    """Put the variant's top-level module `name` in place of the stub that is being imported.
+
+    The module then finds its own libraries beside `__file__`, however it looks for them.
+    https://docs.python.org/3/reference/import.html#loaders
+    """
+    folder = folder_of(package, component)
+    if (spec := PathFinder.find_spec(name, [folder])) is None:
+        raise LoadError(f"the variant of {package} in {folder} has no module {name}", "stale-build")
+    try:
+        module = sys.modules[name] = module_from_spec(spec)
+        if spec.loader:
+            spec.loader.exec_module(module)
+    except (ImportError, OSError) as error:
+        if "undefined symbol:" not in (cause := str(error.__cause__ or error)):
+            raise
+        reason = cause.replace("undefined symbol:", "nothing that is loaded exports")
+        raise LoadError(f"{package} cannot open its variant: {reason}", "runtime-mismatch") from None
