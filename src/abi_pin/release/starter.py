@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from abi_pin import frameworks, home
 from abi_pin.database import catalog
+from abi_pin.database.record import Record
 from abi_pin.environment import Environment, normalize
 from abi_pin.errors import InputError
-from abi_pin.frameworks import Framework
+from abi_pin.frameworks import ABI, Framework
 from abi_pin.frameworks.abi import minor_series
 from abi_pin.release.entries import requirements_of
 from abi_pin.release.survey import Survey, survey
@@ -129,10 +130,8 @@ def _for_sources(
 
 def _matrix(framework: Framework, environment: Environment) -> list[str]:
     """The installed release, else the newest that the database knows."""
-    builds = (
-        framework.probe(environment)
-        or [each for each in catalog.builds(framework.name) if each.origin == "pip"][-1:]
-    )
+    recorded = [each for each in catalog.builds(framework.name) if each.origin == "pip"]
+    builds: Sequence[ABI | Record] = framework.probe(environment) or recorded[-1:]
     names = (each.distribution if each.origin == "pip" else framework.distributions[0] for each in builds)
     pinned = [f"{name}=={each.version.partition('+')[0]}" for name, each in zip(names, builds, strict=True)]
     return pinned if framework.module and pinned else list(framework.distributions[:1])

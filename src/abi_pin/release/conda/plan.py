@@ -71,7 +71,7 @@ def builds(project: Project) -> list[Build]:
         components = project.components.values()
         in_base = [each for each in components if each.extra is None and each.default]
         found = [
-            build._replace(name=f"{build.name}-{build.line.partition('_')[0]}", constraints=())
+            build._replace(name=normalize(f"{build.name}-{build.line.rpartition('_')[0]}"), constraints=())
             for each in in_base
             if each.framework
             for build in _lines(normalize(f"{name}-{each.name}"), "part", [each])
@@ -189,7 +189,8 @@ def _lines(name: str, role: str, components: Sequence[Component]) -> Iterator[Bu
         if accelerator != "cpu" and cuda:
             accelerator += cuda[1]
             constraints.append(f"{_CUDA} {cuda[1]}.*")
-        yield Build(name, f"{line}_{accelerator}", role, components, specs, constraints)
+        # Some solvers refuse a dot in a build string.
+        yield Build(name, f"{line}_{accelerator}".replace(".", "_"), role, components, specs, constraints)
 
 
 def _entries(component: Component, framework: Framework) -> list[list[str]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import bz2
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,10 @@ from abi_pin.variants.manifest import parse_json
 _REPODATA = "repodata.json"
 _NEWEST_FORMAT = 2
 # Clients prefer these to the plain file, so those that another tool has left must not fall behind.
-_COPIES = {"repodata.json.bz2": bz2.compress, "current_repodata.json": bytes}
+_COPIES: dict[str, Callable[[bytes], bytes]] = {
+    "repodata.json.bz2": bz2.compress,
+    "current_repodata.json": bytes,
+}
 _CANNOT_UPDATE = ("repodata_shards.msgpack.zst", "repodata.jlap")
 
 
@@ -39,7 +42,7 @@ class StaticChannel:
 
     def listed(self, items: Sequence[Item]) -> dict[str, str | None]:
         """The sha256 that the index has for each of these files that it lists, by the file's key."""
-        found = {}
+        found: dict[str, str | None] = {}
         for folder in {item.place.partition("/")[0] for item in items}:
             index = self._parse(self.store.content(f"{folder}/{_REPODATA}"), folder)
             records = {**index["packages"], **index["packages.conda"]}
