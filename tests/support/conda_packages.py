@@ -1,0 +1,54 @@
+"""Writing conda packages independently of the code under test."""
+
+import bz2
+import io
+import json
+import os
+import tarfile
+import zipfile
+from pathlib import Path
+
+import zstandard
+
+SUBDIR = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[os.uname().machine]
+
+
+def tar(members):
+    """`members` are pairs of a name and text, bytes, a Path, or ("link", target)."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in members:
+            header = tarfile.TarInfo(name)
+            if isinstance(content, tuple):
+                header.type, header.linkname = tarfile.SYMTYPE, content[1]
+                archive.addfile(header)
+                continue
+            data = content.read_bytes() if isinstance(content, Path) else content
+            data = data.encode() if isinstance(data, str) else data
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def make_conda_package(folder, name, version, files, *, depends=(), suffix=".conda", subdir=SUBDIR):
+    index = {
+        "name": name,
+        "version": version,
+        "build": "0",
+        "build_number": 0,
+        "depends": list(depends),
+        "subdir": subdir,
+    }
+    info, stem = [("info/index.json", json.dumps(index))], f"{name}-{version}-0"
+    members = list(files.items() if isinstance(files, dict) else files)
+    paths = [{"_path": member, "path_type": "hardlink", "size_in_bytes": 0} for member, _ in members]
+    info.append(("info/paths.json", json.dumps({"paths": paths, "paths_version": 1})))
+    path = Path(folder) / f"{stem}{suffix}"
+    if suffix == ".tar.bz2":
+        path.write_bytes(bz2.compress(tar(info + members)))
+        return path
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
+        archive.writestr(f"pkg-{stem}.tar.zst", zstandard.compress(tar(members)))
+        archive.writestr(f"info-{stem}.tar.zst", zstandard.compress(tar(info)))
+    return path
