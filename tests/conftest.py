@@ -16,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Without bytecode, each of the many subprocesses would compile all that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if not shutil.which("micromamba"):
         os.environ["PATH"] += f"{os.pathsep}{own_micromamba().parent}"
 

@@ -9,7 +9,8 @@ pytestmark = pytest.mark.slow
 VISION_AND_AUDIO = """
 import torch, torchaudio, torchvision
 print(torchvision.ops.nms(torch.tensor([[0.0, 0, 1, 1]] * 2), torch.tensor([0.1, 0.9]), 0.5).tolist())
-print(torchaudio.functional.lfilter(torch.ones(2) / 4, torch.tensor([1.0, -1]), torch.tensor([1.0, 0])).tolist())
+feedback, forward = torch.tensor([1.0, -1]), torch.tensor([1.0, 0])
+print(torchaudio.functional.lfilter(torch.ones(2) / 4, feedback, forward).tolist())
 """
 SPLINE = """
 import torch, torch_spline_conv

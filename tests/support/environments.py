@@ -81,9 +81,15 @@ class Venv:
         )
 
     def adopt(self, other):
-        """Gain the packages of `other`. Installers unlink before they write, and so must tests."""
-        if run("cp", "-alf", f"{other.site}/.", self.site, check=False).returncode:  # Another file system.
-            run("cp", "-af", f"{other.site}/.", self.site)
+        """Gain the packages of `other` that are not here. Unlink a file before changing it."""
+
+        def key(path):
+            return (path.name.partition("-")[0], path.suffix) if path.suffix == ".dist-info" else path.name
+
+        present = {key(path) for path in self.site.iterdir()}
+        wanted = [path for path in other.site.iterdir() if key(path) not in present]
+        if wanted and run("cp", "-al", *wanted, self.site, check=False).returncode:  # Another file system.
+            run("cp", "-af", *wanted, self.site)
         return self
 
     def unpack(self, wheel):
