@@ -27,6 +27,8 @@ from abi_pin.variants.selection import unloadable
 
 # Raise it when the same commands come to give another file, so that older results are not reused.
 _RECIPE = 2
+# What compilers read from the environment by themselves.
+_AMBIENT = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 def build_variant(
@@ -165,7 +167,9 @@ def _unlinkable(abi: ABI, flags: Flags) -> list[str]:
 
 def _key(planned: Variant, commands: Commands, abi: ABI | None, linked: Sequence[Variant]) -> str:
     """Leaves out where things lie, so that two environments with one build share the result."""
-    text = json.dumps([_RECIPE, planned.to_json(), commands, os.environ.get("CPATH")], sort_keys=True)
+    text = json.dumps(
+        [_RECIPE, planned.to_json(), commands, [*map(os.environ.get, _AMBIENT)]], sort_keys=True
+    )
     for place in (*(variant.folder for variant in linked), *([abi.location] if abi else [])):
         text = text.replace(json.dumps(place)[1:-1], "")
     return hashlib.sha256(text.encode()).hexdigest()[:24]
