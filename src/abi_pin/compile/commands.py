@@ -75,11 +75,10 @@ def commands_for(
     }
     framework = [word for argument in flags.link for word in stand_ins.get(argument, [argument])]
 
-    runtime = toolchain.cxx_runtime if has_cxx(sources) else ()
-    linker = toolchain.cxx if has_cxx(sources) and not runtime else toolchain.cc
+    linker = toolchain.cxx if has_cxx(sources) else toolchain.cc
     shared = ["-shared", f"-Wl,-soname,{library}", "-Wl,--as-needed", "-Wl,--build-id"]
     search = [f"-L{folder}" for folder in cuda.library_dirs] if cuda else []
-    libraries = [*linked, *runtime, *framework, *toolchain.ldflags, *component.link_args]
+    libraries = [*linked, *framework, *toolchain.ldflags, *component.link_args]
     libraries += _cudart(cuda, shares_cudart) if cuda else []
     return Commands(steps, [*linker, *shared, *search, *objects, *libraries, "-lm", "-o", library])
 

@@ -24,8 +24,6 @@ class Toolchain(NamedTuple):
     cflags: tuple[str, ...] = ()
     cxxflags: tuple[str, ...] = ()
     ldflags: tuple[str, ...] = ()
-    cxx_runtime: tuple[str, ...] = ()
-    """When given, C++ is linked by `cc` against these, instead of the compiler's own libstdc++."""
 
     @classmethod
     def find(cls, environment: Environment, *, needs_cxx: bool = True) -> Toolchain:
