@@ -15,7 +15,7 @@ def write(path: str, label: str) -> None:
 
 
 def read(content: bytes | mmap.mmap) -> str | None:
-    if (at := content.rfind(_MARK)) < 0:
+    if (at := content.rfind(_MARK, 0)) < 0:  # A map would start from its file position.
         return None
     start = at + len(_MARK)
     return content[start : start + _LONGEST].partition(b"\0")[0].decode(errors="replace")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from abi_pin.environment import header_values
 from abi_pin.errors import ExternalError
 from abi_pin.packing.wheelfile import PURE, Wheel
 from abi_pin.packing.wheels import own_wheel
 from abi_pin.release.conda.archive import write_package
 from abi_pin.release.conda.plan import spec_name, specs_for
 from abi_pin.release.conda.solving import Solver
-from abi_pin.sources.wheel import headers
 
 _WRITTEN_BY_INSTALLERS = ("RECORD", "WHEEL", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 
@@ -24,7 +24,7 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
     for wheel in wheels:
         text = wheel.info["METADATA"].decode()
         depends = [_python(wheel, text)]
-        for spec in specs_for(map(Requirement, headers(text, "Requires-Dist"))):
+        for spec in specs_for(map(Requirement, header_values(text, "Requires-Dist"))):
             name = spec_name(spec)
             # conda does not equate "-" and "_", and channels have both.
             spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1)])
@@ -39,7 +39,7 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
 def _python(wheel: Wheel, text: str) -> str:
     if match := re.match(r"cp3(\d+)-(abi3)?", wheel.tag):
         return f"python >=3.{match[1]}" if match[2] else f"python 3.{match[1]}.*"
-    return f"python {next(iter(headers(text, 'Requires-Python')), '').replace(' ', '')}".strip()
+    return f"python {next(iter(header_values(text, 'Requires-Python')), '').replace(' ', '')}".strip()
 
 
 def _repacked(name: str) -> Wheel:
@@ -57,5 +57,5 @@ def _repacked(name: str) -> Wheel:
                 info[rest] = path.read_binary()
         elif top != ".." and path.suffix != ".pyc":
             files[path.as_posix()] = path.read_binary()
-    tag = next(iter(headers(distribution.read_text("WHEEL") or "", "Tag")), PURE)
+    tag = next(iter(header_values(distribution.read_text("WHEEL") or "", "Tag")), PURE)
     return Wheel(name, distribution.version, tag, files, info)

@@ -57,7 +57,7 @@ def wheel_problems(target: StaticIndex, items: Sequence[Item]) -> Iterator[str]:
             for requirement in requirements[item.file_name]:
                 versions = [each.version for each in index.files(requirement.name) if not each.yanked]
                 if not any(requirement.specifier.filter(versions, prereleases=True)):
-                    yield f"{item.file_name} requires {requirement.name}{requirement.specifier}, which it lacks"
+                    yield f"it lacks {requirement.name}{requirement.specifier}, for {item.file_name}"
 
 
 def _requirements(item: Item) -> Iterator[Requirement]:

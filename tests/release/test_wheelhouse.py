@@ -1,0 +1,161 @@
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from support.cli import abi_pin, refusal, report
+from support.environments import run
+from support.releases import NEW, OLD, edit, members, metadata, one, payload, slim, tree
+
+PLATFORM = f"py3-none-linux_{os.uname().machine}"
+
+
+def build(project, out, *pythons, options=(), **keywords):
+    return abi_pin(
+        "build", project, "--out", out, *(f"--python={each}" for each in pythons), *options, **keywords
+    )
+
+
+def compiled(result):
+    return re.findall(r"building toyext's (\w+) component", result.stderr)
+
+
+def test_a_release_has_all_that_an_install_needs(dist):
+    names = {re.sub(r"^abi_pin-[^-]+", "abi_pin", name) for name in os.listdir(dist)}
+    assert names == {
+        "abi_pin-py3-none-any.whl",
+        f"toyext-1.0-{PLATFORM}.whl",
+        f"toyext_torch-1.0-{PLATFORM}.whl",
+        f"toyext_torch0_7_cxx11abi1_cpu-1.0-{PLATFORM}.whl",
+        f"toyext_torch0_13_cxx11abi1_cpu-1.0-{PLATFORM}.whl",
+        "toyext-1.0.tar.gz",
+        "toyext_torch-1.0.tar.gz",
+        "toyext-1.0.variants.json",
+    }
+    base = payload(one(dist, "toyext-*.whl"))
+    assert {"toyext/torch.py", "toyext/_abi_pin/sources/native/core.h"} < base.keys()
+    assert [name for name in base if name.endswith(".so")] == [
+        "toyext.variants/toyext/core-generic/libtoyext_core.so"
+    ]
+    held = {name.split("/")[2] for name in payload(one(dist, "toyext_torch-*.whl"))}
+    assert held == {f"torch-{OLD}", f"torch-{NEW}"}
+    listed = json.loads((dist / "toyext-1.0.variants.json").read_text())["variants"]
+    assert {each["manifest"]["label"]: each["file"] for each in listed} == {
+        x: slim(dist, x).name for x in (OLD, NEW)
+    }
+
+
+def test_no_wheel_pins_the_framework_and_no_two_own_one_file(dist):
+    wheels = list(dist.glob("toyext*.whl"))
+    required = {line for wheel in wheels for line in re.findall(r"Requires-Dist: (.*)", metadata(wheel))}
+    assert required == {
+        "abi-pin",
+        "toyext==1.0",
+        'torch; extra == "torch"',
+        'toyext-torch==1.0.*; extra == "torch"',
+    }
+    names = [name for wheel in wheels for name in members(wheel)]
+    assert len(names) == len(set(names))
+
+
+def test_the_sdist_has_the_metadata_of_the_wheel(dist):
+    with tarfile.open(dist / "toyext-1.0.tar.gz") as archive:
+        assert archive.extractfile("toyext-1.0/PKG-INFO").read().decode() == metadata(
+            one(dist, "toyext-*.whl")
+        )
+
+
+def test_another_folder_and_cache_give_the_same_bytes(dist, project, pythons, tmp_path, home):
+    result = build(project, tmp_path / "out", *pythons, options=["--json"], env={"ABI_PIN_HOME": home})
+    ours, theirs = (
+        {k: v for k, v in tree(each).items() if "abi_pin" not in k} for each in (tmp_path / "out", dist)
+    )
+    assert ours == theirs
+    artifacts = json.loads(result.stdout)["artifacts"]
+    assert {each["variant"] for each in artifacts} == {None, OLD, NEW}
+    assert all(
+        hashlib.sha256(Path(each["path"]).read_bytes()).hexdigest() == each["sha256"] for each in artifacts
+    )
+
+
+def test_the_cache_goes_by_sources_abi_and_flags(project, pythons, tmp_path):
+    out = tmp_path / "out"
+    assert compiled(build(project, out, pythons[0])) == ["core", "torch"]
+    edit(project / "src/toyext/torch.py", "apply =", "# Python is not compiled.\napply =")
+    assert compiled(build(project, out, *pythons)) == ["torch"]
+    edit(project / "native/adapter.cc", "-1", "-2")
+    assert compiled(build(project, out, pythons[0])) == ["torch"]
+    assert compiled(build(project, out, pythons[0], env={"CXXFLAGS": "-O1"})) == ["torch"]
+    edit(project / "native/core.h", "long value", "long number")
+    assert compiled(build(project, out, pythons[0])) == ["core", "torch"]
+
+
+def test_a_changed_set_of_variants_is_the_next_post_release(project, pythons, tmp_path):
+    out = tmp_path / "out"
+
+    def releases():
+        return {path.name.split("-")[1]: len(payload(path)) // 2 for path in out.glob("toyext_torch-*.whl")}
+
+    build(project, out, pythons[0])
+    build(project, out, pythons[1])
+    before = tree(out)
+    build(project, out, pythons[1])
+    assert tree(out) == before
+    assert releases() == {"1.0": 1, "1.0.post1": 2}
+    build(project, out, pythons[1], options=["--post", 5])
+    assert releases() == {"1.0": 1, "1.0.post1": 2, "1.0.post5": 2}
+
+
+def test_wheels_that_were_built_apart_merge_into_one_release(dist, project, tmp_path):
+    for number, wheel in enumerate((one(dist, "toyext-*.whl"), slim(dist, OLD), slim(dist, NEW))):
+        (tmp_path / f"jobs/{number}").mkdir(parents=True)
+        shutil.copy(wheel, tmp_path / f"jobs/{number}")
+    report("build", project, "--merge", tmp_path / "jobs", "--out", tmp_path / "out")
+    assert {k: v for k, v in tree(dist).items() if "abi_pin" not in k}.items() < tree(
+        tmp_path / "out"
+    ).items()
+    assert "variant of core" in refusal(
+        "build", project, "--merge", tmp_path / "jobs/1", "--out", tmp_path / "out"
+    )
+
+
+def test_a_failing_compile_gives_the_first_error_and_the_log(project, pythons, tmp_path):
+    edit(project / "native/adapter.cc", "at::scale(value)", "at::absent(value) + second_mistake")
+    line = build(project, tmp_path / "out", pythons[0], status=3).stderr.splitlines()[-1]
+    assert "'absent' is not a member of 'at'" in line and "second_mistake" not in line
+    assert "second_mistake" in Path(re.search(r"\(log: (.*)\)", line)[1]).read_text()
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_variant_that_fails_its_smoke_test_is_neither_packed_nor_cached(project, pythons, tmp_path, home):
+    edit(project / "native/adapter.cc", "at::scale(value)", "at::scale(value) + 1")
+    line = build(project, tmp_path / "out", pythons[0], status=3).stderr.splitlines()[-1]
+    assert f"the smoke test of toyext's torch component ({OLD}) failed" in line and "AssertionError" in line
+    assert not (tmp_path / "out").exists() and not list(home.rglob("libtoyext_torch.so"))
+
+
+def test_a_plain_build_imports_none_of_the_extras(dist, project, pythons, tmp_path):
+    arguments = ("build", project, "--out", tmp_path / "out", "--python", pythons[0])
+    imported = run(sys.executable, "-X", "importtime", "-m", "abi_pin", *arguments).stderr
+    assert "abi_pin.release.wheelhouse" in imported
+    assert not re.findall(r"\| +(rattler\w*|auditwheel|cibuildwheel|boto3)\n", imported)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--format=wheel", "--builder=conda-build"], "cannot make"),
+        (["--format=conda", "--manylinux"], "is for wheels"),
+        (["--matrix"], "has no matrix"),
+        (["--component=absent"], "has no component"),
+        (["--python=/absent"], "not a Python environment"),
+    ],
+)
+def test_options_that_cannot_be_met_are_refused(project, tmp_path, options, complaint):
+    assert complaint in refusal("build", project, "--out", tmp_path / "out", *options)

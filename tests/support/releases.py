@@ -1,0 +1,81 @@
+"""Releases of the tiny project, and what tests of publishing do to them.
+
+They are for the tiny framework's 0.x, of which the shipped database knows nothing.
+"""
+
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+from abi_pin.packing.wheelfile import Wheel
+from abi_pin.release.conda.archive import write_package
+from support.wheels import make_wheel
+
+OLD, NEW = "torch0.7.cxx11abi1.cpu", "torch0.13.cxx11abi1.cpu"
+"""The two export the same symbols to the tiny project, so either's binary links on both."""
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def with_matrix(project, *versions):
+    entries = json.dumps([f"torch=={version}" for version in versions])
+    edit(project / "pyproject.toml", 'extra = "torch"\n', f'extra = "torch"\nmatrix = {entries}\n')
+    return project
+
+
+def members(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def payload(wheel):
+    return {name: data for name, data in members(wheel).items() if ".dist-info/" not in name}
+
+
+def metadata(wheel):
+    return next(data for name, data in members(wheel).items() if name.endswith("-info/METADATA")).decode()
+
+
+def one(folder, pattern):
+    (path,) = Path(folder).glob(pattern)
+    return path
+
+
+def slim(folder, label):
+    return one(folder, f"*_{label.replace('.', '_')}-*.whl")
+
+
+def tree(folder):
+    """The hash of every file in a folder."""
+    files = (path for path in sorted(Path(folder).rglob("*")) if path.is_file())
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def swapped(honest, other, *, rehash=True):
+    """The files of one slim wheel, with the library of another."""
+    files = payload(honest)
+    library = next(data for name, data in payload(other).items() if name.endswith(".so"))
+    path = next(name for name in files if name.endswith(".so"))
+    return with_library(files, path, library, rehash=rehash)
+
+
+def with_library(files, path, library, *, rehash=True):
+    folder, _, name = path.rpartition("/")
+    manifest = json.loads(files[f"{folder}/variant.json"])
+    if rehash:
+        manifest["files"][name] = hashlib.sha256(library).hexdigest()
+    return {**files, path: library, f"{folder}/variant.json": json.dumps(manifest).encode()}
+
+
+def conda_package(folder, name, version, string="0", files=None, depends=(), constrains=()):
+    wheel = Wheel(name, version, "py3-none-linux" if files else "py3-none-any", files or {}, {})
+    return write_package(wheel, Path(folder), depends, string=string, constrains=constrains)
+
+
+def plain_wheels(folder, name, count):
+    return [make_wheel(folder, name, f"1.{n}", {f"{name}.py": ""}, tag="py3-none-any") for n in range(count)]
