@@ -162,6 +162,6 @@ def test_bad_sources_are_refused(toy, make_venv, tmp_path):
         ("torch==99", 1, "no "),
     ]:
         assert words in abi_pin("db", "add", source, "--no-index", status=status).stderr.splitlines()[-1]
-    for source in ("absent.whl", "numpy", "torch===", str(tmp_path), "s3://bucket/x"):
+    for source in ("absent.whl", "numpy", "torch===", "torch@pip", str(tmp_path), "s3://bucket/x"):
         refusal("db", "add", source, "--no-index")
     assert catalog.added() == []

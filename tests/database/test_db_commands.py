@@ -83,7 +83,7 @@ def test_matrix_agrees_with_check_in_each_environment(builds, toy, make_venv, tm
     binary = toy.extension(tmp_path / "ext.so", "2.7.1")
     wheel = make_wheel(tmp_path, "ext", "1.0", {"ext/ext.so": binary}, requires=["torch==2.7.*"])
     (target,) = report("db", "matrix", wheel, *only(builds), "--python", make_venv().prefix)["targets"]
-    verdicts = [build["verdict"] for build in target["builds"]]
+    verdicts = [build["verdict"] for build in reversed(target["builds"])]
     assert verdicts == ["incompatible", "compatible", "unproven"]
     for record, verdict in zip(builds, verdicts, strict=True):
         installed = report("check", wheel, "--python", make_venv(record.version).prefix, status=None)
@@ -107,9 +107,9 @@ def test_a_name_stays_text_in_each_format(builds, toy, tmp_path):
     parser.feed(page)
     assert "&lt;img" in page
     assert [found["class"] for tag, found in tags if "verdict" in found.get("class", "")] == [
+        "verdict unproven",
+        "verdict unproven",
         "verdict incompatible",
-        "verdict unproven",
-        "verdict unproven",
     ]
     assert not [
         tag for tag, found in tags if tag in ("img", "script", "link") or {"src", "href"} & set(found)

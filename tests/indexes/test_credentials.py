@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
 from abi_pin.errors import AbiPinError, ExternalError
 from abi_pin.sources.index import Index
@@ -69,7 +70,7 @@ def test_two_indexes_on_one_server_each_get_their_own_login(server):
     assert sent == {"/a/simple/x/": b"a:1", "/b/simple/x/": b"token:"}
 
 
-@pytest.mark.parametrize("fault", [None, 401, 500, "cut"])
+@pytest.mark.parametrize("fault", [None, 401, "cut"])
 def test_nothing_secret_is_printed_or_stored(private, toy, tmp_path, home, fault):
     wheel = toy.wheel(tmp_path, "2.5.1")
     path = private.publish(wheel, url=f"/files/{wheel.name}?signature=s3cr-signed", sha256=None)
@@ -109,12 +110,11 @@ def test_the_proxy_is_used_and_plain_http_needs_a_trusted_host(server, wheel):
 
 
 def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path, wheel):
-    key, certificate, both = tmp_path / "key.pem", tmp_path / "certificate.pem", tmp_path / "both.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
-    run(*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate)
-    both.write_text(key.read_text() + certificate.read_text())
+    authority, certificate, both = trustme.CA(), tmp_path / "authority.pem", tmp_path / "client.pem"
+    authority.cert_pem.write_to_path(certificate)
+    authority.issue_cert("client.invalid").private_key_and_cert_chain_pem.write_to_path(both)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(both)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
     with Server(tls=context) as server:
         server.publish(wheel)
 

@@ -53,15 +53,18 @@ def test_every_setting_is_read(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "2.5")
     monkeypatch.setenv("PIP_FIND_LINKS", "")
-    expected = (
-        ("file:///a%20b", "file:///c"),
-        ("/d", "/e"),
-        True,
-        "/ca.pem",
-        "/me.pem",
-        "http://127.0.0.1:1",
-    )
-    assert tuple(read_settings())[1:] == (*expected, ("a", "b:8"), 2.5, 1)
+    expected = {
+        "extra_index_urls": ("file:///a%20b", "file:///c"),
+        "find_links": ("/d", "/e"),
+        "no_index": True,
+        "cert": "/ca.pem",
+        "client_cert": "/me.pem",
+        "proxy": "http://127.0.0.1:1",
+        "trusted_hosts": ("a", "b:8"),
+        "timeout": 2.5,
+        "retries": 1,
+    }
+    assert {name: getattr(read_settings(), name) for name in expected} == expected
 
 
 def test_the_null_device_turns_the_files_off(tmp_path):

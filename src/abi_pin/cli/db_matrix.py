@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import re
-from collections import Counter
 from typing import Any
 
 from abi_pin.cli import output
@@ -14,6 +13,7 @@ from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
 from abi_pin.verdicts.verdict import counted
 
 _BUILD_COLUMNS = ("build", "origin", "CXX11", "accelerator")
+_MOST_NAMED = 6
 _MARKS = {COMPATIBLE: "✓", UNPROVEN: "?", INCOMPATIBLE: "✗"}
 _MEANINGS = {
     COMPATIBLE: "it would load, and there is evidence that it was built for this ABI",
@@ -38,7 +38,8 @@ td.build, .why, .soft { color: var(--soft) }
 td.verdict { border-left: 2px solid var(--page); min-width: 9rem }
 .compatible { background: var(--compatible) } .unproven { background: var(--unproven) }
 .incompatible { background: var(--incompatible) }
-summary { cursor: pointer } .why { font-size: .87em; margin-left: .4rem }
+summary { cursor: pointer }
+.why { display: inline-block; font-size: .87em; margin-left: .4rem }
 details ul { margin: .3rem 0; padding-left: 1.1rem; font-size: .87em; white-space: pre-wrap }
 span.key { padding: .05rem .4rem; border-radius: .25rem; white-space: nowrap }
 """
@@ -144,12 +145,13 @@ def _why(verdict: Verdict) -> str:
 def _conclusions(matrix: Matrix) -> list[str]:
     lines = []
     for number, title in enumerate(matrix.targets):
-        column = matrix.column(number)
-        fitting = dict.fromkeys(record.title for record, verdict in column if verdict.verdict == COMPATIBLE)
-        tally = Counter(verdict.verdict for _, verdict in column)
-        named = ", ".join(fitting) if 0 < len(fitting) <= 6 else counted(tally[COMPATIBLE], "build")
-        rest = f"unproven on {tally[UNPROVEN]}, incompatible with {tally[INCOMPATIBLE]}"
-        lines.append(f"{title}: compatible with {named}; {rest}.")
+        parts = []
+        for wanted, word in ((COMPATIBLE, "with"), (UNPROVEN, "on"), (INCOMPATIBLE, "with")):
+            builds = [record.title for record, verdict in matrix.column(number) if verdict.verdict == wanted]
+            if builds:
+                named = counted(len(builds), "build") if len(builds) > _MOST_NAMED else ", ".join(builds)
+                parts.append(f"{wanted} {word} {named}")
+        lines.append(f"{title}: {'; '.join(parts) or 'uses none of these builds'}.")
     return lines
 
 

@@ -87,7 +87,7 @@ def find(spec: str, origin: str = "pip") -> Record:
         found,
         key=lambda record: (
             record.machine == os.uname().machine,
-            record.version == spelt,
+            spelt in (record.version, record.version.partition(".post")[0]),
             record.origin == origin,
             numbers(record.version),
             record.distribution == distribution,

@@ -69,8 +69,10 @@ class WheelRecorder:
 
     def from_requirement(self, text: str) -> Snapshot:
         requirement = parse_requirement(text)
-        if frameworks.of_distribution(requirement.name) is None:
-            raise InputError(f"{text} is neither an existing path nor a requirement on a framework")
+        if requirement.url or frameworks.of_distribution(requirement.name) is None:
+            raise InputError(
+                f"{printable(text)} is neither an existing path nor a requirement on a framework"
+            )
         if not (found := self.wheels(requirement.name, requirement.specifier)):
             raise AbiPinError(f"no {self._machine} Linux wheel of {text} is in {self._places}")
         return self.from_file(found[0])
@@ -231,4 +233,4 @@ def parse_requirement(text: str) -> Requirement:
     try:
         return Requirement(text)
     except InvalidRequirement as error:
-        raise InputError(f"{text} is neither an existing path nor a requirement") from error
+        raise InputError(f"{printable(text)} is neither an existing path nor a requirement") from error

@@ -51,7 +51,10 @@ def select_from(path: str, query: str, parameters: Sequence[object] = ()) -> lis
 @contextmanager
 def transaction() -> Iterator[sqlite3.Connection]:
     """The only way to write. What the block does is kept whole, or not at all."""
-    path = os.path.join(home.writable_home(), FILE)
+    folder = home.writable_home()
+    if folder not in home.readable_homes():  # No later process would find what is written there.
+        raise ExternalError(f"cannot write the local database in {home.home()}: set ABI_PIN_HOME")
+    path = os.path.join(folder, FILE)
     with _connected(path) as connection:
         # Taking the write lock first makes writers queue; upgrading a read lock would fail at once.
         connection.execute("BEGIN IMMEDIATE")

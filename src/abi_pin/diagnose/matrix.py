@@ -10,6 +10,7 @@ from abi_pin import frameworks
 from abi_pin.database.record import Record
 from abi_pin.elf import ElfError
 from abi_pin.environment import Environment
+from abi_pin.frameworks.abi import numbers
 from abi_pin.sources.packages import Package, open_target
 from abi_pin.verdicts import Host, Verdict, claims, judge
 
@@ -18,7 +19,6 @@ class Row(NamedTuple):
     build: Record
     verdicts: list[Verdict | None]
     """One for each target. None where the target has nothing to do with this framework."""
-    assumptions: tuple[str, ...]
 
 
 class Matrix(NamedTuple):
@@ -37,7 +37,7 @@ def tabulate(targets: Sequence[str], records: Sequence[Record], environment: Env
         packages = [stack.enter_context(open_target(target, environment)) for target in targets]
         concerns = [_frameworks_of(package, environment) for package in packages]
         rows = []
-        for record in records:
+        for record in sorted(records, key=lambda each: (each.name, each.origin != "pip", *_age(each))):
             asked = [not names or record.name in names for names in concerns]
             if any(asked):
                 host = Host.recorded(environment, record)
@@ -45,12 +45,16 @@ def tabulate(targets: Sequence[str], records: Sequence[Record], environment: Env
                     judge(package, host, quick=True) if is_asked else None
                     for package, is_asked in zip(packages, asked, strict=True)
                 ]
-                rows.append(Row(record, verdicts, host.assumptions))
+                rows.append(Row(record, verdicts))
     titles = [package.title for package in packages]
     titles = [
         given if titles.count(title) > 1 else title for given, title in zip(targets, titles, strict=True)
     ]
     return Matrix(titles, rows, environment.python_version)
+
+
+def _age(record: Record) -> list[int]:
+    return [-number for number in numbers(record.version)]
 
 
 def _frameworks_of(package: Package, environment: Environment) -> set[str]:
