@@ -75,8 +75,12 @@ class TensorFlow(Framework):
     def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
         lib, name = os.path.split(abi.libraries[0])
         defines = [] if abi.cxx11_abi is None else [f"_GLIBCXX_USE_CXX11_ABI={int(abi.cxx11_abi)}"]
+        folders = [os.path.join(abi.location, "include")]
+        if abi.origin == "conda" and not os.path.isdir(os.path.join(folders[0], "absl")):
+            # conda-forge builds with the prefix's abseil and protobuf, and bundles neither.
+            folders.append(os.path.normpath(os.path.join(abi.location, "../../../../include")))
         return Flags(
-            include_dirs=[os.path.join(abi.location, "include")],
+            include_dirs=folders,
             defines=[*defines, "EIGEN_MAX_ALIGN_BYTES=64"],
             standard="c++17" if numbers(abi.version) >= (2, 10) else "c++14",
             link=[f"-L{lib}", f"-l:{name}"],
