@@ -21,7 +21,7 @@ def line(name):
 @pytest.mark.parametrize(
     ("name", "ranks", "mpi"),
     [
-        pytest.param(name, ranks, mpi, marks=[] if name == TORCH and (ranks, mpi) in JOBS[::2] else slow)
+        pytest.param(name, ranks, mpi, marks=[] if name == TORCH and (ranks, mpi) in JOBS[:3] else slow)
         for name in [TORCH, *OTHERS]
         for ranks, mpi in JOBS
     ],

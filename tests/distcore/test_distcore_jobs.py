@@ -5,34 +5,36 @@ import pytest
 from support.environments import real
 from support.jobs import ISOLATED, finish, mpiexec
 
-MPIS = ["mpich", "openmpi"]
+# Open MPI runs in a network namespace, which takes iproute2 and the right to make one.
+slow = pytest.mark.slow
+MPIS = ["mpich", pytest.param("openmpi", marks=slow)]
 JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
 REPORT = JOIN + "os.write(1, f'{dc.engine()} {dc.allgather_object(dc.rank())}\\n'.encode())"
 
 
 def alone(jobs, variables, code=REPORT, mpi="mpich"):
     python = real(mpi).python
-    return finish(
-        *ISOLATED, python, "-c", code, env={**jobs.variables(), **variables}, check=False, cwd=jobs.folder
-    )
+    return finish(python, "-c", code, env={**jobs.variables(), **variables}, check=False, cwd=jobs.folder)
 
 
+@slow
 @pytest.mark.parametrize(("mpi", "engine"), [("mpich", "mpich12.cpu"), ("openmpi", "openmpi40.cpu")])
 def test_the_launcher_chooses_between_two_libraries(jobs, mpi, engine):
-    result = jobs.run("mpich", "-c", REPORT, ranks=2, mpi=mpi, env=jobs.variables(*MPIS))
+    result = jobs.run("mpich", "-c", REPORT, ranks=2, mpi=mpi, env=jobs.variables("mpich", "openmpi"))
     assert result.stdout.splitlines() == [f"{engine} [0, 1]"] * 2
 
 
-def test_another_mpis_launcher_never_gives_separate_jobs(jobs):
-    def crossed(launcher, library):
-        command = *mpiexec(launcher, 2), real(library).python, "-c", REPORT
-        return finish(*ISOLATED, *command, env=jobs.variables(), check=False, cwd=jobs.folder)
-
-    result = crossed("mpich", "openmpi")
+def test_mpichs_launcher_with_open_mpis_library_is_an_error(jobs):
+    command = *mpiexec("mpich", 2), real("openmpi").python, "-c", REPORT
+    result = finish(*command, env=jobs.variables(), check=False, cwd=jobs.folder)
     assert result.returncode != 0 and "[0]" not in result.stdout
     assert "started by the launcher of mpich" in result.stderr
-    # Open MPI's launcher puts its own library on LD_LIBRARY_PATH.
-    assert crossed("openmpi", "mpich").stdout == "openmpi40.cpu [0, 1]\n" * 2
+
+
+@slow
+def test_open_mpis_launcher_brings_its_own_library(jobs):
+    command = *mpiexec("openmpi", 2), real("mpich").python, "-c", REPORT
+    assert finish(*command, env=jobs.variables(), cwd=jobs.folder).stdout == "openmpi40.cpu [0, 1]\n" * 2
 
 
 @pytest.mark.parametrize(
@@ -51,6 +53,7 @@ def test_a_world_smaller_than_the_launchers_is_an_error(jobs, variables, launche
     assert alone(jobs, {**variables, "DISTCORE_ENGINE": "local"}).stdout == "local [0]\n"
 
 
+@slow
 def test_real_torchrun_is_an_error(jobs):
     python = real("torch-2.13.0").python
     torchrun = (
@@ -101,6 +104,17 @@ def test_a_dead_rank_ends_the_job(jobs, mpi, death, survivor):
     result = jobs.run(mpi, "-c", code, ranks=2, mpi=mpi, check=False, timeout=120)
     assert result.returncode != 0 and "went on" not in result.stdout
     assert "lost" not in death or "KeyError: 'lost'" in result.stderr
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_rank_whose_import_fails_ends_the_job(jobs, mpi):
+    code = """
+import os
+if "1" in (os.environ.get("PMI_RANK"), os.environ.get("PMIX_RANK")):
+    import distcore.mxnet
+"""
+    result = jobs.run(mpi, "-c", code + JOIN, ranks=2, mpi=mpi, check=False, timeout=120)
+    assert result.returncode != 0 and "needs mxnet, which is not installed" in result.stderr
 
 
 @pytest.mark.parametrize("leave", ["sys.exit(0)", "dc.shutdown(); sys.exit(0)"])

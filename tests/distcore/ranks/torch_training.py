@@ -87,6 +87,17 @@ def check_accumulation_and_clipping():
     matches(sgd, step, backward_passes_per_step=2)
 
 
+def check_a_backward_pass_after_synchronize():
+    def step(model, optimizer, rows):
+        model.zero_grad()
+        loss(model, rows).backward()
+        getattr(optimizer, "synchronize", lambda: None)()
+        loss(model, rows).backward()
+        optimizer.step()
+
+    matches(sgd, step)
+
+
 def check_sum_and_skipping():
     weight = nn.Parameter(torch.zeros(1))
     optimizer = dc.DistributedOptimizer(optim.SGD([weight], lr=1), op=dc.Sum)

@@ -15,6 +15,14 @@ from distcore._core import DistcoreError
 _engine_label = "local"
 
 
+@atexit.register
+def _fail_before_joining() -> None:
+    """If an exception, such as a failed import, ends this rank early, the rest must not wait in init()."""
+    raised = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    if raised and "PMI_FD" in os.environ and _engine_label == "local" and "mpi4py.MPI" not in sys.modules:
+        _launcher.announce(os.environ)
+
+
 def _setting(name: str, *choices: str) -> str:
     """An environment variable with a few legal values, of which the first is the default."""
     value = os.environ.get(name) or choices[0]

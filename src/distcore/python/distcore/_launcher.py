@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from distcore._core import DistcoreError
@@ -46,3 +49,18 @@ def detect(environ: Mapping[str, str]) -> Launch | None:
             raise DistcoreError(f"{variable}={text!r} is not a number of processes")
         return Launch(launcher, variable, int(text), starts_mpi)
     return None
+
+
+def announce(environ: Mapping[str, str]) -> None:
+    """Greet MPICH's launcher, which ends a job when a rank dies only if that rank has spoken to it."""
+    import socket
+
+    with (
+        suppress(KeyError, ValueError, OSError),
+        socket.socket(fileno=os.dup(int(environ["PMI_FD"]))) as line,
+    ):
+        # A rank's own children inherit the variable, and may have anything under that number.
+        peer = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        if peer == os.getppid():
+            line.sendall(b"cmd=init pmi_version=1 pmi_subversion=1\n")
+            line.recv(256)

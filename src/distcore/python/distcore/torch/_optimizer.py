@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -26,9 +26,21 @@ class _Reducer:
     compression: Compressor
     predivide: float
     sparse_as_dense: bool
-    # Whether synchronize() has run since the last step, and whether steps must leave it out.
+    # Whether synchronize() has run since the last step or backward pass.
     synchronized: bool = False
     skipping: bool = False
+    watched: set[Tensor] = field(default_factory=set)
+
+    def watch(self, parameters: list[Tensor]) -> None:
+        """Notice a backward pass between synchronize() and the step, whose gradients must be combined too."""
+
+        def on_gradient(_: Tensor) -> None:
+            self.synchronized = False
+
+        for parameter in parameters:
+            if parameter.requires_grad and parameter not in self.watched:
+                parameter.register_hook(on_gradient)
+                self.watched.add(parameter)
 
     def _holding(self, parameter: Tensor) -> int:
         if parameter.grad is None:
@@ -92,9 +104,14 @@ class _Distributed:
 
     def synchronize(self) -> None:
         """Combine the gradients now, for instance to clip them. The next step will not repeat it."""
-        with torch.no_grad():
-            self._reducer.reduce([p for group in self.param_groups for p in group["params"]])
+        self._reducer.watch(self._reduce_gradients())
         self._reducer.synchronized = True
+
+    def _reduce_gradients(self) -> list[Tensor]:
+        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+        with torch.no_grad():
+            self._reducer.reduce(parameters)
+        return parameters
 
     @contextlib.contextmanager
     def skip_synchronize(self) -> Iterator[None]:
@@ -112,14 +129,14 @@ class _Distributed:
     def _step(self, step: Callable[..., Any], closure: Any = None, **kwargs: Any) -> Any:
         def reducing_closure() -> Any:
             loss = closure()
-            self.synchronize()
+            self._reduce_gradients()
             return self._reducer.reduce_loss(loss)
 
         try:
             if closure is not None:
                 return step(closure if self._reducer.skipping else reducing_closure, **kwargs)
             if not (self._reducer.skipping or self._reducer.synchronized):
-                self.synchronize()
+                self._reduce_gradients()
             return step(**kwargs)
         finally:
             self._reducer.synchronized = False
