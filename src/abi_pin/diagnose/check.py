@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from abi_pin import frameworks
 from abi_pin.environment import normalize
+from abi_pin.errors import InputError
+from abi_pin.frameworks import Framework
 from abi_pin.sources.packages import open_target
-from abi_pin.verdicts import Host, Reason, Verdict, judge
+from abi_pin.verdicts import BinaryVerdict, Host, Reason, Verdict, judge
 from abi_pin.verdicts.verdict import Severity
 
 if TYPE_CHECKING:
@@ -27,6 +31,8 @@ class Checked(NamedTuple):
 
 def check(target: str, host: Host, *, smoke: str | None, timeout: float, progress: Progress) -> Checked:
     with open_target(target, host.environment) as package:
+        if framework := _framework_in(package):
+            return Checked(target, _of_framework(package, framework, host))
         verdict = judge(package, host)
         if smoke is None:
             return Checked(target, with_history(with_loader(verdict, package, host), package, host))
@@ -35,6 +41,41 @@ def check(target: str, host: Host, *, smoke: str | None, timeout: float, progres
         outcome = run_smoke(package, verdict, host, smoke, timeout, progress)
         verdict = judge(package, host)  # What was recorded is now part of the evidence.
         return Checked(target, with_history(outcome.applied_to(verdict), package, host), outcome)
+
+
+def _framework_in(package: Package) -> Framework | None:
+    importable = (each for each in frameworks.every() if each.module)
+    return next(
+        (
+            each
+            for each in importable
+            if each.owns_distribution(package.name) or package.name in each.conda_packages
+        ),
+        None,
+    )
+
+
+def _of_framework(package: Package, framework: Framework, host: Host) -> Verdict:
+    """A framework is judged by what its import opens. Its other libraries are optional."""
+    from abi_pin.diagnose import foundation
+
+    abi = host.abi(framework.name)
+    if package.kind != "installed" or abi is None or host.record:
+        raise InputError(
+            f"{package.title} is the framework itself: record it, and then ask `abi-pin doctor --with`",
+            fix=shlex.join(
+                ["abi-pin", "db", "add", *([package.source] if package.kind != "installed" else [])]
+            ),
+        )
+    links = foundation.links_of(abi, host)
+    reasons = foundation.reasons(abi, host, links, [package])
+    sound = Reason("evidence", "evidence", "It is the framework, and all that its import opens would load")
+    opened = ((os.path.relpath(link.closure[0].path, host.environment.site), link) for link in links)
+    rows = tuple(BinaryVerdict.of(path, link) for path, link in opened)
+    verdict = Verdict(
+        package.name, package.version, "", f"Python {host.environment.python_version}", (), rows, (abi.name,)
+    )
+    return verdict.with_reasons(*reasons or [sound])
 
 
 def with_history(verdict: Verdict, package: Package, host: Host) -> Verdict:

@@ -84,13 +84,20 @@ def _libraries(paste: Paste) -> Iterator[tuple[int, Clue]]:
 
 def _symbol_at(paste: Paste, start: int) -> tuple[str, int]:
     word = re.match(r"[\w$]*", paste.text[start : start + 4000])
-    endings = paste.endings(start, start + (word.end() if word else 0))
+    endings = paste.endings(start, start + (word.end() if word else 0))[:200]
     start += paste.text.startswith("__Z", start)  # Mach-O adds an underscore.
-    if paste.text.startswith("_Z", start):
-        whole = [end for end in endings[:60] if demangle(paste.text[start:end]) != paste.text[start:end]]
-        end = whole[-1] if whole else endings[0]
-    else:
-        end = next((end for end in endings[:-1] if not paste.is_wrapped(end)), endings[-1])
+    end = endings[0]
+    if not paste.text.startswith("_Z", start):
+        end = next((each for each in endings[:-1] if not paste.is_wrapped(each)), endings[-1])
+        return paste.text[start:end], end
+    is_whole = False
+    for before, after in zip([start, *endings], endings, strict=False):
+        # Most lower-case letters name a type, so a plain word would demangle as more parameters.
+        piece, line = paste.text[before:after], paste.line_at(before)
+        if is_whole and (re.fullmatch(r"[A-Z]?[a-z]{5,}", piece) or re.match(r"[A-Z]?[a-z]+ ", line)):
+            break
+        if demangle(paste.text[start:after]) != paste.text[start:after]:
+            end, is_whole = after, True
     return paste.text[start:end], end
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from abi_pin import frameworks
 from abi_pin.diagnose.cause import FAINT, LIKELY, PLAIN, POSSIBLE, Cause
 from abi_pin.diagnose.paste import Paste
 from abi_pin.diagnose.readings import DOCTOR
+from abi_pin.verdicts import claims
 
 _HIDDEN = "This hides a failure to load the package's library"
 _CUDA = r"(?:CUDA|GPU|ROCm|cuda|gpu)"
@@ -31,6 +33,7 @@ _MESSAGES: tuple[tuple[str, list[tuple[int, str, str]]], ...] = (
     ),
     (
         r"Could not load (?:this library|lib\w+)|Failed to load (?:image Python extension|\S{1,300}\.so)|DLL load failed"
+        r"|(?i:(?:can ?not|could not|unable to|failed to) (?:load|import) .{0,40}(?:C\+\+|extension|librar|kernel))"
         r"|specified procedure could not be found|Entry Point Not Found",
         [
             (
@@ -166,7 +169,8 @@ _MESSAGES: tuple[tuple[str, list[tuple[int, str, str]]], ...] = (
     ),
     (
         r"(?i)cannot load MPI library|PMI\w{0,8}_Init\w{0,8} (?:failed|returned)|direct launched using 'srun|(?:opal|orte|ompi_mpi|ompi_rte)_init:? .{0,40}failed"
-        r"|Fatal error in P?MPI_\w+: Invalid (?:communicator|datatype)|suspicious MPI execution|mca_base_component_repository_open",
+        r"|Fatal error in P?MPI_\w+: Invalid (?:communicator|datatype)|suspicious MPI execution|mca_base_component_repository_open"
+        r"|error occurred in MPI_Init|(?:opal|orte|mpi)_init:|MPI routine .{0,30}before initializing|importing MPI|MPIR_Init_thread",
         [(PLAIN, "mpi-abi", "The program, its MPI library and its launcher do not all come from one MPI.")],
     ),
     (
@@ -174,7 +178,7 @@ _MESSAGES: tuple[tuple[str, list[tuple[int, str, str]]], ...] = (
         [(PLAIN, "shadowed", "A source folder is imported in place of the installed package.")],
     ),
     (
-        r"(?i)(?:has not been|was not|is not|wasn't|isn't|not) (?:properly |correctly )?(?:built|compiled)|built without|installed without --\w+_ext"
+        r"(?i)(?:extension|kernel|module|op|librar|binding|C\+\+).{0,60}(?:not|n't) (?:been )?(?:properly |correctly )?(?:built|compiled)|has not been built|(?:not|n't) (?:built|compiled) with|built without|installed without --\w+_ext"
         r"|Failed to load custom C\+\+ ops|Error building extension|Ninja is required|Unable to JIT load|is not installed correctly|build_ext --inplace",
         [
             (
@@ -192,6 +196,11 @@ _ABSENT_MODULE = (
     rf"|NameError: name '({_NATIVE})' is not defined"
     rf"|module '[\w.]+' has no attribute '(_C\w*|\w*_lib|_\w+_(?:ext|cuda))(?!\w)"
 )
+_ABSENT_LIBRARY = (
+    r"(?i)(?:can ?not|could ?n.?t|unable to|failed to) (?:find|locate|open) .{0,80}?(?:\.so|\.dylib|librar|extension|shared object)"
+    r"|\.so'? (?:file )?(?:was |is )?(?:not found|does not exist|missing)|No such file or directory: '\S{1,300}\.so"
+    r"|(?:_load_librar|find_spec).{0,300}(?:StopIteration|'NoneType' object has no attribute 'origin)"
+)
 _STANDARD = r"_(ctypes|ssl|bz2|lzma|sqlite3|tkinter|curses)$"
 
 
@@ -202,6 +211,8 @@ def read(paste: Paste) -> Iterator[Cause]:
             yield from (Cause(weight, kind, f"{quoted}\n{words}", DOCTOR) for weight, kind, words in causes)
     if match := next(paste.find(_ABSENT_MODULE), None):
         yield from _absent_module(paste, match)
+    elif match := next(paste.find(_ABSENT_LIBRARY), None):
+        yield from _absent_library(paste, match)
     if match := next(paste.find(r"partially initialized module '(\w+)"), None):
         local = _source_folder(paste, match[1])
         words = (
@@ -231,7 +242,7 @@ def _absent_module(paste: Paste, match: re.Match[str]) -> Iterator[Cause]:
         paste.text[match.end() :][:200],
     )
     package = origin[1] if origin else name.partition(".")[0] if "." in name else r"\w+"
-    local = _source_folder(paste, package) if origin or "." in name else None
+    local = _source_folder(paste, package) if origin or "." in name else _importing_folder(paste, match)
     words = (
         "The compiled module is absent: the package was installed without it, or its build failed quietly."
     )
@@ -242,6 +253,29 @@ def _absent_module(paste: Paste, match: re.Match[str]) -> Iterator[Cause]:
     )
     words = "The module may be there, but built for another Python, which ignores it."
     yield Cause(POSSIBLE + 1, "python-abi", f"{quoted}\n{words}", DOCTOR)
+
+
+def _absent_library(paste: Paste, match: re.Match[str]) -> Iterator[Cause]:
+    quoted, local = _quote(paste, match), _importing_folder(paste, match)
+    names = re.findall(r"[\w.+-]+\.(?:so|dylib)", paste.line_at(match.start()))
+    if any(claims.read_label(name, each) for name in names for each in frameworks.every()):
+        words = (
+            "The package has a library for each framework version that it supports, and none for this one."
+        )
+        yield Cause(LIKELY + 8, "framework-version", f"{quoted}\n{words}", DOCTOR)
+    words = "The package's library is absent: it was installed without it, or its build failed quietly."
+    yield Cause(POSSIBLE + 6, "not-built", f"{quoted}\n{words}", DOCTOR)
+    words = f"{local or 'A source folder'} may be imported in place of the installed package."
+    yield Cause(
+        POSSIBLE + 7 if local else POSSIBLE, "shadowed", f"{quoted}\n{words}", "cd /" if local else DOCTOR
+    )
+
+
+def _importing_folder(paste: Paste, match: re.Match[str]) -> str | None:
+    """The package whose `__init__.py` raised the error, if that is not in site-packages."""
+    frames = re.findall(r'File\s*"([^"]+)"', paste.text[max(match.start() - 1000, 0) : match.start()])
+    is_local = frames and frames[-1].endswith("/__init__.py") and "-packages/" not in frames[-1]
+    return frames[-1].removesuffix("/__init__.py") if is_local else None
 
 
 def _source_folder(paste: Paste, package: str) -> str | None:

@@ -14,7 +14,7 @@ LARGEST = 8 << 20
 """Of a longer log, the start and the end are read."""
 
 _ESCAPE = r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|␛|\ufffd)\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\[[\d;]{1,12}m"
-_RANK = r"\[(?:rank ?|default)?\d+(?:,\d+)?\](?:<std(?:err|out)>)?:?|\([\w .=-]{0,60}pid=\d+[^)]{0,60}\)|[\w.-]{0,30}\d: "
+_RANK = r"\[(?:rank ?|default)?\d+(?:,\d+)?\](?:<std(?:err|out)>)?:?|\([\w .=-]{0,60}pid=\d+[^)]{0,60}\)|(?:[a-z][a-z-]{1,20})?\d{1,5}: "
 _DECORATION = r"\d{4}-\d\d-\d\dT[\d:.]+Z |#\d+ \d+\.\d+ |> |E {3}|[│┃]|ERROR [\d: -]{14} \[[\w.:/]+\] "
 
 
@@ -51,7 +51,8 @@ class Paste:
         by_rank: dict[str | None, list[str]] = {}
         rank = None
         for line in text.splitlines():
-            match = prefix.match(line)
+            # What is left of "libc.so.6: version" after wrapping only looks like a rank's number.
+            match = None if re.match(r"\d+: (cannot|undefined|version|symbol) ", line) else prefix.match(line)
             rank = (match and match[1]) or rank  # A line that the terminal has wrapped has no prefix.
             if rest := line[match.end() if match else 0 :].rstrip(" \t│┃"):
                 by_rank.setdefault(rank, []).append(rest)

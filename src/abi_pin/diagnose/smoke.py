@@ -76,9 +76,8 @@ def run_smoke(
         command = [environment.python, "-B", "-c", _RUNNER, code, target, folder, report]
         finished = processes.run(command, timeout=timeout, progress=progress)
         mapped = {line[line.find("/") :] for line in read_text(report).splitlines()}
-    paths = {
-        binary.path for binary in verdict.binaries if binary.counts and binary.loads and binary.frameworks
-    }
+    loading = (binary for binary in verdict.binaries if binary.counts and binary.loads)
+    paths = {binary.path for binary in loading if binary.frameworks or not verdict.frameworks}
     binaries = [binary for binary in package.binaries if binary.path in paths]
     if finished.status != 0:
         crashed = finished.status is not None and finished.status < 0
@@ -88,12 +87,15 @@ def run_smoke(
         return Smoke(False, crashed, detail, _record(package, verdict, host, binaries, False, detail))
     used = [binary for binary in binaries if _real_path(binary, environment, mirror) in mapped]
     if not used:
-        return Smoke(True, False, "it loaded none of the target's binaries that link a framework", False)
+        return Smoke(True, False, "it loaded none of the target's binaries that matter", False)
     if not operates:
         return Smoke(True, False, "it only imports, and runs no operation", False)
     recorded = _record(package, verdict, host, used, True, "passed")
     return Smoke(
-        True, False, "passed" if recorded else "the framework has no build-id to record it under", recorded
+        True,
+        False,
+        "passed" if recorded else "there is no framework with a build-id to record it under",
+        recorded,
     )
 
 
@@ -110,7 +112,7 @@ def _record(
     package: Package, verdict: Verdict, host: Host, binaries: list[Binary], ok: bool, detail: str
 ) -> bool:
     recorded = False
-    for abi in filter(None, map(host.abi, verdict.frameworks)):
+    for abi in filter(None, map(host.abi, verdict.frameworks or host.importable)):
         build_ids = host.build_ids(abi)
         for binary in binaries if any(build_ids.values()) else ():
             about = {"package": package.name, "label": abi.label, "sha256": binary.sha256}

@@ -7,6 +7,7 @@ https://gcc.gnu.org/onlinedocs/libstdc++/manual/using_dual_abi.html
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 # `re` compiles these on first use; most imports never need them.
 _OUTER_NAME = r"_Z(?:T[VISTCHW]|G[VR]|T[hv][n\d_]+_|Z)*N[rVKRO]*(\d+)"
@@ -14,6 +15,7 @@ _OUTER_NAME = r"_Z(?:T[VISTCHW]|G[VR]|T[hv][n\d_]+_|Z)*N[rVKRO]*(\d+)"
 _TOKEN = r"(?s)[ST][0-9A-Z]*_|L[a-z]n?\d+E|A\d+_|[CD]\d|S[a-z]|(\d+)|."
 
 
+@lru_cache(maxsize=1 << 14)
 def namespace(symbol: str) -> str | None:
     """The outermost namespace or class of `symbol`: `c10` for `c10::Error::what()`."""
     if not (match := re.match(_OUTER_NAME, symbol)) or len(match[1]) > 4:

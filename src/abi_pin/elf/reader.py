@@ -14,9 +14,10 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from abi_pin.elf.hashing import gnu_hash, sysv_hash
 from abi_pin.errors import InputError
 
 MAGIC = b"\x7fELF"
@@ -70,6 +71,7 @@ class ElfFile:
     def __init__(self, data: bytes | mmap.mmap, name: str) -> None:
         self.data = data
         self.name = name
+        self._answers: dict[tuple[str, str | None], bool] = {}
         if data[:4] != MAGIC:
             raise ElfError(f"{name} is not an ELF file")
         header = self._read(_HEADER, 0)
@@ -124,6 +126,11 @@ class ElfFile:
 
     def provides(self, symbol: str, version: str | None = None) -> bool:
         """Whether a reference to `symbol` at `version` binds here, by glibc's rules."""
+        if (answer := self._answers.get((symbol, version))) is None:
+            answer = self._answers[symbol, version] = self._binds(symbol, version)
+        return answer
+
+    def _binds(self, symbol: str, version: str | None) -> bool:
         for index in self._candidates(symbol):
             name, info, other, section, value = self._read(_SYMBOL, self._symbols + index * _SYMBOL.size)
             if not _is_export(info, other, section, value) or self._string(name) != symbol:
@@ -239,7 +246,7 @@ class ElfFile:
         """The indexes of the symbols whose hash matches."""
         if gnu := self._gnu_table:
             buckets, first, bloom_size, shift, bloom, heads, chains = gnu
-            code = _gnu_hash(symbol)
+            code = gnu_hash(symbol)
             (word,) = _XWORD.unpack_from(self.data, bloom + (code >> 6) % bloom_size * 8)
             if not (word >> (code & 63)) & (word >> ((code >> shift) & 63)) & 1:
                 return []
@@ -253,7 +260,7 @@ class ElfFile:
             return found
         buckets, count, heads = self._sysv_table
         chain: list[int] = []
-        (index,) = self._read(_WORD, heads + _sysv_hash(symbol) % buckets * 4) if buckets else (0,)
+        (index,) = self._read(_WORD, heads + sysv_hash(symbol) % buckets * 4) if buckets else (0,)
         while index:
             if index >= count or len(chain) >= count:
                 raise self._damaged("its hash table has a broken chain")
@@ -383,20 +390,3 @@ def _is_export(info: int, other: int, section: int, value: int) -> bool:
         and other & 3 not in (_STV_INTERNAL, _STV_HIDDEN)
         and (value or section == _SHN_ABS or info & 15 == _STT_TLS)
     )
-
-
-@lru_cache(maxsize=1 << 16)
-def _gnu_hash(symbol: str) -> int:
-    code = 5381
-    for byte in symbol.encode("latin-1", "replace"):
-        code = (code * 33 + byte) & 0xFFFFFFFF
-    return code
-
-
-@lru_cache(maxsize=1 << 16)
-def _sysv_hash(symbol: str) -> int:
-    code = 0
-    for byte in symbol.encode("latin-1", "replace"):
-        code = (code << 4) + byte
-        code = (code ^ (code >> 24) & 0xF0) & 0x0FFFFFFF
-    return code

@@ -87,7 +87,9 @@ class Framework:
         return name.startswith(self.library_prefixes)
 
     def owns_symbol(self, symbol: str) -> bool:
-        return symbol.startswith(self.symbol_prefixes) or mangling.namespace(symbol) in self.namespaces
+        return symbol.startswith(self.symbol_prefixes) or (
+            bool(self.namespaces) and mangling.namespace(symbol) in self.namespaces
+        )
 
     def own_imports(self, library: Library) -> list[str]:
         """This framework's symbols that `library` imports."""

@@ -44,7 +44,7 @@ def system_places(name: str, machine: str) -> Iterator[str]:
 
 
 def _along(folders: str, name: str, owner: Mapped, rule: str) -> Iterator[tuple[str, str]]:
-    for folder in folders.split(":"):
+    for folder in dict.fromkeys(folders.split(":")):
         yield os.path.join(_expand(folder, owner) or ".", name), rule
 
 

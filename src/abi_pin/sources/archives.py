@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import os
 import posixpath
@@ -25,7 +26,7 @@ RATIO_APPLIES_FROM = 64 << 20
 """A small library that is padded to its page size compresses far better than any large one."""
 
 _TAR_HEADER_ROOM = 4 << 20
-_CHUNK = 1 << 18
+_CHUNK = 1 << 16
 
 
 class Census:
@@ -77,7 +78,13 @@ def reading(archive: str) -> Iterator[None]:
         raise _damaged(archive, error) from error
     except Exception as error:
         # These modules are imported only by the readers that need them.
-        if type(error).__module__.partition(".")[0] in ("tarfile", "_lzma", "zstd", "zstandard", "struct"):
+        if type(error).__module__.partition(".")[0] in (
+            "tarfile",
+            "zstd",
+            "zstandard",
+            "struct",
+            "igzip_lib",
+        ):
             raise _damaged(archive, error) from error
         raise
 
@@ -99,6 +106,31 @@ def open_zip(path: str) -> zipfile.ZipFile:
         archive.close()
         raise
     return archive
+
+
+def zip_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """The content of a member. Inflating is most of a check's time, and ISA-L takes a third of zlib's."""
+    from isal import isal_zlib
+
+    raw = copy.copy(member)  # zipfile still verifies the member's header, and hands over its packed bytes.
+    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, member.compress_size
+    del raw.CRC
+    inflater, size, checksum = isal_zlib.decompressobj(-15), 0, 0
+    with archive.open(raw) as stream:
+        while size <= member.file_size and not inflater.eof:
+            packed = inflater.unconsumed_tail or stream.read(_CHUNK)
+            chunk = inflater.decompress(packed, _CHUNK) if member.compress_type else packed
+            if not packed and not chunk:
+                break
+            size, checksum = size + len(chunk), isal_zlib.crc32(chunk, checksum)
+            yield chunk
+    if (size, checksum) != (member.file_size, member.CRC):
+        raise zipfile.BadZipFile(f"{member.filename!r} does not match its size and checksum")
+
+
+def chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    while chunk := stream.read(_CHUNK):
+        yield chunk
 
 
 def conda_members(path: str) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:

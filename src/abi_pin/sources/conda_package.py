@@ -31,7 +31,7 @@ def read_conda_package(path: str) -> Package:
             elif name.startswith("info/"):
                 continue
             elif is_library_name(name):
-                found.binaries.append(_binary(name, found.keep(stream, member.size)))
+                found.binaries.append(_binary(name, found.keep(archives.chunks(stream), member.size)))
             elif is_manifest_name(name):
                 found.manifests[name] = archives.read_metadata(stream, f"{name} in {path}")
             elif name.endswith(".py") and not preloading:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import mmap
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import IO
 
 from abi_pin.elf import ElfError, ElfFile
 from abi_pin.environment import Environment, normalize
 from abi_pin.frameworks import Framework
 
 MANIFEST = "variant.json"
-_IN_MEMORY = 48 << 20
-_CHUNK = 1 << 20
+_IN_MEMORY = 32 << 20
 
 
 def is_library_name(path: str) -> bool:
@@ -132,17 +129,18 @@ class Package:
         """Whether its Python code may put its own libraries in the global scope."""
         return any(b"RTLD_GLOBAL" in source for source in self.python_sources())
 
-    def keep(self, stream: IO[bytes], size: int) -> bytes | mmap.mmap:
+    def keep(self, chunks: Iterable[bytes], size: int) -> bytes | mmap.mmap:
         """The content of a member: in memory while there is room, and then in a nameless file."""
-        if size <= self._memory:
+        if 0 < size <= self._memory:
             self._memory -= size
-            content = io.BytesIO()
-            content.writelines(_chunks(stream))
-            return content.getvalue()
+            content = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            for chunk in chunks:
+                content.write(chunk)
+            return content
         import tempfile
 
         with tempfile.TemporaryFile() as file:
-            file.writelines(_chunks(stream))
+            file.writelines(chunks)
             file.flush()
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
 
@@ -157,8 +155,3 @@ class Package:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    while chunk := stream.read(_CHUNK):
-        yield chunk

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from urllib.parse import unquote
 
-from abi_pin.environment import normalize
+from abi_pin.environment import header_values, normalize
 from abi_pin.errors import InputError
 from abi_pin.sources import archives
 from abi_pin.sources.package import Binary, Package, is_library_name, is_manifest_name
@@ -30,20 +30,14 @@ def read_wheel(path: str) -> Package:
     return package
 
 
-def headers(text: str, field: str) -> list[str]:
-    """The values of a one-line field of METADATA or WHEEL."""
-    pairs = (line.partition(":") for line in text.replace("\r\n", "\n").partition("\n\n")[0].split("\n"))
-    return [value.strip() for key, _, value in pairs if key.lower() == field.lower()]
-
-
 def _describe(path: str, archive: zipfile.ZipFile) -> Package:
     def small(name: str) -> bytes:
         with archives.reading(path), archive.open(name) as stream:
             return archives.read_metadata(stream, f"{name} in {path}")
 
     def library(member: zipfile.ZipInfo) -> bytes | mmap.mmap:
-        with archives.reading(path), archive.open(member) as stream:
-            return package.keep(stream, member.file_size)
+        with archives.reading(path):
+            return package.keep(archives.zip_chunks(archive, member), member.file_size)
 
     def python_sources() -> Iterator[bytes]:
         for member in archive.infolist():
@@ -57,18 +51,18 @@ def _describe(path: str, archive: zipfile.ZipFile) -> Package:
     if len(own) != 1:
         raise InputError(f"{path} is not a wheel: it needs exactly one *.dist-info/METADATA")
     metadata = small(own[0]).decode(errors="replace")
-    name, version = (next(iter(headers(metadata, field)), "") for field in ("Name", "Version"))
+    name, version = (next(iter(header_values(metadata, field)), "") for field in ("Name", "Version"))
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name) or not version:
         raise InputError(f"{path} is not a wheel: its METADATA has no valid Name and Version")
     package = Package("wheel", path, name, version)
-    package.requires = tuple(headers(metadata, "Requires-Dist"))
-    package.requires_python = next(iter(headers(metadata, "Requires-Python")), None)
+    package.requires = tuple(header_values(metadata, "Requires-Dist"))
+    package.requires_python = next(iter(header_values(metadata, "Requires-Python")), None)
     if len(parts) in (5, 6):  # Installers go by the file's name, whatever WHEEL says.
         package.labelled_version = unquote(parts[1]) if "+" in unquote(parts[1]) else version
         pythons, abis, platforms = (part.split(".") for part in parts[-3:])
         package.tags = tuple(f"{a}-{b}-{c}" for a in pythons for b in abis for c in platforms)
     elif (wheel := own[0].replace("/METADATA", "/WHEEL")) in names:
-        package.tags = tuple(headers(small(wheel).decode(errors="replace"), "Tag"))
+        package.tags = tuple(header_values(small(wheel).decode(errors="replace"), "Tag"))
     for member in archive.infolist():
         if is_library_name(member.filename):
             root, installed = destination(member.filename)

@@ -47,7 +47,7 @@ def _cause(case: Case, missing: Missing) -> tuple[str, str]:
     name = missing.name
     if exporter := _exporter(case, name, missing.detail):
         return "unlinked", exporter
-    framework = next((each for each in frameworks.every() if each.owns_symbol(name)), None)
+    framework = next((each for each in frameworks.every() if each.module and each.owns_symbol(name)), None)
     abi = case.host.abi(framework.name) if framework else None
     if abi and abi.cxx11_abi is not None:
         flag = mangling.string_abi(name)
@@ -75,8 +75,10 @@ def _follows_from_a_library(cause: tuple[str, str], link: Link) -> bool:
     """Whether a library that is missing altogether may be what would have exported the symbol."""
     if not link.missing_libraries or cause[0] == "string-abi":
         return False
-    owners = {owner.name for each in link.missing_libraries if (owner := libraries.owner(each.name))}
-    return bool(owners) or cause[0] not in ("framework", "device") or not frameworks.get(cause[1]).module
+    owners = [
+        owner for each in link.missing_libraries if (owner := libraries.owner(each.name)) and owner.module
+    ]
+    return bool(owners) or cause[0] not in ("framework", "device")
 
 
 def _reason(case: Case, cause: str, subject: str, group: list[Missing], link: Link) -> Reason:

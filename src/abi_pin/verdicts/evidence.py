@@ -49,7 +49,12 @@ def weigh(
         said = (
             f"its requirement {pin.text} admits other versions too" if pin else f"it does not pin {abi.name}"
         )
-        detail = f"It links, but nothing shows that it was built for {abi.name} {abi.series}: {said}"
+        state = (
+            "It links"
+            if any(each.frameworks for each in linked)
+            else f"It loads and does not link {abi.name}"
+        )
+        detail = f"{state}, but nothing shows that it was built for {abi.name} {abi.series}: {said}"
         fix = case.host.abi_pin("check", _target(case.package), "--smoke", "CODE_THAT_RUNS_AN_OPERATION")
         reasons.append(Reason("doubt", "no-evidence", detail, fix))
     return reasons

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 
 from abi_pin import frameworks
+from abi_pin.frameworks.abi import numbers
 from abi_pin.sources.package import Package
 from abi_pin.verdicts import alternatives, causes, evidence, libraries, tags
 from abi_pin.verdicts.case import Case
 from abi_pin.verdicts.host import Host
 from abi_pin.verdicts.linking import Linked, Stage
-from abi_pin.verdicts.verdict import INCOMPATIBLE, Reason, Verdict, listed
+from abi_pin.verdicts.verdict import INCOMPATIBLE, BinaryVerdict, Reason, Verdict, listed
 
 
 def judge(
@@ -27,16 +27,15 @@ def judge(
     reasons = [
         Reason("error", kind, text, case.fix) for kind, text in tags.objections(package, host.environment)
     ]
-    rows, labels, names, plain = [], [], [], stage.binaries
+    rows: list[BinaryVerdict] = []
+    labels: list[str] = []
+    names: list[str] = []
+    plain = stage.binaries
     if package.manifests:
-        from abi_pin.verdicts import shipped
+        from abi_pin.verdicts.shipped import judge_variants
 
-        variants = shipped.variants_of(package)
-        found = shipped.judge_variants(case, stage, variants)
-        rows += [each.row(each in found.counting) for each in found.linked]
-        reasons, labels, names = reasons + found.reasons, found.labels, found.frameworks
-        owned = {os.path.join(each.variant.folder, file) for each in variants for file in each.variant.files}
-        plain = [binary for binary in plain if binary.path not in owned]
+        rows, plain, of_variants, labels, names = judge_variants(case, stage)
+        reasons += of_variants
     linked = [each for each in map(stage.link, plain) if each]
     choice = alternatives.choose(linked, host)
     counting = {each.binary.path for each in choice.counting}
@@ -44,7 +43,7 @@ def judge(
     names = [
         n for n in frameworks.NAMES if n in names or any(n in each.frameworks for each in choice.counting)
     ]
-    reasons += _failures(case, choice.counting)
+    reasons += list(_unserved(case, choice)) or _failures(case, choice.counting)
     reasons += _evidence(case, choice, has_variants=bool(package.manifests), broken=_has_error(reasons))
     assumed = (*stage.assumptions, *host.assumptions)
     reasons += [Reason("note", "assumption", f"Assumed: {text.rstrip('.')}") for text in assumed]
@@ -60,54 +59,77 @@ def judge(
 
 def _failures(case: Case, linked: Sequence[Linked]) -> Iterator[Reason]:
     environment = case.host.environment
-    foreign = [each.binary.path for each in linked if not tags.is_importable(each.binary.name, environment)]
-    if foreign:
-        detail = f"Python {environment.python_version} does not import {listed(foreign, 2)}, built for another Python"
-        yield Reason("error", "python-abi", detail, case.fix)
+    if strays := [each for each in linked if not tags.is_importable(each.binary.name, environment)]:
+        # A wheel for every Python may carry a module that only one of them sees, and do without it.
+        is_spare = len(strays) < len(linked) and any(
+            tag.split("-")[1:2] in (["abi3"], ["none"]) for tag in case.package.tags
+        )
+        paths = listed([each.binary.path for each in strays], 2)
+        detail = f"Python {environment.python_version} does not import {paths}, built for another Python"
+        yield Reason("doubt" if is_spare else "error", "python-abi", detail, case.fix)
+        linked = [each for each in linked if each not in strays]
     for each in linked:
         if each.error:
-            kind = "system-runtime" if "64-bit" in each.error else "not-built"
-            yield Reason("error", kind, each.error, case.fix)
+            yield Reason(
+                "error", "system-runtime" if "64-bit" in each.error else "not-built", each.error, case.fix
+            )
     central = [each for each in linked if _links_importable(each)] or linked
     nothing_loads = not any(each.loads for each in central)
     failing = [each for each in linked if each.link and not each.loads]
-    plugins = [] if nothing_loads else [each for each in failing if _is_engine_plugin(each, linked)]
-    reasons = causes.explain(case, [each.link for each in failing if each.link and each not in plugins])
+    spare = [] if nothing_loads else [each for each in failing if _is_back_end(each, linked, case.host)]
+    reasons = causes.explain(case, [each.link for each in failing if each.link and each not in spare])
     if nothing_loads and not _has_error(reasons):
         reasons = [reason._replace(severity="error") for reason in reasons]
     yield from reasons
-    for reason in causes.explain(case, [each.link for each in plugins if each.link]):
+    for reason in causes.explain(case, [each.link for each in spare if each.link]):
         yield reason._replace(severity="warning")
 
 
 def _evidence(case: Case, choice: alternatives.Choice, *, has_variants: bool, broken: bool) -> list[Reason]:
     reasons = []
+    links_none = not has_variants and not any(each.frameworks for each in choice.counting)
     for framework in frameworks.every():
         users = [each for each in choice.counting if framework.name in each.frameworks]
-        if users and (abi := case.host.abi(framework.name)):
-            reasons += evidence.weigh(case, framework, abi, users, choice.labels)
-        elif framework.module and case.package.requires and (abi := case.host.abi(framework.name)):
-            reasons += [each for each in evidence.from_pin(case, framework, abi) if each.severity == "doubt"]
+        is_required = bool(framework.module and not users and case.package.requires and case.pin(framework))
+        if (users or is_required) and (abi := case.host.abi(framework.name)):
+            # Native code that goes with a framework can be tied to its release without linking it.
+            if users or (links_none and choice.counting):
+                reasons += evidence.weigh(case, framework, abi, users or choice.counting, choice.labels)
+            else:
+                reasons += [
+                    each for each in evidence.from_pin(case, framework, abi) if each.severity == "doubt"
+                ]
     if broken:  # What it claims still helps to explain why; what is unproven no longer matters.
         return [
             r._replace(severity="note") for r in reasons if r.severity == "doubt" and r.kind != "no-evidence"
         ]
-    if not has_variants and not any(each.frameworks for each in choice.counting):
+    if links_none and not reasons:
         what = "Its binaries link no framework" if choice.counting else "It has no binaries"
         reasons.append(Reason("evidence", "evidence", f"{what}, so no framework's ABI matters to it"))
     return reasons
+
+
+def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Reason]:
+    """A package that has a build for each of several releases has nothing to load on any other."""
+    named = {series for label in choice.labels.values() for series in label.series}
+    is_several = len({label.series for label in choice.labels.values()}) > 1
+    for name in {each.frameworks[0] for each in choice.counting if each.binary.path in choice.labels}:
+        if is_several and (abi := case.host.abi(name)) and abi.series not in named:
+            detail = f"It has builds for {name} {listed(sorted(named, key=numbers), 12)}, and none for {abi.series}"
+            yield Reason("error", "framework-version", detail, case.fix)
 
 
 def _links_importable(linked: Linked) -> bool:
     return any(frameworks.get(name).module for name in linked.frameworks)
 
 
-def _is_engine_plugin(linked: Linked, others: Sequence[Linked]) -> bool:
-    """A library that is opened only when MPI or NCCL is in use: no module, and nothing needs it."""
+def _is_back_end(linked: Linked, others: Sequence[Linked], host: Host) -> bool:
+    """Whether the package opens it only for a framework that is not here: its other adapter, or MPI."""
+    if _links_importable(linked):
+        return not any(host.abis(name) for name in linked.frameworks if frameworks.get(name).module)
     missing = linked.link.missing_libraries if linked.link else ()
     return (
         any(libraries.owner(each.name) for each in missing)
-        and not _links_importable(linked)
         and tags.module_python(linked.binary.name) is None
         and not any(linked.binary.name in each.binary.open().needed for each in others if each.link)
     )

@@ -37,15 +37,10 @@ class Linked(NamedTuple):
     def row(self, counts: bool) -> BinaryVerdict:
         if self.link is None:
             return BinaryVerdict(self.binary.path, False, counts=counts)
-        symbols, libraries, versions = (
-            tuple(sorted({missing.name for missing in each}))
-            for each in (self.link.missing_symbols, self.link.missing_libraries, self.link.missing_versions)
-        )
         imported = (name for each in self.frameworks for name in self.imports_from(frameworks.get(each)))
         flag = next((flag for flag in map(mangling.string_abi, imported) if flag is not None), None)
-        return BinaryVerdict(
-            self.binary.path, self.loads, symbols, libraries, versions, self.frameworks, flag, counts
-        )
+        row = BinaryVerdict.of(self.binary.path, self.link)
+        return row._replace(frameworks=self.frameworks, cxx11_abi=flag, counts=counts)
 
 
 class Stage:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from abi_pin import frameworks
 from abi_pin.errors import InputError
+from abi_pin.frameworks import ABI
 from abi_pin.link import Link, Process
 from abi_pin.sources.package import Binary, Package
 from abi_pin.variants import selection, store
@@ -15,7 +16,7 @@ from abi_pin.variants.manifest import Variant
 from abi_pin.verdicts import causes
 from abi_pin.verdicts.case import Case
 from abi_pin.verdicts.linking import Linked, Stage
-from abi_pin.verdicts.verdict import Reason, listed
+from abi_pin.verdicts.verdict import BinaryVerdict, Reason, listed
 
 
 class Shipped(NamedTuple):
@@ -23,9 +24,18 @@ class Shipped(NamedTuple):
     binary: Binary | None
 
 
-class Findings(NamedTuple):
+class _Attempt(NamedTuple):
+    variant: Variant
     linked: list[Linked]
-    counting: list[Linked]
+    """Its library first. The variant of a project that builds itself has other binaries too."""
+    objection: selection.Objection | None
+    damage: str | None
+
+
+class Findings(NamedTuple):
+    rows: list[BinaryVerdict]
+    others: list[Binary]
+    """The package's binaries that belong to no variant."""
     reasons: list[Reason]
     labels: list[str]
     frameworks: list[str]
@@ -43,82 +53,76 @@ def variants_of(package: Package) -> list[Shipped]:
     return sorted(found, key=lambda each: selection.preference(each.variant))
 
 
-def judge_variants(case: Case, stage: Stage, shipped: list[Shipped]) -> Findings:
-    components: dict[tuple[str, str], list[Shipped]] = {}
-    for each in shipped:
-        components.setdefault((each.variant.package, each.variant.component), []).append(each)
-    findings, optional = Findings([], [], [], [], []), []
-    for (_, component), alternatives in components.items():
-        tried = [(each, *_try(case, stage, each)) for each in alternatives]
-        findings.linked.extend(linked for _, linked, _ in tried if linked)
-        fitting = [(each, linked) for each, linked, _ in tried if linked and _fits(case, each, linked)]
-        name = alternatives[0].variant.framework
-        if fitting:
-            variant = fitting[0][0].variant
-            findings.counting.append(fitting[0][1])
-            findings.labels.append(variant.label)
-            findings.reasons.append(
-                Reason(
-                    "evidence", "evidence", f"The manifest of its {component} variant names {variant.label}"
-                )
-            )
-        elif name and not (frameworks.get(name).module and case.host.abis(name)):
-            optional += _failure(case, component, tried)
-        else:
-            findings.reasons.extend(_failure(case, component, tried))
+def judge_variants(case: Case, stage: Stage) -> Findings:
+    shipped = variants_of(case.package)
+    nearby = [*shipped, *(each for companion in stage.companions for each in variants_of(companion))]
+    unclaimed = {binary.path: binary for binary in stage.binaries}
+    components: dict[tuple[str, str], list[_Attempt]] = {}
+    processes: dict[tuple[str, ...], Process] = {}
+    for variant, library in shipped:
+        if (key := (variant.package, *variant.links)) not in processes:
+            processes[key] = _with_links(case, stage, variant, nearby)
+        paths = (posixpath.join(variant.folder, file) for file in variant.files)
+        members = [
+            binary for path in paths if (binary := unclaimed.pop(path, library)) and binary is not library
+        ]
+        attempt = _attempt(case, stage, variant, [library, *members] if library else [], processes[key])
+        components.setdefault((variant.package, variant.component), []).append(attempt)
+    findings = Findings([], list(unclaimed.values()), [], [], [])
+    optional: list[Reason] = []
+    for (_, component), attempts in components.items():
+        chosen = next((each for each in attempts if not each.objection and _would_load(case, each)), None)
+        findings.rows.extend(linked.row(each is chosen) for each in attempts for linked in each.linked)
+        name = attempts[0].variant.framework
         findings.frameworks.extend(filter(None, [name]))
+        if chosen:
+            findings.labels.append(chosen.variant.label)
+            detail = f"The manifest of its {component} variant names {chosen.variant.label}"
+            findings.reasons.append(Reason("evidence", "evidence", detail))
+            absent = _absent_links(chosen.variant, chosen.linked[0].link)
+            stage.assumptions += [f"{each} comes with a package that it requires" for each in absent]
+        elif name and not (frameworks.get(name).module and case.host.abis(name)):
+            optional += _failure(case, component, attempts)
+        else:
+            findings.reasons.extend(_failure(case, component, attempts))
     # An engine or an adapter for something that is not here does not break the rest.
     findings.reasons.extend(r._replace(severity="note") if findings.labels else r for r in optional)
     return findings
 
 
-def _fits(case: Case, shipped: Shipped, linked: Linked) -> bool:
-    return (
-        linked.error is None and _links(shipped.variant, linked) and _mismatch(case, shipped.variant) is None
-    )
-
-
 def _mismatch(case: Case, variant: Variant) -> selection.Objection | None:
-    abis = case.host.abis(variant.framework) if variant.framework else []
-    python = case.host.environment.python_abi
-    found = [selection.mismatch(variant, abi, python) for abi in abis] or [
-        selection.mismatch(variant, None, python)
-    ]
+    abis: Sequence[ABI | None] = case.host.abis(variant.framework) if variant.framework else []
+    found = [selection.mismatch(variant, abi, case.host.environment.python_abi) for abi in abis or [None]]
     return None if None in found else found[0]
 
 
-def _try(case: Case, stage: Stage, shipped: Shipped) -> tuple[Linked | None, str | None]:
-    """The outcome of the link check, and what is wrong with the variant's file."""
-    variant, binary = shipped
-    if binary is None:
-        return None, f"{variant.path} is missing"
-    linked = stage.link(binary, _with_links(case, stage, variant))
-    if linked is None or linked.error:
-        return linked, linked.error if linked else f"{variant.path} is not a shared object"
-    if binary.sha256 != variant.sha256:
-        replaced = f"{variant.path} has been replaced: its sha256 is not the one in its manifest"
-        return linked._replace(error=replaced), replaced
-    if _absent_links(variant, linked.link) and _mismatch(case, variant) is None:
-        stage.assumptions += [
-            f"{name} comes with a package that it requires, and exports what it needs."
-            for name in _absent_links(variant, linked.link)
-        ]
-    return linked, None
+def _attempt(
+    case: Case, stage: Stage, variant: Variant, binaries: list[Binary], process: Process
+) -> _Attempt:
+    linked = [each for binary in binaries if (each := stage.link(binary, process))]
+    objection = _mismatch(case, variant)
+    damage = next((each.error for each in linked if each.error), None)
+    if not linked or linked[0].binary is not binaries[0]:
+        damage = f"{variant.path} is missing, or is not a shared object"
+    for each in linked if not objection and not damage else ():
+        if each.binary.sha256 != variant.files.get(
+            posixpath.relpath(each.binary.path, variant.folder or ".")
+        ):
+            damage = f"{each.binary.path} has been replaced: its sha256 is not the one in its manifest"
+    return _Attempt(variant, linked, objection, damage)
 
 
-def _with_links(case: Case, stage: Stage, variant: Variant) -> Process:
+def _with_links(case: Case, stage: Stage, variant: Variant, nearby: Sequence[Shipped]) -> Process:
     """The process, offered the library of each component that `variant` links, wherever that ships."""
-    environment, process = case.host.environment, stage.process.copy()
+    process = stage.process.copy()
     for component in variant.links:
         places = [
-            (each.variant, each.binary.location(environment))
-            for package in (case.package, *stage.companions)
-            for each in variants_of(package)
+            (each.variant, each.binary.location(case.host.environment))
+            for each in nearby
             if each.binary and (each.variant.package, each.variant.component) == (variant.package, component)
         ]
         places += ((each, each.path) for each in _installed(case, variant.package, component))
-        fitting = ({each.library: path} for each, path in places if _mismatch(case, each) is None)
-        process.offer(next(fitting, {}))
+        process.offer(next(({each.library: path} for each, path in places if not _mismatch(case, each)), {}))
     return process
 
 
@@ -127,50 +131,44 @@ def _installed(case: Case, package: str, component: str) -> Iterator[Variant]:
         try:
             yield Variant.read(folder)
         except InputError:
-            continue  # `doctor` reports it, under the distribution that owns it.
+            continue  # `doctor` reports it.
 
 
 def _absent_links(variant: Variant, link: Link | None) -> list[str]:
-    stem = f"lib{variant.package}_"
     missing = link.missing_libraries if link and variant.links else ()
-    return sorted({each.name for each in missing if each.name.startswith(stem) and not each.detail})
+    return sorted({m.name for m in missing if m.name.startswith(f"lib{variant.package}_") and not m.detail})
 
 
-def _links(variant: Variant, linked: Linked) -> bool:
-    """Whether it loads, or lacks only what a component that ships in another wheel would supply."""
-    link, absent = linked.link, _absent_links(variant, linked.link)
-    if link is None or not absent:
-        return linked.loads
-    names = (missing.name for missing in link.missing_symbols)
-    return (
-        all(missing.name in absent for missing in link.missing_libraries)
-        and not link.missing_versions
-        and not any(each.owns_symbol(name) for name in names for each in frameworks.every())
+def _errors(case: Case, attempt: _Attempt) -> list[Reason]:
+    """Why it would not load, once the components that ship in other wheels are there."""
+    if attempt.damage:
+        return [Reason("error", "stale-build", attempt.damage, case.fix)]
+    links = [each.link for each in attempt.linked if each.link]
+    absent = _absent_links(attempt.variant, links[0])
+    reasons = causes.explain(case, links)
+    is_fatal = any(missing.name not in absent for missing in links[0].missing_libraries)
+    return [reason._replace(severity="error") for reason in reasons if is_fatal or reason.severity == "error"]
+
+
+def _would_load(case: Case, attempt: _Attempt) -> bool:
+    return not attempt.damage and (
+        all(each.loads for each in attempt.linked) or not _errors(case.hurried(), attempt)
     )
 
 
-def _failure(
-    case: Case, component: str, tried: list[tuple[Shipped, Linked | None, str | None]]
-) -> list[Reason]:
-    labelled = [(linked, damage) for each, linked, damage in tried if _mismatch(case, each.variant) is None]
-    for linked, damage in labelled:  # The manifest fits, and the file does not.
-        if damage or linked is None or linked.link is None:
-            return [Reason("error", "stale-build", damage or "", case.fix)]
-        return [r._replace(severity="error") for r in causes.explain(case, [linked.link])]
-    objections = [
-        (each.variant, objection) for each, _, _ in tried if (objection := _mismatch(case, each.variant))
-    ]
-    kinds = [kind for _, (kind, _) in objections]
+def _failure(case: Case, component: str, attempts: list[_Attempt]) -> list[Reason]:
+    if fitting := next((each for each in attempts if not each.objection), None):
+        return _errors(case, fitting)  # Its manifest fits, and its files do not.
+    objections = [(each.variant.label, *each.objection) for each in attempts if each.objection]
+    kinds = [kind for _, kind, _ in objections]
     kind = next((each for each in ("cxx11-abi", "cuda-mismatch") if each in kinds), kinds[0])
-    if len(objections) == 1:
-        detail = f"Its {component} variant {objections[0][0].label} is {objections[0][1][1]}".replace(
-            "is needs", "needs"
-        )
-    else:
-        labels = listed([variant.label for variant, _ in objections])
-        lines = (f"  {variant.label}: {words}" for variant, (_, words) in objections)
-        detail = "\n".join([f"None of its {component} variants ({labels}) fits:", *lines])
-    loads = any(linked and not damage and _links(each.variant, linked) for each, linked, damage in tried)
-    is_near = loads and kind not in ("python-abi", "not-built", "system-runtime")
-    fix = case.host.abi_pin("resolve", objections[0][0].project, "--install")
+    lines = [f"{label}: {words}" for label, _, words in objections]
+    detail = f"Its {component} variant does not fit: {lines[0]}"
+    if len(lines) > 1:
+        labels = listed([label for label, _, _ in objections])
+        detail = "\n  ".join([f"None of its {component} variants ({labels}) fits:", *lines])
+    is_near = kind in ("framework-version", "cxx11-abi", "cuda-mismatch") and any(
+        _would_load(case, a) for a in attempts
+    )
+    fix = case.host.abi_pin("resolve", attempts[0].variant.project, "--install")
     return [Reason("doubt" if is_near else "error", kind, detail, fix)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from abi_pin.link import Link
+
 COMPATIBLE, UNPROVEN, INCOMPATIBLE = "compatible", "unproven", "incompatible"
 
 Severity = Literal["error", "doubt", "evidence", "warning", "note"]
@@ -40,6 +42,12 @@ class BinaryVerdict(NamedTuple):
     """As the framework symbols that it imports show it. None: undetermined."""
     counts: bool = True
     """False for an alternative that would not be used here, such as the build for another Python."""
+
+    @classmethod
+    def of(cls, path: str, link: Link) -> BinaryVerdict:
+        lacking = (link.missing_symbols, link.missing_libraries, link.missing_versions)
+        symbols, libraries, versions = (tuple(sorted({each.name for each in group})) for group in lacking)
+        return cls(path, link.loads, symbols, libraries, versions)
 
 
 class Verdict(NamedTuple):

@@ -1,0 +1,181 @@
+"""Each job, what it is compared with, and its target."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from abi_pin.release import wheelhouse
+from abi_pin.variants.table import read_project
+from benchmarks import collectives
+from benchmarks.timing import Command, Cost, median, race
+from support.environments import Venv, clone, real, run
+from support.wheels import make_wheel
+
+ABI_PIN, AUDITWHEEL = (Path(sys.executable).with_name(name) for name in ("abi-pin", "auditwheel"))
+DISTCORE = Path(__file__).parents[1] / "src/distcore"
+CPU, CUDA, TORCHVISION = "torch-2.13.0", "torch-2.14.1", "torchvision==0.28.0"
+
+# The loader's own cost is its import and its `load` calls, less the `dlopen` that any package would pay for.
+_IMPORT = """
+import json, time
+def spent(call, *arguments, **options):
+    before = time.perf_counter(), time.thread_time()
+    result = call(*arguments, **options)
+    return result, [time.perf_counter() - before[0], time.thread_time() - before[1]]
+def counted(module, name, sign):
+    inner = getattr(module, name)
+    def call(*arguments, **options):
+        result, cost = spent(inner, *arguments, **options)
+        own[:] = [total + sign * part for total, part in zip(own, cost)]
+        return result
+    setattr(module, name, call)
+_, framework = spent(__import__, "torch")
+abi_pin, own = spent(__import__, "abi_pin.runtime")
+counted(abi_pin.runtime, "load", 1)
+counted(abi_pin.runtime.loader, "_open", -1)
+import distcore.torch as dc
+assert dc.variant().startswith("torch2.13")
+print(json.dumps([own, framework]))
+"""
+
+
+class Row(NamedTuple):
+    job: str
+    cost: Cost
+    rival: str
+    rival_cost: Cost
+    target: float | None
+    most_megabytes: float | None = None
+
+    @property
+    def is_met(self) -> bool:
+        ratios = [
+            ours / theirs for ours, theirs in zip(self.cost[:2], self.rival_cost[:2], strict=True) if theirs
+        ]
+        is_quick = self.target is None or max(ratios) <= self.target
+        return is_quick and (self.most_megabytes is None or self.cost.megabytes < self.most_megabytes)
+
+
+class Bench:
+    """What the jobs need is made on first use, under `scratch`."""
+
+    def __init__(self, scratch: Path, rounds: int) -> None:
+        self.scratch, self.rounds = scratch, rounds
+
+    def commands(self) -> Iterator[Row]:
+        cpu = real(CPU)
+        costs = race(
+            {
+                "import": Command([cpu.python, "-c", "import torch"]),
+                "`probe`": Command([ABI_PIN, "probe", "--python", cpu.prefix], prints="torch2.13"),
+                "`resolve` over 10 local variants": self._resolve(10),
+                "`db matrix` of torchvision's wheel": Command(
+                    [ABI_PIN, "db", "matrix", self.torchvision], prints="2.13"
+                ),
+            },
+            self.rounds,
+        )
+        rival = costs.pop("import")
+        for job, cost in costs.items():
+            yield Row(job, cost, "`import torch`", rival, 0.5 if "matrix" in job else 0.1)
+
+    def check(self) -> Iterator[Row]:
+        ours = Command(
+            [ABI_PIN, "check", self.torchvision, "--python", real(CUDA).prefix], 1, "another signature"
+        )
+        costs = race(
+            {"check": ours, "auditwheel": Command([AUDITWHEEL, "show", self.torchvision])}, self.rounds
+        )
+        yield Row(
+            "`check` on torchvision's wheel",
+            costs["check"],
+            "`auditwheel show`",
+            costs["auditwheel"],
+            0.25,
+            100,
+        )
+
+    def doctor(self) -> Iterator[Row]:
+        cuda = real(CUDA)
+        ours = Command([ABI_PIN, "doctor", "--python", cuda.prefix], prints="No problem")
+        costs = race({"doctor": ours, "import": Command([cuda.python, "-c", "import torch"])}, self.rounds)
+        yield Row(
+            "`doctor` on a CUDA torch environment",
+            costs["doctor"],
+            "`import torch` there",
+            costs["import"],
+            1,
+        )
+
+    def loader(self) -> Iterator[Row]:
+        runs = [json.loads(self.installed.run(_IMPORT).stdout) for _ in range(self.rounds + 1)][1:]
+        own, framework = (median([Cost(*each[at]) for each in runs]) for at in (0, 1))
+        yield Row("the loader in `import distcore.torch`", own, "`import torch`", framework, 0.005)
+
+    def scaling(self) -> Iterator[Row]:
+        for job, noun, few, command in (
+            ("resolve", "variants", 10, self._resolve),
+            ("check", "binaries", 50, self._check),
+        ):
+            costs = race({"few": command(few), "many": command(10 * few)}, self.rounds)
+            yield Row(f"`{job}`, {10 * few} {noun}", costs["many"], f"{few} {noun}", costs["few"], 10)
+
+    def collectives(self) -> Iterator[Row]:
+        self.installed.pip("install", "--quiet", "mpich", "mpi4py")
+        for row in collectives.measure(self.installed.python):
+            if row["ratio"] is not None:
+                ours, theirs = Cost(row["seconds"] * row["ratio"], 0), Cost(row["seconds"], 0)
+                yield Row(f"distcore {row['job']}", ours, row["contender"], theirs, row["target"])
+
+    @cached_property
+    def torchvision(self) -> Path:
+        real(CPU).pip("download", "--quiet", "--no-deps", "--dest", self.scratch / "vision", TORCHVISION)
+        return next((self.scratch / "vision").glob("*.whl"))
+
+    @cached_property
+    def built(self) -> Path:
+        run(ABI_PIN, "build", DISTCORE, "--out", self.scratch / "built", "--python", real(CPU).prefix)
+        return self.scratch / "built"
+
+    @cached_property
+    def installed(self) -> Venv:
+        """An environment whose loader has ten variants to choose from."""
+        environment = clone(CPU, self.scratch / "installed")
+        for pattern in ("abi_pin-*", "distcore-*", "distcore_torch-*"):
+            environment.unpack(next(self._wheelhouse(10).glob(f"{pattern}.whl")))
+        return environment
+
+    def _wheelhouse(self, count: int) -> Path:
+        """distcore's real variant for this torch, and copies whose manifests name other releases."""
+        out, project = self.scratch / f"variants-{count}", read_project(str(DISTCORE))
+        if not out.exists():
+            out.mkdir()
+            found = wheelhouse.variants_in(
+                project, sorted(self.built.glob("*.whl")), self.scratch / f"parts-{count}"
+            )
+            variants = {(each.component, each.label): each for each in found}
+            exact = variants["torch", "torch2.13.cxx11abi1.cpu"]
+            absent = count - sum(each.component == "torch" for each in variants.values())
+            copies = (exact._replace(series=f"2.{14 + number}") for number in range(absent))
+            others = [each._replace(label=each.derived_label) for each in copies]
+            wheelhouse.write_release(project, [*variants.values(), *others], out)
+        return out
+
+    def _resolve(self, count: int) -> Command:
+        places = ["--find-links", self._wheelhouse(count), "--python", real(CPU).prefix]
+        return Command([ABI_PIN, "resolve", "distcore", *places], prints="torch2.13.cxx11abi1.cpu")
+
+    def _check(self, count: int) -> Command:
+        self._wheelhouse(10)
+        adapter = next(
+            path for path in (self.scratch / "parts-10").rglob("*torch.so") if "cxx11abi1" in str(path)
+        )
+        core = next(path for path in (self.scratch / "parts-10").rglob("*core.so") if "generic" in str(path))
+        files = {f"many/{core.name}": core} | {f"many/op{number}.so": adapter for number in range(count - 1)}
+        wheel = make_wheel(self.scratch, "many", str(count), files, requires=["torch==2.13.0"])
+        return Command([ABI_PIN, "check", wheel, "--strict", "--python", real(CPU).prefix])

@@ -1,0 +1,35 @@
+"""Asking for verdicts in the test's own process, which is far quicker than the command line."""
+
+from abi_pin.environment import Environment
+from abi_pin.sources.packages import open_target
+from abi_pin.verdicts import Host, judge
+from support.toy import compile_library
+
+
+def host_of(venv):
+    return Host.installed(Environment.locate(venv.prefix))
+
+
+def verdict_of(target, venv, *companions):
+    host = host_of(venv)
+    packages = [open_target(str(each), host.environment) for each in (target, *companions)]
+    try:
+        verdict = judge(packages[0], host, packages[1:])
+        assert judge(packages[0], host, packages[1:], quick=True).verdict == verdict.verdict
+        return verdict
+    finally:
+        for package in packages:
+            package.close()
+
+
+def words(verdict):
+    return "\n".join(reason.detail for reason in verdict.reasons)
+
+
+def library(path, defines=(), uses=(), needs=(), options=()):
+    """A library that defines and calls these C functions. Each of `needs` is a path, or a soname."""
+    source = "".join(f'extern "C" void {name}() {{}}\n' for name in defines)
+    source += "".join(f'extern "C" void {name}();\n' for name in uses)
+    source += f"void run() {{ {''.join(f'{name}();' for name in uses)} }}\n"
+    linked = [library(path.parent / "stubs" / each) if isinstance(each, str) else each for each in needs]
+    return compile_library(path, source, "-nostdlib", "-Wl,--no-as-needed", *linked, *options)

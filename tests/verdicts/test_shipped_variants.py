@@ -1,0 +1,75 @@
+"""Verdicts on the wheels that abi-pin builds."""
+
+import zipfile
+
+import pytest
+
+from abi_pin.diagnose.doctor import examine
+from support.cli import report
+from support.installing import toy_wheelhouse
+from support.judging import host_of, verdict_of, words
+
+
+@pytest.fixture(scope="module")
+def wheels(shared, toy):
+    house = toy_wheelhouse(shared, toy)
+    patterns = {
+        "base": "toyext-1*",
+        "all": "toyext_torch-1*",
+        "2.5": "toyext_torch2*5*",
+        "2.13": "toyext_torch2*13*",
+    }
+    return {name: next(house.glob(f"{pattern}.whl")) for name, pattern in patterns.items()}
+
+
+@pytest.mark.parametrize(
+    ("release", "label"),
+    [
+        ("2.5.1", "torch2.5.cxx11abi0.cpu"),
+        ("2.13.0", "torch2.13.cxx11abi1.cpu"),
+        ("2.14.1", "torch2.10.stable.cpu"),
+    ],
+)
+def test_one_variant_must_fit(make_venv, wheels, release, label):
+    verdict = verdict_of(wheels["all"], make_venv(release), wheels["base"])
+    assert (verdict.verdict, verdict.variants, verdict.frameworks) == ("compatible", (label,), ("torch",))
+    assert [each.loads for each in verdict.binaries if each.counts] == [True]
+    assert "Assumed" not in words(verdict)
+
+
+def test_the_base_wheel_is_assumed_when_it_is_not_given(make_venv, wheels):
+    verdict = verdict_of(wheels["2.5"], make_venv("2.5.1"))
+    assert verdict.verdict == "compatible" and "Assumed: libtoyext_core.so comes with" in words(verdict)
+
+
+def test_a_manifest_of_another_line(make_venv, wheels):
+    environment = make_venv("2.7.1")
+    assert verdict_of(wheels["2.13"], environment, wheels["base"]).verdict == "unproven"
+    assert verdict_of(wheels["2.5"], environment, wheels["base"]).verdict == "incompatible"
+    assert verdict_of(wheels["2.5"], make_venv("2.5.1", cxx11=True)).kind == "cxx11-abi"
+
+
+def test_a_replaced_library(make_venv, wheels, tmp_path):
+    with (
+        zipfile.ZipFile(wheels["2.5"]) as source,
+        zipfile.ZipFile(tmp_path / wheels["2.5"].name, "w") as copy,
+    ):
+        for name in source.namelist():
+            copy.writestr(name, source.read(name) + b"!" * name.endswith(".so"))
+    verdict = verdict_of(tmp_path / wheels["2.5"].name, make_venv("2.5.1"))
+    assert (verdict.verdict, verdict.kind) == ("incompatible", "stale-build")
+
+
+def test_doctor_wants_one_loadable_variant_from_any_distribution(make_venv, wheels):
+    environment = make_venv("2.13.0").unpack(wheels["base"]).unpack(wheels["2.5"])
+    (problem,) = examine(host_of(environment)).problems
+    assert (problem.package, problem.kind) == ("toyext", "framework-version")
+    assert (
+        problem.fix.startswith("abi-pin resolve toyext --install")
+        and "torch2.5.cxx11abi0.cpu" in problem.detail
+    )
+    assert (
+        report("check", "toyext", "--python", environment.prefix, status=1)["targets"][0]["fix"]
+        == problem.fix
+    )
+    assert not examine(host_of(environment.unpack(wheels["2.13"]))).problems
