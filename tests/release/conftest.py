@@ -84,8 +84,9 @@ def bucket(_s3, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def build_requirements():
-    """A folder with the wheels of abi-pin's dependencies and of setuptools, for builds with no index."""
-    lines = [each for each in metadata.requires("abi-pin") if "extra ==" not in each] + ["setuptools"]
+    """A folder with the wheels of abi-pin's dependencies and of build tools, for builds with no index."""
+    tools = ["setuptools", "auditwheel", "patchelf"]
+    lines = [each for each in metadata.requires("abi-pin") if "extra ==" not in each] + tools
 
     def make(folder):
         Venv.create(folder, pip=True).pip("download", "--quiet", "--dest", folder / "wheels", *lines)

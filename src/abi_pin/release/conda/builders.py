@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -115,8 +116,16 @@ class Channel:
         if _needs_cuda(build):
             variables["CONDA_OVERRIDE_CUDA"] = os.environ.get("CONDA_OVERRIDE_CUDA", "999")
         command = self._program(f"{scratch}/recipe", f"{scratch}/out", channels)
-        what = f"building {build.id}"
-        processes.run_or_fail(what, command, cwd=scratch, variables=variables, progress=self._progress)
+
+        def heartbeat(line: str) -> None:
+            self._progress(f"  {build.id} is still building {line[line.rfind('(') :]}")
+
+        try:
+            processes.run_or_fail(
+                f"building {build.id}", command, cwd=scratch, variables=variables, progress=heartbeat
+            )
+        except ExternalError as error:  # The script's own log is gone, and the builder's has its text.
+            raise ExternalError(re.sub(r" \(log: \S*/abi-pin-home/[^)]*\)", "", str(error))) from error
 
     def _index(self) -> None:
         from rattler.index import index_fs

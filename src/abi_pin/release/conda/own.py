@@ -26,8 +26,8 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
         depends = [_python(wheel, text)]
         for spec in specs_for(map(Requirement, header_values(text, "Requires-Dist"))):
             name = spec_name(spec)
-            # conda does not equate "-" and "_", and channels have both.
-            spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1)])
+            # conda does not equate "-" and "_", and sets some Python packages apart by a prefix.
+            spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1), f"python-{spec}"])
             found = next((each for each in spellings if upstream.matching([each])), None)
             if found is None and all(each.name != name for each in wheels):
                 wheels.append(_repacked(name))

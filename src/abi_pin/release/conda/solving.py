@@ -24,6 +24,10 @@ class UnsolvableError(AbiPinError):
     """The channels answered, and no set of their packages meets the request."""
 
 
+class NoIndexError(ExternalError):
+    """A channel has no index, as on a server that has yet to get its first package."""
+
+
 def address(channel: str | Path) -> str:
     """A folder as a URL. A name or a URL stays as it is."""
     is_folder = (
@@ -81,4 +85,5 @@ class Solver:
                 raise UnsolvableError(text) from error
             if kind.startswith("Invalid"):
                 raise InputError(text) from error
-            raise ExternalError(f"cannot read the conda channels: {text}") from error
+            failure = NoIndexError if "could not find subdir" in text else ExternalError
+            raise failure(f"cannot read the conda channels: {text}") from error

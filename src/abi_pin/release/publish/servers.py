@@ -10,7 +10,7 @@ from typing import NamedTuple
 from abi_pin.errors import ExternalError, InputError
 from abi_pin.processes import without_credentials
 from abi_pin.release import optional
-from abi_pin.release.conda.solving import Solver
+from abi_pin.release.conda.solving import NoIndexError, Solver
 from abi_pin.release.publish.items import Item
 from abi_pin.sources.addresses import printable
 
@@ -82,7 +82,12 @@ class Server:
     def listed(self, items: Sequence[Item]) -> dict[str, str | None]:
         """The sha256 of each file of these names that the server lists, by its place in the channel."""
         folders = {item.place.partition("/")[0] for item in items}
-        records = Solver([self.address], fresh=True).matching(sorted({item.name for item in items}), folders)
+        try:
+            records = Solver([self.address], fresh=True).matching(
+                sorted({item.name for item in items}), folders
+            )
+        except NoIndexError:
+            return {}
         return {
             f"{each.subdir}/{each.file_name}": each.sha256.hex() if each.sha256 else None for each in records
         }

@@ -1,0 +1,76 @@
+import os
+
+import pytest
+
+from abi_pin.elf import ElfFile
+from abi_pin.frameworks.abi import numbers
+from support.cli import abi_pin
+from support.releases import NEW, edit, one, payload, slim
+from support.toy import compile_library
+
+PLATFORM = f"manylinux_2_28_{os.uname().machine}"
+SYSTEM = {"CC": "gcc", "CXX": "g++"}
+NEWER = """#include <filesystem>
+#include <sstream>
+#include <thread>
+extern "C" long newer() {
+  std::ostringstream text;
+  std::thread([&] { text << std::filesystem::path("a/b").filename().string(); }).join();
+  return text.str().size();
+}
+"""
+
+
+def build(project, python, out, **options):
+    return abi_pin("build", project, "--manylinux", "--python", python, "--out", out, **options)
+
+
+def installed(environment, out):
+    return environment.with_loader().unpack(one(out, f"toyext-*{PLATFORM}.whl")).unpack(slim(out, NEW))
+
+
+def test_other_libraries_are_vendored_the_framework_is_not_and_no_rpath_is_absolute(
+    project, make_venv, tmp_path
+):
+    other = compile_library(tmp_path / "lib/libother.so", 'extern "C" long zero() { return 0; }')
+    edit(project / "native/adapter.cc", '#include "core.h"', '#include "core.h"\nextern "C" long zero();')
+    edit(project / "native/adapter.cc", "(at::scale(value))", "(at::scale(value) + zero())")
+    arguments = f'link-args = ["{other}", "-Wl,-rpath", "-Wl,{other.parent}"]'
+    edit(project / "pyproject.toml", 'links = ["core"]', f'links = ["core"]\n{arguments}')
+    environment = make_venv("0.13.0")
+    build(project, environment.python, tmp_path / "out", env=SYSTEM)
+    libraries = {
+        n.rpartition("/")[2]: ElfFile(d, n)
+        for n, d in payload(slim(tmp_path / "out", NEW)).items()
+        if ".so" in n
+    }
+    assert sorted(name[:8] for name in libraries) == ["libother", "libtoyex"]
+    adapter = libraries["libtoyext_torch.so"]
+    assert {"libtorch_cpu.so", "libtoyext_core.so"} < set(adapter.needed)
+    assert (adapter.runpath or adapter.rpath) == "$ORIGIN/vendored.libs"
+    other.unlink()
+    code = "import toyext.torch as t; print(t.apply(20))"
+    assert installed(environment, tmp_path / "out").run(code, env={"ABI_PIN_NO_BUILD": "1"}).stdout == "41\n"
+
+
+def test_a_binary_that_needs_a_newer_system_is_not_called_portable(project, pythons, tmp_path):
+    (project / "native/adapter.cc").write_text((project / "native/adapter.cc").read_text() + NEWER)
+    line = build(project, pythons[1], tmp_path / "out", env=SYSTEM, status=3).stderr.splitlines()[-1]
+    assert f"making {NEW} portable failed" in line and "too-recent" in line
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_the_provisioned_toolchain_makes_that_same_code_portable(project, make_venv, tmp_path):
+    (project / "native/adapter.cc").write_text((project / "native/adapter.cc").read_text() + NEWER)
+    environment = make_venv("0.13.0")
+    build(project, environment.python, tmp_path / "out")
+    (library,) = (ElfFile(d, n) for n, d in payload(slim(tmp_path / "out", NEW)).items() if n.endswith(".so"))
+    ceilings = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 25)}
+    needed = [version.partition("_") for _, version in library.needed_versions]
+    assert all(numbers(number) <= ceilings.get(family, (99,)) for family, _, number in needed)
+    assert not (library.rpath or library.runpath) and not list(
+        library.exports_with_prefix("_ZNSt10filesystem7__cxx114path14_M_split")
+    )
+    code = "from abi_pin import runtime; print(runtime.load('toyext', 'torch').handle.newer())"
+    assert installed(environment, tmp_path / "out").run(code, env={"ABI_PIN_NO_BUILD": "1"}).stdout == "1\n"
