@@ -78,6 +78,12 @@ def test_a_pin_on_another_patch_is_a_last_resort_that_leaves_the_framework(
     assert resolve(make_venv("2.5.1"), "ops")["ops"]["version"] == "1.0"
 
 
+def test_native_code_that_links_no_framework_needs_no_proof(make_venv, links, tmp_path, resolve):
+    library = compile_library(tmp_path / "libbits.so", 'extern "C" int bits() { return 8; }')
+    make_wheel(links, "bits", "1.0", {"bits/libbits.so": library}, requires=["torch>=2"])
+    assert resolve(make_venv("2.5.1"), "bits")["bits"]["action"] == "pick"
+
+
 def test_an_old_pure_release_is_no_answer(make_venv, release, pure, resolve):
     release("text", "0.18", "2.7.1", ["torch==2.7.1"])
     pure("text", "0.6", ["torch"])

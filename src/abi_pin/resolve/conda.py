@@ -79,23 +79,22 @@ def _pick(request: Request, channels: Channels, context: Context) -> tuple[Resol
     rejected: list[Rejected] = []
 
     def accepted(title: str, verdict: Verdict) -> bool:
-        fits = verdict.verdict == COMPATIBLE or (
-            context.options.allow_unproven and verdict.verdict != INCOMPATIBLE
-        )
+        fits = context.accepts(verdict)
         rejected.extend([] if fits else [Rejected(title, f"{verdict.verdict}: {verdict.summary}")])
         return fits
 
     def resolution(
         version: str, verdict: Verdict, file: CondaFile | None
     ) -> tuple[Resolution, CondaFile | None]:
-        labels = [
-            *verdict.variants,
-            *(abi.label for abi in map(context.host.abi, verdict.frameworks) if abi),
-            None,
-        ]
         reason, filename = f"{verdict.verdict}: {verdict.summary}", file.filename if file else None
         return Resolution(
-            request.name, version, "pick" if file else "keep", labels[0], reason, rejected, filename
+            request.name,
+            version,
+            "pick" if file else "keep",
+            context.variant_of(verdict),
+            reason,
+            rejected,
+            filename,
         ), file
 
     if (held := context.environment.conda_packages.get(name)) and admits(request.requirement, held[0]):

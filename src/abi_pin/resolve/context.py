@@ -18,7 +18,7 @@ from abi_pin.sources.index import Index
 
 if TYPE_CHECKING:
     from abi_pin.installer import Installer, Places
-    from abi_pin.verdicts import Host
+    from abi_pin.verdicts import Host, Verdict
 
 
 class Options(NamedTuple):
@@ -109,6 +109,20 @@ class Context:
         framework = frameworks.of_distribution(name)
         abis = framework.probe(self.environment) if framework else []
         return next((abi for abi in abis if abi.origin != "system"), None)
+
+    def accepts(self, verdict: Verdict) -> bool:
+        """Whether a package with this verdict may be picked."""
+        from abi_pin.verdicts import COMPATIBLE, UNPROVEN
+
+        # Native code that links no framework has no ABI to prove.
+        nothing_to_prove = not verdict.frameworks and verdict.kind == "no-evidence"
+        may_be_unproven = self.options.allow_unproven or nothing_to_prove
+        return verdict.verdict == COMPATIBLE or (verdict.verdict == UNPROVEN and may_be_unproven)
+
+    def variant_of(self, verdict: Verdict) -> str | None:
+        """The label of the package's own variant, else that of the framework that it links."""
+        linked = (abi.label for abi in map(self.host.abi, verdict.frameworks) if abi)
+        return next(iter(verdict.variants), next(linked, None))
 
     def scratch(self) -> str:
         """A new folder that lasts until the resolution ends."""

@@ -22,7 +22,7 @@ from abi_pin.resolve.context import Context
 from abi_pin.resolve.resolution import Action, Rejected
 from abi_pin.sources.index import IndexFile
 from abi_pin.sources.packages import installed_package, open_package
-from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, judge
+from abi_pin.verdicts import INCOMPATIBLE, Verdict, claims, judge
 
 Limit = tuple[str, SpecifierSet]
 """Who limits a package's versions, and to which."""
@@ -236,13 +236,11 @@ class Releases:
     def _weigh(
         self, candidate: Candidate, verdict: Verdict, *, lenient: bool = False
     ) -> Candidate | _Refusal:
-        may_be_unproven = lenient or self._context.options.allow_unproven
         if not self._asked and not verdict.frameworks:
             return candidate
-        if verdict.verdict == COMPATIBLE or (may_be_unproven and verdict.verdict != INCOMPATIBLE):
-            abis = [abi for name in verdict.frameworks if (abi := self._context.host.abi(name))]
-            variant = next(iter(verdict.variants), abis[0].label if abis else None)
-            return candidate._replace(reason=f"{verdict.verdict}: {verdict.summary}", variant=variant)
+        if self._context.accepts(verdict) or (lenient and verdict.verdict != INCOMPATIBLE):
+            reason = f"{verdict.verdict}: {verdict.summary}"
+            return candidate._replace(reason=reason, variant=self._context.variant_of(verdict))
         return _Refusal(f"{verdict.verdict}: {verdict.summary}", examined=True)
 
     def _from_sdist(self, sdist: IndexFile) -> Candidate | _Refusal:
