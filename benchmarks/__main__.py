@@ -63,7 +63,8 @@ def _time(seconds: float) -> str:
 def _conditions(rounds: int, load: float) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"Medians of {rounds} runs on {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"Medians of {rounds} runs on {len(os.sched_getaffinity(0))} cores of "
+        f"{model[1] if model else platform.machine()}, "
         f"Python {platform.python_version()}. The load average at the start was {load:.1f}."
     )
 

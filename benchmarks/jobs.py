@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abi_pin.release import wheelhouse
+from abi_pin.variants.manifest import Variant
 from abi_pin.variants.table import read_project
 from benchmarks import collectives
 from benchmarks.timing import Command, Cost, median, race
@@ -19,6 +20,7 @@ from support.wheels import make_wheel
 ABI_PIN, AUDITWHEEL = (Path(sys.executable).with_name(name) for name in ("abi-pin", "auditwheel"))
 DISTCORE = Path(__file__).parents[1] / "src/distcore"
 CPU, CUDA, TORCHVISION = "torch-2.13.0", "torch-2.14.1", "torchvision==0.28.0"
+LABEL = "torch2.13.cxx11abi1.cpu"
 
 # The loader's own cost is its import and its `load` calls, less the `dlopen` that any package would pay for.
 _IMPORT = """
@@ -150,32 +152,28 @@ class Bench:
             environment.unpack(next(self._wheelhouse(10).glob(f"{pattern}.whl")))
         return environment
 
+    @cached_property
+    def variants(self) -> dict[str, Variant]:
+        """distcore's real ones, by label."""
+        found = wheelhouse.variants_in(read_project(str(DISTCORE)), self.built.glob("*.whl"), self.scratch)
+        return {each.label: each for each in found}
+
     def _wheelhouse(self, count: int) -> Path:
-        """distcore's real variant for this torch, and copies whose manifests name other releases."""
-        out, project = self.scratch / f"variants-{count}", read_project(str(DISTCORE))
-        if not out.exists():
+        """The real variants, and copies whose manifests name other releases."""
+        if not (out := self.scratch / f"variants-{count}").exists():
             out.mkdir()
-            found = wheelhouse.variants_in(
-                project, sorted(self.built.glob("*.whl")), self.scratch / f"parts-{count}"
-            )
-            variants = {(each.component, each.label): each for each in found}
-            exact = variants["torch", "torch2.13.cxx11abi1.cpu"]
-            absent = count - sum(each.component == "torch" for each in variants.values())
-            copies = (exact._replace(series=f"2.{14 + number}") for number in range(absent))
+            absent = count - sum(each.component == "torch" for each in self.variants.values())
+            copies = (self.variants[LABEL]._replace(series=f"2.{14 + number}") for number in range(absent))
             others = [each._replace(label=each.derived_label) for each in copies]
-            wheelhouse.write_release(project, [*variants.values(), *others], out)
+            wheelhouse.write_release(read_project(str(DISTCORE)), [*self.variants.values(), *others], out)
         return out
 
     def _resolve(self, count: int) -> Command:
         places = ["--find-links", self._wheelhouse(count), "--python", real(CPU).prefix]
-        return Command([ABI_PIN, "resolve", "distcore", *places], prints="torch2.13.cxx11abi1.cpu")
+        return Command([ABI_PIN, "resolve", "distcore", *places], prints=LABEL)
 
     def _check(self, count: int) -> Command:
-        self._wheelhouse(10)
-        adapter = next(
-            path for path in (self.scratch / "parts-10").rglob("*torch.so") if "cxx11abi1" in str(path)
-        )
-        core = next(path for path in (self.scratch / "parts-10").rglob("*core.so") if "generic" in str(path))
+        adapter, core = (Path(self.variants[label].path) for label in (LABEL, "generic"))
         files = {f"many/{core.name}": core} | {f"many/op{number}.so": adapter for number in range(count - 1)}
         wheel = make_wheel(self.scratch, "many", str(count), files, requires=["torch==2.13.0"])
         return Command([ABI_PIN, "check", wheel, "--strict", "--python", real(CPU).prefix])

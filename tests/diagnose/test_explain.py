@@ -1,5 +1,8 @@
 """`abi-pin explain`: each sort of error, each way of mangling a paste, and confirmation."""
 
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,7 +41,8 @@ SYMBOL = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
         (f"{SITE}/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommRegister", "dependency-skew"),
         (f"{SITE}/torch/lib/libtorch_python.so: undefined symbol: _ZN2at5emptyEv", "dependency-skew"),
         (
-            "a.so: symbol cublasLtGetStatusString, version libcublasLt.so.11 not defined in file libcublasLt.so.11",
+            "a.so: symbol cublasLtGetStatusString, version libcublasLt.so.11 not defined in file "
+            "libcublasLt.so.11",
             "dependency-skew",
         ),
         (
@@ -52,6 +56,11 @@ SYMBOL = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
         ("ImportError: libmpi.so.40" + LOST, "mpi-abi"),
         ("ImportError: libpython3.8.so.1.0" + LOST, "python-abi"),
         ("OSError: libmkl_intel_lp64.so.1" + LOST, "dependency-skew"),
+        ("ValueError: libcublas.so.*[0-9] not found in the system path", "cuda-mismatch"),
+        (UNDEFINED + "_Z16THPVariable_WrapN2at6TensorE", "framework-version"),
+        ("undefined reference to `c10::greet(std::__cxx11::basic_string<char> const&)'", "cxx11-abi"),
+        ("AttributeError: module 'torch.library' has no attribute 'custom_op'", "framework-version"),
+        ("AttributeError: module 'ext._C' has no attribute 'scale'", "stale-build"),
         ("OSError: libgomp.so.1" + LOST, "system-runtime"),
         ("ImportError: /home/u/.cache/torch_extensions/op/op.so" + LOST, "not-built"),
         ("RuntimeError: operator ext::scale does not exist", "framework-version"),
@@ -60,15 +69,18 @@ SYMBOL = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
             "framework-version",
         ),
         (
-            "Extension ext.torch has not been built\nAttributeError: module 'ext.torch' has no attribute 'init'",
+            "Extension ext.torch has not been built\n"
+            "AttributeError: module 'ext.torch' has no attribute 'init'",
             "not-built",
         ),
         (
-            f"cannot import name '_C' from partially initialized module 'ext' (circular) ({SITE}/ext/__init__.py)",
+            "cannot import name '_C' from partially initialized module 'ext' (circular) "
+            f"({SITE}/ext/__init__.py)",
             "not-built",
         ),
         (
-            "cannot import name '_C' from partially initialized module 'ext' (circular) (/src/ext/ext/__init__.py)",
+            "cannot import name '_C' from partially initialized module 'ext' (circular) "
+            "(/src/ext/ext/__init__.py)",
             "shadowed",
         ),
         ("Detected that PyTorch and ext were compiled with different\nCUDA versions.", "cuda-mismatch"),
@@ -139,7 +151,8 @@ def test_encodings(encoding):
 
 def test_several_errors_and_the_root_cause_first():
     text = (
-        f"W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: libcudart.so.11.0{LOST}\n"
+        "W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: "
+        f"libcudart.so.11.0{LOST}\n"
         f"RuntimeError: operator ext::scale does not exist\n{TRACEBACK}ImportError: libmpi.so.12{LOST}"
     )
     assert [cause.kind for cause in explain(text).causes[:2]] == ["cxx11-abi", "mpi-abi"]
@@ -181,7 +194,7 @@ def test_any_text_gets_an_answer(pieces):
 
 @pytest.fixture
 def broken(toy, make_venv, tmp_path):
-    """A CUDA extension on a CPU framework. Returns the environment, and what importing the extension prints."""
+    """A CUDA extension on a CPU framework. Returns the environment, and what its import prints."""
     init = "import ctypes, torch\nctypes.CDLL(__path__[0] + '/_C.so')"
     files = {"ext/__init__.py": init, "ext/_C.so": toy.extension(tmp_path / "_C.so", "2.7.1", cuda="12.4")}
     environment = make_venv("2.7.1").unpack(make_wheel(tmp_path, "ext", "1", files))
@@ -220,3 +233,18 @@ def test_the_command(tmp_path):
     assert "holds no clue" in abi_pin("explain", "--no-env", input="Segmentation fault", status=1).stdout
     assert "standard input is empty" in refusal("explain", "--no-env", input="")
     assert "No such file" in refusal("explain", tmp_path / "absent")
+
+
+def test_public_reports():
+    """Error lines from the threads that `source` names, with personal paths replaced. Model-labelled."""
+    reports = [
+        json.loads(line) for line in Path(__file__).with_name("reports.jsonl").read_text().splitlines()
+    ]
+    first = [next((cause.kind for cause in explain(each["error"]).causes), None) for each in reports]
+    right = [kind in (each["kind"], *each["also_right"]) for kind, each in zip(first, reports, strict=True)]
+    assert sum(right) >= 0.9 * len(reports)
+
+
+def test_an_error_in_the_middle_of_a_long_log():
+    noise = "".join(f"[rank{n % 8}]: step {n}: Warning: loss {n / 7} did not fall\n" for n in range(20_000))
+    assert explain(noise + TRACEBACK + noise).causes[0].kind == "cxx11-abi"

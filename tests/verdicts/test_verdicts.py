@@ -349,8 +349,8 @@ def test_pure_python(torch, wheel):
 
 def test_pybind11_internals_matter_where_types_are_shared(toy, make_venv, wheel, tmp_path):
     def tagged(tag, more=""):
-        call = f'extern "C" void PyCapsule_New(const char*);\nvoid f() {{ PyCapsule_New("__pybind11_internals_{tag}_gcc__"); }}'
-        return f"#include <typeinfo>\n{call}\n{more}"
+        call = f'void f() {{ PyCapsule_New("__pybind11_internals_{tag}_gcc__"); }}'
+        return f'#include <typeinfo>\nextern "C" void PyCapsule_New(const char*);\n{call}\n{more}'
 
     environment = make_venv("2.7.1")
     compile_library(environment.site / "torch/lib/libtorch_python.so", tagged("v4"))

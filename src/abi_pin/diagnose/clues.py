@@ -11,6 +11,7 @@ from abi_pin.verdicts.symbols import demangle
 
 _MOST = 40
 _FILE = r"[^\s\x27\"`(),:;]*\.(?:so|dylib|pyd)(?:\.\d+)*"
+_VERSIONED = r"(lib[\w+-]{1,60}\.so(?=\.[\d*])(?:\.\d+)*)"
 _SYMBOL = r"(?:[Uu]ndefined symbol|Symbol not found|symbol not found in flat namespace) :? '(?=[\w$])"
 
 
@@ -43,7 +44,8 @@ def _symbols(paste: Paste) -> Iterator[tuple[int, Clue]]:
     for match in paste.find(_SYMBOL):
         name, end = _symbol_at(paste, match.end())
         version = re.match(r",\s*version\s*([A-Za-z_+]+[\w.]*?\d+(?:\.\d+)*)", paste.text[end : end + 80])
-        if name and (":" in match[0] or "_" in name):
+        is_demangled = paste.text.startswith("::", end)
+        if name and not is_demangled and (":" in match[0] or "_" in name):
             file = _file_before(paste, match.start())
             yield (
                 match.start(),
@@ -75,6 +77,11 @@ def _libraries(paste: Paste) -> Iterator[tuple[int, Clue]]:
         if path := _file_before(paste, match.start() + 1):
             folder, _, name = path.rpartition("/")
             yield match.start(), Clue("library", name, "", folder, paste.line_at(match.start()))
+    for match in paste.find(
+        rf"(?:load|find|open) (?:any of \{{|(?:dynamic |shared )?library )?'{_VERSIONED}"
+        rf"|{_VERSIONED}\S{{0,8}} (?:is |was )?not found"
+    ):
+        yield match.start(), Clue("library", match[1] or match[2], "", "", paste.line_at(match.start()))
     for match in paste.find(r"Library not loaded: (\S{0,300}/)?(lib[\w.+-]{1,100}?)\.dylib"):
         yield (
             match.start(),

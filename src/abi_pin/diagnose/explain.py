@@ -42,7 +42,10 @@ def explain(text: str, host: Host | None = None, folder: str | None = None) -> E
         looked = (
             "but the environment has these problems" if ranked else "and the environment shows no problem"
         )
-        note = f"{subject} holds no clue to the cause, {looked if host else 'so look at the environment: abi-pin doctor'}"
+        note = (
+            f"{subject} holds no clue to the cause, "
+            f"{looked if host else 'so look at the environment: abi-pin doctor'}"
+        )
     elif host and not ranked[0].confirmed:
         note = f"Nothing in {host.environment.prefix} confirms this. Is it the environment that failed?"
     return Explanation(ranked, has_clue, note)
@@ -117,7 +120,8 @@ def _from_framework(clue: Clue, host: Host) -> Iterator[Cause]:
         needs, fix = f"{clue.file_name} needs {symbols.brief(clue.name)}", readings.refit(clue.file)
         if holder := next((path for path, library in libraries.items() if library.provides(clue.name)), None):
             detail = (
-                f"{needs}\n{os.path.basename(holder)} of {abi.title} has it. If that is the {abi.name} that failed, "
+                f"{needs}\n{os.path.basename(holder)} of {abi.title} has it. If that is the {abi.name} that "
+                "failed, "
                 "the symbol is exported, but its library is not linked."
             )
             yield Cause(LOADER + 2, "dependency-skew", detail, fix)

@@ -13,8 +13,15 @@ from typing import BinaryIO
 LARGEST = 8 << 20
 """Of a longer log, the start and the end are read."""
 
-_ESCAPE = r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|␛|\ufffd)\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\[[\d;]{1,12}m"
-_RANK = r"\[(?:rank ?|default)?\d+(?:,\d+)?\](?:<std(?:err|out)>)?:?|\([\w .=-]{0,60}pid=\d+[^)]{0,60}\)|(?:[a-z][a-z-]{1,20})?\d{1,5}: "
+_SHORT = 100_000
+_ESCAPE = (
+    r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|␛|\ufffd)\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
+    r"|\[[\d;]{1,12}m"
+)
+_RANK = (
+    r"\[(?:rank ?|default)?\d+(?:,\d+)?\](?:<std(?:err|out)>)?:?|\([\w .=-]{0,60}pid=\d+[^)]{0,60}\)"
+    r"|(?:[a-z][a-z-]{1,20})?\d{1,5}: "
+)
 _DECORATION = r"\d{4}-\d\d-\d\dT[\d:.]+Z |#\d+ \d+\.\d+ |> |E {3}|[│┃]|ERROR [\d: -]{14} \[[\w.:/]+\] "
 
 
@@ -41,6 +48,26 @@ def decode(content: bytes) -> str:
     return content.decode("utf-8-sig", "replace")
 
 
+def _telling(lines: list[str]) -> list[str]:
+    """Of a long log, the surroundings of its first and last complaints. A rank's repeat counts once."""
+    if sum(map(len, lines)) < _SHORT:
+        return lines
+    complains = re.compile(r"rror|ndefined|not |ail|arning|ismatch|ncompatible|ault|\.so\b").search
+    firsts = {
+        re.sub(r"^.{0,40}\d", "", line[:400]): at
+        for at, line in reversed(list(enumerate(lines)))
+        if complains(line)
+    }
+    found = sorted(firsts.values())
+    loudest = [at for at in found if re.search(r"ndefined|shared object|not found", lines[at])][:100]
+    kept = {near for at in (*found[:100], *loudest, *found[-200:]) for near in range(max(at - 4, 0), at + 5)}
+    return [_shortened(lines[at]) for at in sorted(kept) if at < len(lines)]
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) < 8000 else f"{line[:4000]} {line[-4000:]}"
+
+
 class Paste:
     """The text with its line ends taken out, since any of them may have been put in by wrapping."""
 
@@ -50,7 +77,7 @@ class Paste:
         prefix = re.compile(rf"\s*(?:(?:({_RANK})|{_DECORATION})\s*){{0,4}}")
         by_rank: dict[str | None, list[str]] = {}
         rank = None
-        for line in text.splitlines():
+        for line in _telling(text.splitlines()):
             # What is left of "libc.so.6: version" after wrapping only looks like a rank's number.
             match = None if re.match(r"\d+: (cannot|undefined|version|symbol) ", line) else prefix.match(line)
             rank = (match and match[1]) or rank  # A line that the terminal has wrapped has no prefix.
@@ -62,7 +89,7 @@ class Paste:
         self.text = "".join(self._lines)
 
     def find(self, pattern: str) -> Iterator[re.Match[str]]:
-        """A space in `pattern` also matches none, where a line ended, and a mark of quotation may be absent."""
+        """A space in `pattern` also matches none, where a line ended. A quotation mark is optional."""
         return re.finditer(pattern.replace(" ", r"\s{0,40}").replace("'", "[`'\"]?"), self.text)
 
     def line_at(self, at: int) -> str:

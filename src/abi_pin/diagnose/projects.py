@@ -53,7 +53,7 @@ def _is_adapter(component: Component) -> bool:
 
 
 def _select(project: Project, component: Component, abi: ABI | None, host: Host) -> Selection:
-    """As the loader chooses: the linked components first, each from the installed variants, then the cache."""
+    """As the loader chooses: the linked components first, from the installed variants or the cache."""
     environment = host.environment
     process = host.process([abi.name] if abi and _is_adapter(component) else []).copy()
     if abi and not _is_adapter(component):

@@ -17,7 +17,10 @@ from abi_pin.verdicts import families, history, libraries, symbols
 DOCTOR = "abi-pin doctor"
 _RECENT_SERIES = 8
 _BUILD_CACHE = r"(.*/(?:\.cache/[\w.-]+|torch_extensions|_cudacache))/"
-_DESKTOP = r"lib(E?GL|X\w+|SM|ICE|xcb|glib|gthread|ssl|crypto|ffi|tinfo|nsl|numa|ibverbs|aio|z|bz2|lzma|sqlite3|c10d)\b"
+_DESKTOP = (
+    r"lib(E?GL|X\w+|SM|ICE|xcb|glib|gthread|ssl|crypto|ffi|tinfo|nsl|numa|ibverbs|aio|z|bz2|lzma|sqlite3"
+    r"|c10d)\b"
+)
 
 
 def read(clue: Clue, paste: Paste) -> list[Cause]:
@@ -56,8 +59,11 @@ def _symbol(clue: Clue, paste: Paste) -> Iterator[Cause]:
     needs = f"{clue.file_name} needs {symbols.brief(name)}"
     family = families.of_symbol(name)
     framework = next((each for each in frameworks.every() if each.module and each.owns_symbol(name)), None)
-    if namespace := symbols.abseil_namespace(name):
-        detail = f"{needs}\nIt was compiled with abseil {namespace}, and the loaded libraries have another release."
+    if namespace := mangling.abseil_namespace(name):
+        detail = (
+            f"{needs}\nIt was compiled with abseil {namespace}, and the loaded libraries have another "
+            "release."
+        )
         yield Cause(LOADER, "dependency-skew", detail + built_for(framework, name, namespace), fix)
         yield Cause(
             LIKELY, "framework-version", f"{needs}\nEach release of TensorFlow brings its own abseil.", fix
@@ -81,7 +87,10 @@ def _symbol(clue: Clue, paste: Paste) -> Iterator[Cause]:
             and "driver" not in family.title
         )
         kind = "dependency-skew" if is_own else family.kind
-        detail = f"{needs}\nIt belongs to {family.title}, and the one that was loaded is not the one it was built with."
+        detail = (
+            f"{needs}\nIt belongs to {family.title}, and the one that was loaded is not the one it was built "
+            "with."
+        )
         yield Cause(
             LOADER, kind, detail, fix if kind in ("python-abi", "mpi-abi", "cuda-mismatch") else DOCTOR
         )
@@ -118,9 +127,15 @@ def _framework_symbol(
         abi_first = any(record.cxx11_abi != flag and record.origin == "pip" for record in stated)
     releases = built_for(framework, name)
     if flag is not None:
-        detail = f"{needs}\n{_string_abi(name, flag)} The loaded {framework.name} seems to have the other.{releases}"
+        detail = (
+            f"{needs}\n{_string_abi(name, flag)} The loaded {framework.name} seems to have the "
+            f"other.{releases}"
+        )
         yield Cause(LOADER if abi_first else LIKELY, "cxx11-abi", detail, fix)
-    detail = f"{needs}\nIt was built for another version of {framework.name} than the one that was loaded.{releases}"
+    detail = (
+        f"{needs}\nIt was built for another version of {framework.name} than the one that was "
+        f"loaded.{releases}"
+    )
     yield Cause(LIKELY if abi_first else LOADER, "framework-version", detail, fix)
     if re.match(_BUILD_CACHE, clue.file):
         yield Cause(
@@ -130,10 +145,16 @@ def _framework_symbol(
             fix,
         )
     else:
-        detail = f"{needs}\nIf it was compiled here, pip's cache or an old build folder may have supplied it, or an isolated build compiled it against another {framework.name}."
+        detail = (
+            f"{needs}\nIf it was compiled here, pip's cache or an old build folder may have supplied it, or "
+            f"an isolated build compiled it against another {framework.name}."
+        )
         yield Cause(LIKELY - 5 if package_in(clue.file) is None else POSSIBLE, "stale-build", detail, fix)
     if is_universal and flag is None:
-        detail = f"{needs}\nEvery recorded build has it: perhaps the symbol is exported, but its library is not linked."
+        detail = (
+            f"{needs}\nEvery recorded build has it: perhaps the symbol is exported, but its library is not "
+            "linked."
+        )
         yield Cause(LIKELY - 1, "dependency-skew", detail, fix)
     if symbols.is_of_device(name):
         yield Cause(POSSIBLE + 1, "cuda-mismatch", f"{needs}\nA CPU build of {framework.name} lacks it.", fix)
@@ -144,7 +165,10 @@ def _other_symbol(clue: Clue, needs: str, fix: str) -> Iterator[Cause]:
     is_own = bool(outer and len(outer) > 2 and outer.lower() in clue.file.lower())
     is_plain = clue.name.startswith("_Z") and outer is None
     if re.search(r"[_-]cpu\b", clue.file_name) and not _belongs_to_framework(clue.file):
-        detail = f"{clue.file_name} lacks {symbols.brief(clue.name)}\nThe package chose its CPU library, and then asked it for a GPU function."
+        detail = (
+            f"{clue.file_name} lacks {symbols.brief(clue.name)}\n"
+            "The package chose its CPU library, and then asked it for a GPU function."
+        )
         yield Cause(LOADER, "cuda-mismatch", detail, DOCTOR)
     if mangling.string_abi(clue.name) is not None:
         detail = (
@@ -153,12 +177,18 @@ def _other_symbol(clue: Clue, needs: str, fix: str) -> Iterator[Cause]:
         yield Cause(LOADER - 1, "cxx11-abi", detail, fix)
     if is_own or is_plain:
         on_device = re.search(r"(?i)cuda|gpu|kernel|launch", clue.name)
-        detail = f"{needs}\nIt seems to be the package's own, so a part of the package was not compiled or not linked."
+        detail = (
+            f"{needs}\nIt seems to be the package's own, so a part of the package was not compiled or not "
+            "linked."
+        )
         yield Cause(LIKELY + 2 if on_device else LIKELY, "not-built", detail, fix)
         yield Cause(
             LIKELY + 1, "stale-build", f"{needs}\nFiles of two builds of the package may be mixed.", fix
         )
-    detail = f"{needs}\nThe library that should export it is another version than the one it was built with, or is not linked."
+    detail = (
+        f"{needs}\nThe library that should export it is another version than the one it was built with, or "
+        "is not linked."
+    )
     yield Cause(POSSIBLE if is_own or is_plain else LOADER - 2, "dependency-skew", detail, DOCTOR)
 
 
@@ -198,7 +228,8 @@ def _library(clue: Clue, paste: Paste) -> Iterator[Cause]:
         yield Cause(
             LOADER,
             "cuda-mismatch",
-            f"{lost}\nSomething was built for another CUDA release than the installed one, or for CUDA on a CPU framework.",
+            f"{lost}\nSomething was built for another CUDA release than the installed one, or for CUDA on a "
+            "CPU framework.",
             fix,
         )
         yield Cause(
@@ -219,7 +250,8 @@ def _library(clue: Clue, paste: Paste) -> Iterator[Cause]:
         yield Cause(
             LIKELY + 5,
             "not-built",
-            f"{path.lstrip('/') if not clue.library else path} does not exist.\nIts build failed or never ran: look for an earlier error.",
+            f"{path.lstrip('/') if not clue.library else path} does not exist.\n"
+            "Its build failed or never ran: look for an earlier error.",
             refit(path),
         )
     else:

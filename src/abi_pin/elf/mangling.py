@@ -23,6 +23,17 @@ def namespace(symbol: str) -> str | None:
     return symbol[match.end() : match.end() + int(match[1])]
 
 
+def abseil_namespace(symbol: str) -> str | None:
+    """The inline namespace that names abseil's release, such as `lts_20230125`."""
+    match = re.search(r"4absl(\d\d)(?=lts_)", symbol)
+    return symbol[match.end() : match.end() + int(match[1])] if match else None
+
+
+def plain_name(symbol: str) -> str:
+    """The name of a function outside any namespace, whether it is a C or a C++ one."""
+    return symbol[2:].lstrip("0123456789") if symbol.startswith("_Z") and symbol[2:3].isdigit() else symbol
+
+
 def string_abi(symbol: str) -> bool | None:
     """True when `symbol` shows the CXX11 ABI, False when it shows the old `std::string`, else None."""
     if not symbol.startswith("_Z"):

@@ -87,7 +87,7 @@ class Framework:
         return name.startswith(self.library_prefixes)
 
     def owns_symbol(self, symbol: str) -> bool:
-        return symbol.startswith(self.symbol_prefixes) or (
+        return mangling.plain_name(symbol).startswith(self.symbol_prefixes) or (
             bool(self.namespaces) and mangling.namespace(symbol) in self.namespaces
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from abi_pin.elf import mangling
 from abi_pin.environment import Environment, list_folder, read_text
 from abi_pin.frameworks.abi import ABI, minor_series, numbers
 from abi_pin.frameworks.framework import Flags, Framework
@@ -98,8 +99,7 @@ class TensorFlow(Framework):
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
         names = self.open_library(abi.libraries[0]).names_containing("N4absl")
-        found = (re.search(r"N4absl(\d\d)(?=lts_)", name) for name in names)
-        return {"abseil": next((m.string[m.end() : m.end() + int(m[1])] for m in found if m), None)}
+        return {"abseil": next(filter(None, map(mangling.abseil_namespace, names)), None)}
 
 
 def _libraries(folder: str, environment: Environment) -> tuple[str, ...]:

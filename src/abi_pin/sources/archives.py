@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import errno
 import io
 import os
 import posixpath
@@ -70,8 +71,8 @@ def reading(archive: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        # bz2 reports bad data with no errno, and a damaged offset makes a seek invalid. A full disk is neither.
-        if error.errno not in (None, 22):
+        # bz2 reports bad data with no errno, and a bad offset makes a seek invalid. A full disk is neither.
+        if error.errno not in (None, errno.EINVAL):
             raise
         raise _damaged(archive, error) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError) as error:

@@ -12,9 +12,13 @@ from abi_pin.verdicts.claims import Label
 from abi_pin.verdicts.host import Host
 from abi_pin.verdicts.linking import Linked
 
-_PLATFORM = r"\.(cpython|abi3|pypy)[\w-]*(?=\.so$)|(?<![a-z0-9])(x86[-_]64|amd64|x64|x86|i[36]86|aarch64|arm64|ppc64le|s390x)"
+_PLATFORM = (
+    r"\.(cpython|abi3|pypy)[\w-]*(?=\.so$)|(?<![a-z0-9])(x86[-_]64|amd64|x64|x86|i[36]86|aarch64|arm64"
+    r"|ppc64le|s390x)"
+)
 _FLAVOUR = (
-    r"(?<![a-z])(cpu|gpu|cuda|cu|rocm|hip|xpu|nocublaslt|mpich|openmpi|ompi|impi|mpiabi|cxx11|cxx98|abi)(?![a-z])"
+    r"(?<![a-z])(cpu|gpu|cuda|cu|rocm|hip|xpu|nocublaslt|mpich|openmpi|ompi|impi|mpiabi|cxx11|cxx98"
+    r"|abi)(?![a-z])"
     r"|[\d._-]+"
 )
 
@@ -57,7 +61,7 @@ def _best(group: list[Linked], labels: dict[str, Label], host: Host) -> list[Lin
 
     for fits in (is_for_this_machine, is_for_this_python, is_for_this_series):
         group = list(filter(fits, group)) or group
-    # Flavours differ in the libraries that they need. A missing symbol is no sign of being meant for elsewhere.
+    # Flavours differ in the libraries that they need. A missing symbol is a fault in any of them.
     if any(each.loads for each in group):
         return [each for each in group if each.link is None or not each.link.missing_libraries]
     return group

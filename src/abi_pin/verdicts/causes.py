@@ -61,7 +61,7 @@ def _cause(case: Case, missing: Missing) -> tuple[str, str]:
             return "string-abi", abi.name
         if abi.accelerator == "cpu" and symbols.is_of_device(name):
             return "device", abi.name
-    if (namespace := symbols.abseil_namespace(name)) and (user := _abseil_user(case)):
+    if (namespace := mangling.abseil_namespace(name)) and (user := _abseil_user(case)):
         return "framework" if namespace == case.host.extras(user)["abseil"] else "abseil", user.name
     if framework:
         return "framework", framework.name
@@ -95,8 +95,11 @@ def _reason(case: Case, cause: str, subject: str, group: list[Missing], link: Li
         text = f"{needs} from an accelerator build, and {abi.title} is a CPU build, such as"
         return Reason("error", "cuda-mismatch", f"{text}\n  {symbols.brief(names[0])}", case.fix)
     if abi and cause == "abseil":
-        theirs = listed(sorted({symbols.abseil_namespace(name) or "" for name in names}))
-        text = f"{needs} from abseil {theirs}, but {abi.title} has abseil {case.host.extras(abi)['abseil']}, such as"
+        theirs = listed(sorted({mangling.abseil_namespace(name) or "" for name in names}))
+        text = (
+            f"{needs} from abseil {theirs}, but {abi.title} has abseil {case.host.extras(abi)['abseil']}, "
+            "such as"
+        )
         own = [name for name in names if frameworks.get(abi.name).owns_symbol(name)]
         return Reason("error", "dependency-skew", _with_example(case, text, own or names, abi), case.fix)
     if cause == "framework":
@@ -136,7 +139,7 @@ def _framework_symbols(
 def _foreign_symbols(case: Case, kind: str, needs: str, first: Missing, link: Link) -> Reason:
     family = families.of_symbol(first.name)
     lines = [f"{needs} that nothing exports, such as", f"  {symbols.brief(first.name)}"]
-    if namespace := symbols.abseil_namespace(first.name):
+    if namespace := mangling.abseil_namespace(first.name):
         lines.append(f"it is from abseil {namespace}")
     if case.quick:
         return Reason("error", kind, "\n".join(lines), case.fix)

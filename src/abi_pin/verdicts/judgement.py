@@ -115,7 +115,10 @@ def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Reason]:
     is_several = len({label.series for label in choice.labels.values()}) > 1
     for name in {each.frameworks[0] for each in choice.counting if each.binary.path in choice.labels}:
         if is_several and (abi := case.host.abi(name)) and abi.series not in named:
-            detail = f"It has builds for {name} {listed(sorted(named, key=numbers), 12)}, and none for {abi.series}"
+            detail = (
+                f"It has builds for {name} {listed(sorted(named, key=numbers), 12)}, and none for "
+                f"{abi.series}"
+            )
             yield Reason("error", "framework-version", detail, case.fix)
 
 

@@ -185,7 +185,10 @@ def _accelerator_library(case: Case, names: list[str], needs: str) -> Reason:
     if abi and not abi.accelerator.startswith(device):
         detail = f"{needs}: {_other_device(device, abi)}"
     elif abi and loaded:
-        detail = f"{needs}, from another {device.upper()} release: {abi.title} brings {listed(loaded)} ({abi.accelerator})"
+        detail = (
+            f"{needs}, from another {device.upper()} release: {abi.title} brings {listed(loaded)} "
+            f"({abi.accelerator})"
+        )
     else:
         detail = f"{needs}, which {'is' if len(names) == 1 else 'are'} not found"
     return Reason("error", "cuda-mismatch", detail, case.install_requirements("nvidia", "cuda") or case.fix)

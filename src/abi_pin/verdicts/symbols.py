@@ -52,12 +52,6 @@ def brief(symbol: str, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
-def abseil_namespace(symbol: str) -> str | None:
-    """The inline namespace that names abseil's release, such as `lts_20230125`."""
-    match = re.search(r"4absl(\d\d)(?=lts_)", symbol)
-    return symbol[match.end() : match.end() + int(match[1])] if match else None
-
-
 def tagged_twins(symbol: str) -> list[str]:
     """What an old-ABI function that returns a string could be called in the CXX11 ABI."""
     ends = [at for at, letter in enumerate(symbol) if letter in "EI"][:8] if symbol.startswith("_ZN") else []
