@@ -28,9 +28,10 @@ def added(*arguments):
     return build
 
 
-def conda_package(folder, name, files, links=(), depends=()):
-    index = {"name": name, "version": "2.13.0", "build": "cpu_0", "build_number": 0, "depends": list(depends)}
-    path = folder / f"{name}-2.13.0-cpu_0.tar.bz2"
+def conda_package(folder, name, files, links=(), depends=(), number=0):
+    index = {"name": name, "version": "2.13.0", "build": f"cpu_{number}", "build_number": number}
+    index["depends"] = list(depends)
+    path = folder / f"{name}-2.13.0-cpu_{number}.tar.bz2"
     folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w:bz2") as archive:
         content = json.dumps(index).encode()
@@ -51,14 +52,18 @@ def channel(toy, tmp_path):
     """The tiny framework, split and laid out as conda-forge does it."""
     torch, folder = toy.tree("2.13.0") / "torch", tmp_path / "channel"
     names = ("libc10.so", "libtorch_cpu.so")
+    other = toy.tree("2.5.1") / "torch/lib"
     packages = [
+        conda_package(
+            folder / SUBDIR, "libtorch", {f"lib/{name}": other / name for name in names}, number=100
+        ),
         conda_package(folder / SUBDIR, "libtorch", {f"lib/{name}": torch / "lib" / name for name in names}),
         conda_package(
             folder / SUBDIR,
             "pytorch",
             {f"{SITE}/torch/{name}": torch / name for name in ("__init__.py", "version.py")},
             {f"{SITE}/torch/lib/{name}": f"../../../../{name}" for name in names},
-            ["libtorch 2.13.0 cpu_0", "python >=3.11"],
+            ["libtorch 2.13.0.*", "python >=3.11"],
         ),
     ]
     (folder / "noarch").mkdir()
@@ -95,6 +100,7 @@ def test_from_an_index_only_the_needed_members_are_read(toy, tmp_path, ranges):
         build = added("torch==2.13.0", "--index-url", server.index)
     assert build["artifact"]["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
     assert catalog.find(build["id"]).exports("_ZN2at7noveltyEv")
+    assert len(server.requests) < 8
     assert (server.sent < wheel.stat().st_size / 10) == ranges
 
 
@@ -127,7 +133,7 @@ def test_cuda_wheels_are_followed_through_extras(toy, tmp_path):
 
 def test_a_conda_package_finds_its_other_half(channel):
     build = added(channel / SUBDIR / "pytorch-2.13.0-cpu_0.tar.bz2")
-    assert (build["origin"], build["distribution"]) == ("conda", "pytorch")
+    assert (build["origin"], build["distribution"], build["cxx11_abi"]) == ("conda", "pytorch", True)
     files = catalog.find(build["id"]).files
     assert files["torch/lib/libc10.so"] is files["../../libc10.so"]
     assert added("pytorch=2.13", "--channel", channel)["id"] == build["id"]

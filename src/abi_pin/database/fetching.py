@@ -189,33 +189,29 @@ class CondaRecorder:
                     self._channels.progress(f"Reading {os.path.basename(path)}")
                     index = prefix.add_conda_package(path)
                 taken.add(index["name"])
-                family = {
-                    n
-                    for f in frameworks.every()
-                    if index["name"] in f.conda_packages
-                    for n in f.conda_packages
-                }
                 for spec in index.get("depends") or ():
-                    if (name := spec.partition(" ")[0]) in family - taken:
+                    if (name := spec.partition(" ")[0]) in _family(index["name"]) - taken:
                         taken.add(name)
-                        waiting.append(self._part(spec, siblings, filename))
+                        waiting.append(self._part(spec, siblings, filename, index.get("build_number")))
             return prefix.capture()
 
     def from_path(self, path: str) -> Snapshot:
         folder = os.path.dirname(os.path.abspath(path))
         return self.from_package(path, [os.path.join(folder, name) for name in list_folder(folder)])
 
-    def _part(self, spec: str, siblings: Sequence[str], needed_by: str) -> str | CondaFile:
+    def _part(self, spec: str, siblings: Sequence[str], needed_by: str, number: object) -> str | CondaFile:
+        """`spec` may admit every flavour. The parts that were built together share a build number."""
         name, version, build, *_ = [*spec.split(), "*", "*"]
-        for path in reversed(siblings):
-            stem = re.fullmatch(r"(.*)\.(conda|tar\.bz2)", os.path.basename(path))
-            if stem and fnmatch.fnmatchcase(
-                stem[1], f"{name}-{version.lstrip('=').replace('.*', '*')}-{build}"
-            ):
-                return path
+        pattern = f"{name}-{version.lstrip('=').replace('.*', '*')}-{build}"
+        stems = {path: re.sub(r"\.(conda|tar\.bz2)$", "", os.path.basename(path)) for path in siblings}
+        beside = [
+            p for p, stem in stems.items() if not p.endswith(stem) and fnmatch.fnmatchcase(stem, pattern)
+        ]
+        if beside:
+            return max(beside, key=lambda path: (stems[path].endswith(f"_{number}"), path))
         if not (found := self.packages(spec)):
             raise AbiPinError(f"{needed_by} needs {spec}, which is neither beside it nor in the channels")
-        return found[0]
+        return min(found, key=lambda file: file.build_number != number)
 
     @contextmanager
     def _fetched(self, package: str | CondaFile) -> Iterator[str]:
@@ -227,6 +223,12 @@ class CondaRecorder:
             with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
                 path = os.path.join(folder, package.filename)
                 yield downloads.download_to(self._channels.transport(), package.url, path, package.hashes)
+
+
+def _family(package: str) -> set[str]:
+    """The conda packages of the framework that `package` is a part of."""
+    families = (set(framework.conda_packages) for framework in frameworks.every())
+    return next((family for family in families if package in family), set())
 
 
 def parse_requirement(text: str) -> Requirement:
