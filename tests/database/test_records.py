@@ -77,6 +77,16 @@ def test_what_the_build_itself_lacks_here_is_stated(make_venv, tmp_path):
         assert "libelsewhere.so.3" in lacking
 
 
+def test_a_library_that_the_import_leaves_unloaded_must_find_its_own_needs(make_venv, tmp_path):
+    venv, empty = make_venv("2.13.0"), make_venv()
+    driver = compile_library(tmp_path / "libdriver.so.1", "")
+    optional = compile_library(venv.site / "torch/lib/liboptional.so", "", "-Wl,--no-as-needed", driver)
+    rpath = f"-Wl,-rpath,{empty.site}/torch/lib"
+    user = compile_library(tmp_path / "user.so", "", "-Wl,--no-as-needed", optional, rpath)
+    link = record_with(venv).lay_over(Environment.locate(empty.prefix)).process.check(str(user))
+    assert [each.name for each in link.missing_libraries] == ["libdriver.so.1"]
+
+
 def test_a_record_does_not_depend_on_where_it_was_made(snapshot_of, monkeypatch, tmp_path):
     first = snapshot_of("2.13.0")
     compile_library(tmp_path / "libc10.so", "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -200,6 +201,7 @@ def matrix(
     if form != "table" and as_json and not out:
         raise InputError(f"--json and --format {form} would share stdout: add --out FILE")
     records = [record for record in _selected(against) if record.machine == os.uname().machine]
+    gc.disable()  # All that is made here is kept, and looking for garbage in it took an eighth of the time.
     table = tabulate(targets, records, Environment.locate(python))
     if not table.rows:
         raise AbiPinError("no build that these targets could use is recorded", fix="abi-pin db add")

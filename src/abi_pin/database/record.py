@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from abi_pin import frameworks
 from abi_pin.database.snapshot import Artifact
 from abi_pin.elf import Import
-from abi_pin.environment import Environment
+from abi_pin.environment import Environment, list_folder
 from abi_pin.errors import InputError
 from abi_pin.frameworks import ABI
 from abi_pin.frameworks.abi import make_label, numbers
-from abi_pin.link import Files, Process
+from abi_pin.link import Files, Library, Mapped, Process
+from abi_pin.link.search import system_places
 
 if TYPE_CHECKING:
     from abi_pin.database.symbols import Group, SymbolTable
@@ -124,30 +125,34 @@ class Record:
         overlay = {place(path): openers[library] for path, library in libraries.items()}
         started = _started(environment, self.name)
         process = started.copy(started.files.with_overlay(overlay))
+        absent = _drop_absent_needs(
+            {place(each.name): each for each in openers}, process, overlay, environment
+        )
         process.offer({os.path.basename(path): path for path in overlay})
         for path, globally in self.contents["opened"]:
             process.load(place(path), globally=globally)
         process.withdraw_offers()
+        for library in openers.keys() - process.loaded.keys():
+            library.needed = [*library.needed, *sorted(absent[library])]  # What opens it must meet these.
         abi = ABI(
             **{field: self.build[field] for field in ABI._fields if field in self.build},
             location=place(self.contents["location"]),
             libraries=tuple(map(place, self.contents["libraries"])),
         )
         process.offer({os.path.basename(path): path for path in abi.libraries})  # Some have no soname.
-        assumptions = list(self._assumptions(environment, process))
-        # What is not here has now been assumed. Each check would search for it again: 80 names, for conda.
-        for library in filter(process.loaded.__contains__, openers):
-            library.needed = list(filter(process.named, library.needed))
-        return Laid(abi, process, assumptions)
+        return Laid(abi, process, list(self._assumptions(environment, process, absent)))
 
-    def _assumptions(self, environment: Environment, process: Process) -> Iterator[str]:
+    def _assumptions(
+        self, environment: Environment, process: Process, absent_needs: Mapping[Library, set[str]]
+    ) -> Iterator[str]:
         others = "conda's other packages" if self.origin == "conda" else "the system"
         yield (
             f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
             "are those found here; a record does not hold them."
         )
         recorded = [mapped.library for mapped in process.loaded.values() if mapped.overlaid]
-        absent = sorted({name for library in recorded for name in library.needed if not process.named(name)})
+        needs = {name for library in recorded for name in (*library.needed, *absent_needs[library])}
+        absent = sorted(name for name in needs if not process.named(name))
         if absent:
             more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
             yield f"{self.title} itself would find {', '.join(absent[:3])}{more}, which is not here."
@@ -217,6 +222,44 @@ class RecordedLibrary:
     def _own(self, pairs: Iterator[tuple[str, str]]) -> list[str]:
         groups = [group for group, _, _ in self.groups]
         return [name for name, exporters in pairs for group in groups if group in exporters]
+
+
+def _drop_absent_needs(
+    libraries: Mapping[str, RecordedLibrary], process: Process, paths: Iterable[str], environment: Environment
+) -> dict[Library, set[str]]:
+    """Take from each library the needs that no search could meet here, and return them.
+
+    A conda build names some 80 libraries of other packages. Searching for each, on every load and
+    every check, was a third of the time of `db matrix`.
+    """
+    searching = {(os.path.dirname(path), each.rpath, each.runpath): path for path, each in libraries.items()}
+    folders = {
+        os.path.normpath(place)
+        for path in searching.values()
+        for place in process.places("", Mapped(libraries[path], path, None, "", True))
+    }
+    present = [_names_in(environment, folder) for folder in folders]
+    present.append({*map(os.path.basename, paths), *(each.soname or "" for each in libraries.values())})
+    absent = {
+        name
+        for name in {name for library in libraries.values() for name in library.needed}
+        if not (any(name in names for names in present) or "/" in name or _is_on_system(environment, name))
+    }
+    dropped: dict[Library, set[str]] = {each: absent.intersection(each.needed) for each in libraries.values()}
+    for library in libraries.values():
+        library.needed = [name for name in library.needed if name not in absent or process.named(name)]
+    return dropped
+
+
+# An `Environment` is read anew after each install, so as a key it keeps these from going stale.
+@lru_cache(maxsize=1024)
+def _names_in(_environment: Environment, folder: str) -> set[str]:
+    return set(list_folder(folder))
+
+
+@lru_cache(maxsize=4096)
+def _is_on_system(_environment: Environment, name: str) -> bool:
+    return any(map(os.path.exists, system_places(name, os.uname().machine)))
 
 
 def _itself(library: RecordedLibrary) -> RecordedLibrary:

@@ -16,7 +16,7 @@ from abi_pin.database.capture import capture, is_linkable_name, recordable
 from abi_pin.database.snapshot import Artifact, Snapshot
 from abi_pin.environment import Environment
 from abi_pin.errors import InputError
-from abi_pin.sources import archives
+from abi_pin.sources import archives, ranges
 from abi_pin.sources.conda_package import parse_record
 
 # What a probe reads besides libraries: a package's top level, and files that state how it was built.
@@ -48,7 +48,9 @@ class Prefix:
                     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                         raise census.refusal(f"the member {name!r} is neither stored nor deflated")
                     wanted.append((member, name))
-            for member, name in sorted(wanted, key=lambda pair: pair[0].header_offset):
+            wanted.sort(key=lambda pair: pair[0].header_offset)
+            ranges.announce(stream, (member for member, _ in wanted))
+            for member, name in wanted:
                 with wheel.open(member) as content:
                     path = self._write(f"{self._site}/{name}", content)
                 if name.endswith(".dist-info/METADATA"):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import errno
 import io
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import IO, TYPE_CHECKING
 
 from abi_pin.sources.addresses import last_name
 from abi_pin.sources.transport import Meter, Transport
 
 if TYPE_CHECKING:
+    from zipfile import ZipInfo
+
     from _typeshed import WriteableBuffer
 
 _SMALLEST_PIECE = 1 << 16
-_LARGEST_PIECE = 1 << 23
+_LARGEST_PIECE = 1 << 25
 
 
 class RangedFile(io.RawIOBase):
@@ -24,6 +27,13 @@ class RangedFile(io.RawIOBase):
         self._meter = Meter(transport.progress, last_name(url))
         self._position = 0
         self._piece, self._piece_start = b"", 0
+        self._spans: list[tuple[int, int]] = []
+
+    def expect(self, start: int, end: int) -> None:
+        """These bytes will be read next after those expected so far."""
+        if self._spans and start <= self._spans[-1][1]:
+            start = self._spans.pop()[0]
+        self._spans.append((start, end))
 
     def readable(self) -> bool:
         return True
@@ -52,10 +62,16 @@ class RangedFile(io.RawIOBase):
         return done
 
     def _fetch(self, wanted: int) -> None:
-        """Pieces double while the reader goes straight on, and start small again after a jump."""
-        straight_on = self._position == self._piece_start + len(self._piece)
-        length = max(wanted, 2 * len(self._piece) if straight_on else 0, _SMALLEST_PIECE)
-        end = min(self._position + min(length, _LARGEST_PIECE), self._size)
+        ahead = next((end for start, end in self._spans if start <= self._position < end), 0) - self._position
+        end = min(self._position + min(max(wanted, ahead, _SMALLEST_PIECE), _LARGEST_PIECE), self._size)
         start = min(self._position, max(end - _SMALLEST_PIECE, 0))  # A zip is read from its end backwards.
         self._piece = b"".join(self._transport.stream(self._url, start, end, self._meter))
         self._piece_start = start
+
+
+def announce(stream: IO[bytes], members: Iterable[ZipInfo]) -> None:
+    """Tell a stream from `Index.open` which members will be read, in order, to save it most requests."""
+    if isinstance(raw := getattr(stream, "raw", None), RangedFile):
+        for member in members:
+            # The margin covers the member's own header, and the reader's buffer.
+            raw.expect(member.header_offset, member.header_offset + member.compress_size + _SMALLEST_PIECE)
