@@ -60,7 +60,8 @@ def test_an_sdist_is_built_against_the_installed_torch(tmp_path):
 def test_a_requirement_on_tensorflow_is_met_by_tensorflow_cpu(tmp_path):
     venv = clone("tensorflow-2.15.1", tmp_path / "env")
     tensorflow = venv.snapshot("tensorflow")
-    assert resolve(venv, "tensorflow-text", "--install")[0]["version"] == "2.15.0"
+    # tensorflow-hub imports pkg_resources, which later releases of setuptools lack.
+    assert resolve(venv, "tensorflow-text", "setuptools<80", "--install")[0]["version"] == "2.15.0"
     code = (
         "import tensorflow_text as text; print(text.WhitespaceTokenizer().tokenize('a b').numpy().tolist())"
     )
