@@ -12,9 +12,9 @@ from support.toy import compile_library
 from support.wheels import make_wheel
 
 SAYS = {
-    "torch": "[m.__version__, m._C._GLIBCXX_USE_CXX11_ABI, f'cuda{m.version.cuda}' if m.version.cuda else 'cpu']",
-    "tensorflow": "[m.__version__, bool(m.sysconfig.CXX11_ABI_FLAG), 'gpu' if m.test.is_built_with_cuda() else 'cpu']",
-    "mxnet": "[m.__version__, False, 'cpu']",
+    "torch": "m._C._GLIBCXX_USE_CXX11_ABI, f'cuda{m.version.cuda}' if m.version.cuda else 'cpu'",
+    "tensorflow": "bool(m.sysconfig.CXX11_ABI_FLAG), 'gpu' if m.test.is_built_with_cuda() else 'cpu'",
+    "mxnet": "False, 'cpu'",
 }
 SLOW = (
     "torch-2.5.1",
@@ -31,7 +31,7 @@ SLOW = (
 )
 def test_a_real_framework(name):
     found = report("probe", "--python", real(name).prefix)["frameworks"][0]
-    code = f"import json, {found['name']} as m; print(json.dumps({SAYS[found['name']]}))"
+    code = f"import json, {found['name']} as m; print(json.dumps([m.__version__, {SAYS[found['name']]}]))"
     version, flag, accelerator = json.loads(real(name).run(code).stdout)
     assert version.startswith(found["version"].partition("+")[0]) and found["name"] in name
     assert (found["cxx11_abi"], found["accelerator"]) == (flag, accelerator)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,9 +11,19 @@ from abi_pin import frameworks
 from abi_pin.elf import ElfFile
 from abi_pin.frameworks.abi import ABI, numbers
 
+_END = 1 << 20
+
 
 def build_ids(abi: ABI) -> dict[str, str | None]:
-    return {path.rpartition("/")[2]: ElfFile.open(path).build_id for path in abi.libraries}
+    """Each library's build-id. conda-forge's torch has none, so there its size and its two ends stand in."""
+    found: dict[str, str | None] = {}
+    for path in abi.libraries:
+        library = ElfFile.open(path)
+        data = library.data
+        found[path.rpartition("/")[2]] = (
+            library.build_id or f"{len(data)}-{zlib.crc32(data[:_END] + data[-_END:]):08x}"
+        )
+    return found
 
 
 def identity(abi: ABI) -> dict[str, Any]:

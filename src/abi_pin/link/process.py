@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from abi_pin.elf import ElfError, ForeignElfError
-from abi_pin.link import search
 from abi_pin.link.files import Files, Library
 
 
@@ -175,9 +174,8 @@ class Process:
     def _binds(self, name: str, version: str | None, scope: list[Library]) -> bool:
         for at, library in enumerate(scope):
             if library.provides(name, version):
-                scope.insert(
-                    0, scope.pop(at)
-                )  # Any provider will do, and the next symbol often has the same.
+                # Any provider will do, and the next symbol often has the same one.
+                scope.insert(0, scope.pop(at))
                 return True
         return self._ambient is not None and self._ambient(name, version)
 
@@ -223,6 +221,8 @@ class Process:
     def _places(self, name: str, requester: Mapped) -> Iterator[tuple[str, str]]:
         if name in self._resident:
             yield self._resident[name], "being loaded already"
+        from abi_pin.link import search  # A live process seldom gets this far, and its import is timed.
+
         yield from search.places(name, requester, self.program, self.library_path)
         if name in self._offered:
             yield self._offered[name], "being preloaded from Python"
