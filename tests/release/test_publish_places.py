@@ -19,7 +19,7 @@ from support import services
 from support.cli import abi_pin, refusal, report
 from support.environments import run
 from support.installing import serving, with_dependencies
-from support.releases import NEW, OLD, conda_package, metadata, one, plain_wheels, slim, tree
+from support.releases import NEW, OLD, conda_package, edit, metadata, one, plain_wheels, slim, tree
 from support.wheels import make_wheel
 
 USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
@@ -134,6 +134,14 @@ def test_slim_wheels_that_are_published_apart_are_listed_together(dist, tmp_path
         publish([slim(dist, label)], tmp_path / "site")
     name = "toyext-1.0.variants.json"
     assert (tmp_path / "site/simple/toyext" / name).read_bytes() == (dist / name).read_bytes()
+
+
+def test_a_file_that_was_yanked_stays_yanked(tmp_path):
+    publish(wheels := plain_wheels(tmp_path, "plain", 1), tmp_path / "simple")
+    edit(tmp_path / "simple/plain/index.json", '"filename"', '"yanked": true, "filename"')
+    publish(wheels, tmp_path / "simple")
+    page = ProjectPage.from_html("plain", (tmp_path / "simple/plain/index.html").read_text())
+    assert page.packages[0].is_yanked
 
 
 def test_a_dry_run_shows_the_plan_and_writes_nothing(tmp_path):

@@ -133,9 +133,12 @@ def test_a_failing_compile_gives_the_first_error_and_the_log(project, pythons, t
     assert not (tmp_path / "out").exists()
 
 
-def test_a_variant_that_fails_its_smoke_test_is_neither_packed_nor_cached(project, pythons, tmp_path, home):
+def test_a_variant_that_fails_its_smoke_test_is_neither_packed_nor_cached(
+    project, pythons, make_venv, tmp_path, home
+):
     edit(project / "native/adapter.cc", "at::scale(value)", "at::scale(value) + 1")
-    line = build(project, tmp_path / "out", pythons[0], status=3).stderr.splitlines()[-1]
+    same_line = (pythons[0], make_venv("0.7.1").python)
+    line = build(project, tmp_path / "out", *same_line, options=["-j1"], status=3).stderr.splitlines()[-1]
     assert f"the smoke test of toyext's torch component ({OLD}) failed" in line and "AssertionError" in line
     assert not (tmp_path / "out").exists() and not list(home.rglob("libtoyext_torch.so"))
 

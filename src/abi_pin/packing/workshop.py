@@ -56,6 +56,7 @@ class Workshop:
         self._operations = operations
         self._made: dict[tuple[str, object], Variant] = {}
         self._built: dict[str, Variant] = {}
+        self._failures: dict[str, ExternalError] = {}
         self._locks: dict[tuple[str, object], threading.Lock] = {}
 
     @property
@@ -139,11 +140,16 @@ class Workshop:
     def _test(
         self, variant: Variant, linked: Sequence[Variant], abi: ABI | None, environment: Environment
     ) -> None:
-        try:
-            smoke_test(self.project, variant, linked, abi, environment, self.progress, self._operations)
-        except ExternalError:
-            discard(self._built[variant.folder])
-            raise
+        # One that failed is no longer on disk, and another environment of its line may be waiting for it.
+        with self._locks.setdefault(("test", variant.folder), threading.Lock()):
+            if variant.folder in self._failures:
+                raise self._failures[variant.folder]
+            try:
+                smoke_test(self.project, variant, linked, abi, environment, self.progress, self._operations)
+            except ExternalError as error:
+                self._failures[variant.folder] = error
+                discard(self._built[variant.folder])
+                raise
 
 
 def smoke_test(

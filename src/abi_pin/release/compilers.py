@@ -24,6 +24,10 @@ for word; do
     shift
     case $previous:$word in
         *:-Wl,-rpath[,=]/* | *:-Wl,-R/*) continue ;;
+        # conda's Python would bring a linker of its own, which does not know this compiler's sysroot.
+        *:-B) previous=-B; continue ;;
+        -B:*compiler_compat) previous=; continue ;;
+        -B:*) word=-B$word ;;
         -o:* | *:-W*) ;;
         *:-l* | *.so | *.so.[0-9]*)
             if [ "$pending" ]; then set -- "$@" {runtime}; pending=; fi ;;

@@ -33,6 +33,10 @@ from abi_pin.verdicts.shipped import variants_of
 
 _ORDER = (("part",), ("base",), ("variant", "whole"))
 """A package's test installs what it requires."""
+_NOT_FETCHED = "Failed to resolve dependencies"
+"""All that rattler-build says of a download that broke off. The solve itself has been tried already."""
+_NOISE = re.compile(r" \(log: \S*abi-pin-home/[^)]*\)|(\S+ +\[Running build script\] )?abi-pin: error: ")
+"""The script's own log is gone, and the builder's has its text."""
 
 
 class Channel:
@@ -113,6 +117,8 @@ class Channel:
         channels = [address(self.folder), *self._upstream]
         # rattler-build needs patchelf, and does not say so.
         variables = {"PATH": os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)])}
+        # conda-build solves many times for each package, and may fetch each index again every time.
+        variables["CONDA_LOCAL_REPODATA_TTL"] = os.environ.get("CONDA_LOCAL_REPODATA_TTL", "1800")
         if _needs_cuda(build):
             variables["CONDA_OVERRIDE_CUDA"] = os.environ.get("CONDA_OVERRIDE_CUDA", "999")
         command = self._program(f"{scratch}/recipe", f"{scratch}/out", channels)
@@ -120,12 +126,16 @@ class Channel:
         def heartbeat(line: str) -> None:
             self._progress(f"  {build.id} is still building {line[line.rfind('(') :]}")
 
-        try:
-            processes.run_or_fail(
-                f"building {build.id}", command, cwd=scratch, variables=variables, progress=heartbeat
-            )
-        except ExternalError as error:  # The script's own log is gone, and the builder's has its text.
-            raise ExternalError(re.sub(r" \(log: \S*/abi-pin-home/[^)]*\)", "", str(error))) from error
+        for last in (False, True):
+            try:
+                what = f"building {build.id}"
+                processes.run_or_fail(what, command, cwd=scratch, variables=variables, progress=heartbeat)
+                return
+            except ExternalError as error:
+                message = _NOISE.sub("", str(error))
+                if last or _NOT_FETCHED not in message:
+                    raise ExternalError(message) from error
+                self._progress(f"the packages for {build.id} could not be installed; trying once more")
 
     def _index(self) -> None:
         from rattler.index import index_fs

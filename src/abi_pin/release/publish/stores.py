@@ -129,7 +129,7 @@ class Bucket(Store):
         return None
 
     def write(self, key: str, content: bytes, state: str | None) -> bool:
-        kind = _TYPES.get("html" if key.endswith("/") else key.rpartition(".")[2])
+        kind = _TYPES.get("html" if (self._prefix + key).endswith("/") else key.rpartition(".")[2])
         is_index = bool(kind) or "repodata" in key
         with self._asking("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
             self._client.put_object(
