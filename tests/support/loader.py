@@ -42,7 +42,13 @@ def _nearest(choices, path):
 def _in_child(path, siblings):
     reader, writer = os.pipe()
     if not (child := os.fork()):
-        os.write(writer, (_dlopen(path, siblings) or "").encode()[:4000])
+        error = _dlopen(path, dict(siblings))
+        if error and error.partition(":")[0] in siblings:
+            # A library with no soname answers to its name only once another has found it by that name.
+            for choices in siblings.values():
+                _dlopen(_nearest(choices, path), {})
+            error = _dlopen(path, {})
+        os.write(writer, (error or "").encode()[:4000])
         os._exit(0)
     os.close(writer)
     os.waitpid(child, 0)  # A crash comes from an initialiser, and so after every symbol was bound.

@@ -156,6 +156,17 @@ def test_a_symbol_that_is_exported_by_a_library_that_is_not_linked(torch, tmp_pa
     assert "from libtorch_cpu.so: the symbol is exported, but its library is not linked" in verdict.summary
 
 
+def test_a_leftover_that_the_package_never_opens(torch, ext, wheel, tmp_path):
+    files = {
+        "ext/_C.so": ext("2.7.1"),
+        "ext/libchecks.so": library(tmp_path / "x.so", uses=["_ZN2at5scaleElb"]),
+    }
+    verdict = verdict_of(wheel(files, "torch==2.7.1"), torch("2.7.1"))
+    assert verdict.verdict == "compatible" and verdict.reasons[1].severity == "warning"
+    opened = {**files, "ext/__init__.py": "load('libchecks.so')"}
+    assert verdict_of(wheel(opened, "torch==2.7.1"), torch("2.7.1")).verdict == "incompatible"
+
+
 def test_the_abseil_namespace_is_named(make_venv, tmp_path):
     def source(release):
         return (
@@ -357,6 +368,7 @@ def test_pybind11_internals_matter_where_types_are_shared(toy, make_venv, wheel,
     shares = "namespace c10d { struct ProcessGroup {}; }\nauto g() { return &typeid(c10d::ProcessGroup); }"
     for tag, more, expected in (
         ("v4", shares, "compatible"),
+        ("v4_old", shares, "compatible"),
         ("v5", "", "compatible"),
         ("v5", shares, "unproven"),
     ):

@@ -19,7 +19,7 @@ _MOST_HOPS = 40
 def read_conda_package(path: str) -> Package:
     found = Package("conda", path, os.path.basename(path))
     index, links = None, {}
-    preloading: list[bytes] = []
+    sources = bytearray()
     with archives.reading(path):
         for name, member, stream in archives.conda_members(path):
             if stream is None:
@@ -34,14 +34,13 @@ def read_conda_package(path: str) -> Package:
                 found.binaries.append(_binary(name, found.keep(archives.chunks(stream), member.size)))
             elif is_manifest_name(name):
                 found.manifests[name] = archives.read_metadata(stream, f"{name} in {path}")
-            elif name.endswith(".py") and not preloading:
-                source = stream.read(archives.LARGEST_METADATA)
-                preloading += [source] if b"RTLD_GLOBAL" in source else []
+            elif name.endswith(".py"):  # The stream cannot be read again later.
+                sources += stream.read(max(archives.LARGEST_METADATA - len(sources), 0))
     if index is None:
         raise InputError(f"{path} is not a conda package: it has no info/index.json")
     package = from_record("conda", path, parse_record(index, f"info/index.json in {path}"))
     package.binaries, package.manifests = found.binaries, found.manifests
-    package.python_sources = lambda: preloading
+    package.python_sources = lambda: [bytes(sources)]
     by_path = {binary.path: binary for binary in package.binaries}
     for name in filter(is_library_name, links):
         target = name

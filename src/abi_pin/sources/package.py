@@ -117,6 +117,7 @@ class Package:
         self.manifests: dict[str, bytes] = {}
         """The content of each `variant.json`, by its path inside the package."""
         self.python_sources: Callable[[], Iterable[bytes]] = tuple
+        self._mentions: dict[str, bool] = {}
         self._resources = ExitStack()
         self._memory = _IN_MEMORY
 
@@ -124,10 +125,11 @@ class Package:
     def title(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
 
-    @cached_property
-    def preloads_globally(self) -> bool:
-        """Whether its Python code may put its own libraries in the global scope."""
-        return any(b"RTLD_GLOBAL" in source for source in self.python_sources())
+    def mentions(self, text: str) -> bool:
+        """Whether its Python code holds `text`."""
+        if text not in self._mentions:
+            self._mentions[text] = any(os.fsencode(text) in source for source in self.python_sources())
+        return self._mentions[text]
 
     def keep(self, chunks: Iterable[bytes], size: int) -> bytes | mmap.mmap:
         """The content of a member: in memory while there is room, and then in a nameless file."""

@@ -70,7 +70,7 @@ class Case:
         if not framework.module:
             if required := self.install_requirements(*framework.distributions):
                 return required
-            series = "openmpi" if any(".so.40" in name for name in libraries) else ""
+            series = "openmpi" if all(".so.40" in name for name in libraries) else ""
             return self.host.pip("install", framework.requirement(series))
         if self.package.conda_style:
             return self.host.conda(

@@ -43,7 +43,9 @@ def weigh(
         reasons.append(
             _evidence(f"It uses only the stable ABI of {abi.name}, and {abi.title} has all that it uses")
         )
-    reasons += [*from_outcomes(case, abi, loading), *_shared_types(case, framework, abi, loading)]
+    reasons += from_outcomes(case, abi, loading)
+    is_vouched_for = any(reason.severity == "evidence" for reason in reasons)
+    reasons += _shared_types(case, framework, abi, loading, is_vouched_for)
     if not any(reason.severity in ("evidence", "doubt") for reason in reasons) and loading:
         pin = case.pin(framework)
         said = (
@@ -105,7 +107,9 @@ def from_outcomes(case: Case, abi: ABI, loading: Sequence[Linked]) -> Iterator[R
         yield _evidence(f"A smoke test ran an operation with this very file on this build of {abi.title}")
 
 
-def _shared_types(case: Case, framework: Framework, abi: ABI, loading: Sequence[Linked]) -> Iterator[Reason]:
+def _shared_types(
+    case: Case, framework: Framework, abi: ABI, loading: Sequence[Linked], is_vouched_for: bool
+) -> Iterator[Reason]:
     """pybind11 modules see each other's classes only when they keep them under the same tag."""
     from abi_pin.frameworks.details import mentioned_type, pybind11_tag
 
@@ -118,7 +122,9 @@ def _shared_types(case: Case, framework: Framework, abi: ABI, loading: Sequence[
             tags = f"{each.binary.path} has pybind11 internals {theirs}, and {abi.title} has {ours}"
             if shared := mentioned_type(library, framework.bound_types):
                 detail = f"{tags}, so it may not accept a {shared} from Python"
-                yield Reason("doubt", "runtime-mismatch", detail, case.fix)
+                # Releases that work with their framework often differ in the compiler's part of the tag.
+                is_slight = is_vouched_for and theirs.partition("_")[0] == ours.partition("_")[0]
+                yield Reason("warning" if is_slight else "doubt", "runtime-mismatch", detail, case.fix)
             elif any(framework.owns_library(name) and "python" in name for name in library.needed):
                 yield Reason(
                     "note", "runtime-mismatch", f"{tags}; it shows no sign of sharing a class with it"

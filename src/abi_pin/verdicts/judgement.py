@@ -76,7 +76,10 @@ def _failures(case: Case, linked: Sequence[Linked]) -> Iterator[Reason]:
     central = [each for each in linked if _links_importable(each)] or linked
     nothing_loads = not any(each.loads for each in central)
     failing = [each for each in linked if each.link and not each.loads]
-    spare = [] if nothing_loads else [each for each in failing if _is_back_end(each, linked, case.host)]
+    # An adapter for a framework that is not installed matters only when there is no other.
+    unused = [each for each in central if each.frameworks and not any(map(case.host.abis, each.frameworks))]
+    spare = [each for each in unused if _links_importable(each)] if len(unused) < len(central) else []
+    spare += [] if nothing_loads else [each for each in failing if _is_plugin(each, linked, case)]
     reasons = causes.explain(case, [each.link for each in failing if each.link and each not in spare])
     if nothing_loads and not _has_error(reasons):
         reasons = [reason._replace(severity="error") for reason in reasons]
@@ -126,16 +129,22 @@ def _links_importable(linked: Linked) -> bool:
     return any(frameworks.get(name).module for name in linked.frameworks)
 
 
-def _is_back_end(linked: Linked, others: Sequence[Linked], host: Host) -> bool:
-    """Whether the package opens it only for a framework that is not here: its other adapter, or MPI."""
-    if _links_importable(linked):
-        return not any(host.abis(name) for name in linked.frameworks if frameworks.get(name).module)
-    missing = linked.link.missing_libraries if linked.link else ()
-    return (
-        any(libraries.owner(each.name) for each in missing)
-        and tags.module_python(linked.binary.name) is None
-        and not any(linked.binary.name in each.binary.open().needed for each in others if each.link)
+def _is_plugin(linked: Linked, others: Sequence[Linked], case: Case) -> bool:
+    """Whether the package does without it: a back end for MPI or NCCL, or a leftover of its build."""
+    name = linked.binary.name
+    if (
+        linked.link is None
+        or tags.module_python(name)
+        or any(name in each.binary.open().needed for each in others if each.link)
+    ):
+        return False
+    if not _links_importable(linked):
+        return any(libraries.owner(each.name) for each in linked.link.missing_libraries)
+    is_unlinked = (
+        not any(libraries.owner(mapped.name) for mapped in linked.link.closure)
+        and not linked.link.missing_libraries
     )
+    return is_unlinked and name.startswith("lib") and not case.package.mentions(name[3:].partition(".")[0])
 
 
 def _has_error(reasons: Sequence[Reason]) -> bool:

@@ -176,7 +176,7 @@ class Stage:
             m for m in link.missing_symbols if not any(f.owns_symbol(m.name) for f in frameworks.every())
         ]
         found = []
-        for sibling in self.binaries if lacking and self.package.preloads_globally else ():
+        for sibling in self.binaries if lacking and self.package.mentions("RTLD_GLOBAL") else ():
             library = _opened(sibling)
             rest = [m for m in lacking if not (library and library.provides(m.name, m.detail))]
             if (
