@@ -109,6 +109,7 @@ print("together")
 TWO_HOSTS = """
 set -e
 mount -t tmpfs none /run
+mount -t sysfs none /sys  # UCX lists the network devices from there.
 ip netns add far
 ip link add cable type veth peer name cable netns far
 ip address add 10.77.0.1/24 dev cable

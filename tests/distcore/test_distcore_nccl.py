@@ -18,7 +18,11 @@ def _no_cuda_settings(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "label", "source"),
-    [("cuda-13", "nccl2.cuda13", "NVIDIA's wheels"), ("conda-nccl", "nccl2.cuda12", "conda's packages")],
+    [
+        ("cuda-12", "nccl2.cuda12", "NVIDIA's wheels"),
+        ("cuda-13", "nccl2.cuda13", "NVIDIA's wheels"),
+        ("conda-nccl", "nccl2.cuda12", "conda's packages"),
+    ],
 )
 def test_it_compiles_links_and_loads_against_the_real_nccl(jobs, home, name, label, source):
     built = "print(dc.nccl_built(), dc.cuda_built())\n"

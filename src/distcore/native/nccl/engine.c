@@ -3,6 +3,9 @@
 
 #include "distcore_engine.h"
 
+/* The library has had it since 2.10, but older headers name it only for C++. */
+#define NCCL_BFLOAT16 ((ncclDataType_t)9)
+
 static ncclComm_t comm;
 static int rank, size;
 
@@ -24,7 +27,7 @@ static ncclDataType_t type_of(int dtype) {
   static const ncclDataType_t types[DC_DTYPE_COUNT] = {
       [DC_BOOL] = ncclUint8,      [DC_UINT8] = ncclUint8,     [DC_INT8] = ncclInt8,
       [DC_UINT32] = ncclUint32,   [DC_INT32] = ncclInt32,     [DC_UINT64] = ncclUint64,
-      [DC_INT64] = ncclInt64,     [DC_FLOAT16] = ncclFloat16, [DC_BFLOAT16] = ncclBfloat16,
+      [DC_INT64] = ncclInt64,     [DC_FLOAT16] = ncclFloat16, [DC_BFLOAT16] = NCCL_BFLOAT16,
       [DC_FLOAT32] = ncclFloat32, [DC_FLOAT64] = ncclFloat64,
   };
   return types[dtype];
