@@ -39,7 +39,7 @@ def counted(module, name, sign):
 _, framework = spent(__import__, "torch")
 abi_pin, own = spent(__import__, "abi_pin.runtime")
 counted(abi_pin.runtime, "load", 1)
-counted(abi_pin.runtime.loader, "_open", -1)
+counted(abi_pin.runtime.opened, "open_variant", -1)
 import distcore.torch as dc
 assert dc.variant().startswith("torch2.13")
 print(json.dumps([own, framework]))
@@ -115,9 +115,14 @@ class Bench:
         )
 
     def loader(self) -> Iterator[Row]:
-        runs = [json.loads(self.installed.run(_IMPORT).stdout) for _ in range(self.rounds + 1)][1:]
-        own, framework = (median([Cost(*each[at]) for each in runs]) for at in (0, 1))
-        yield Row("the loader in `import distcore.torch`", own, "`import torch`", framework, 0.005)
+        for job, homes, target in (
+            ("the loader in `import distcore.torch`", [0] * (self.rounds + 1), 0.005),
+            ("the loader's first import, with no receipt", range(1, self.rounds + 2), None),
+        ):
+            variables = ({"ABI_PIN_HOME": self.scratch / f"loader-{number}"} for number in homes)
+            runs = [json.loads(self.installed.run(_IMPORT, env=each).stdout) for each in variables][1:]
+            own, framework = (median([Cost(*each[at]) for each in runs]) for at in (0, 1))
+            yield Row(job, own, "`import torch`", framework, target)
 
     def scaling(self) -> Iterator[Row]:
         for job, noun, few, command in (

@@ -175,3 +175,42 @@ selection = runtime.select("toyext", "torch")
 print(selection.chosen.label, len(selection.rejected), "torch" in sys.modules, "toyext" in sys.modules)
 """
     assert installed("2.13.0").run(code).stdout == "torch2.13.cxx11abi1.cpu 2 False False\n"
+
+
+CHECKED = f"{USE}; import sys; print('abi_pin.link' in sys.modules)"
+
+
+def test_the_link_check_is_repeated_only_after_a_change(installed, toy, bare, home):
+    venv = installed("2.13.0")
+    exact, stable = "41 torch2.13.cxx11abi1.cpu", "41 torch2.10.stable.cpu"
+
+    def imports_twice(expected, **variables):
+        runs = [venv.run(CHECKED, env={**bare, **variables}).stdout.splitlines() for _ in range(2)]
+        assert runs == [[expected, "True"], [expected, "False"]]
+
+    imports_twice(exact)
+    imports_twice(stable, ABI_PIN_VARIANT="torch=torch2.10.stable.cpu")
+    imports_twice(exact)
+    folder = folder_of(venv, "torch2.13.cxx11abi1.cpu")
+    folder.rename(venv.prefix / "aside")
+    imports_twice(stable)
+    (venv.prefix / "aside").rename(folder)
+    imports_twice(exact)
+    for receipt in home.glob("receipts-v1/*"):
+        receipt.write_text('{"steps": 1}')
+    imports_twice(exact)
+    toy.install(venv, "2.14.1")  # The exact variant would link against it.
+    imports_twice(stable)
+
+
+def test_a_receipt_does_not_cover_a_swapped_file_or_another_framework(installed, toy, bare):
+    venv = installed("2.5.1")
+    venv.run(USE)
+    other = {**bare, "PYTHONPATH": toy.tree("2.13.0"), "PYTHONDONTWRITEBYTECODE": 1}
+    assert venv.run(USE, env=other).stdout == "41 torch2.13.cxx11abi1.cpu\n"
+    venv.run(USE)
+    library = folder_of(venv, "torch2.5.cxx11abi0.cpu") / "libtoyext_torch.so"
+    before = library.stat()
+    library.write_bytes(library.read_bytes()[:-1] + b"\x01")
+    os.utime(library, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "has been replaced" in venv.run(FAIL, env=bare).stdout

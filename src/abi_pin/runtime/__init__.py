@@ -5,8 +5,42 @@ the package ships. Each file is link-checked before `dlopen`. It uses only the s
 neither the network nor the database.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from abi_pin.runtime import opened, receipts
 from abi_pin.runtime.failure import LoadError
-from abi_pin.runtime.loader import Loaded, load, select
-from abi_pin.variants.selection import Selection
+from abi_pin.runtime.opened import Loaded, Opener
+
+if TYPE_CHECKING:
+    from abi_pin.variants.selection import Selection
 
 __all__ = ["LoadError", "Loaded", "Selection", "load", "select"]
+
+
+def load(package: str, component: str, *, opener: Opener | None = None) -> Loaded:
+    """Import the component's framework, then load the variant that fits it. Raises only `LoadError`.
+
+    `opener` is given the library's path, in place of `ctypes.CDLL`. A second call returns the first's result.
+    """
+    if (package, component) not in opened.loaded and not receipts.replay(package, component, opener):
+        from abi_pin.runtime import loader
+
+        loader.load(package, component, opener)
+    return opened.loaded[package, component]
+
+
+def select(package: str, component: str) -> Selection:
+    """What `load` would choose without building, and why not the others. Nothing is imported or loaded."""
+    from abi_pin.runtime import loader
+
+    return loader.select(package, component)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Selection":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from abi_pin.variants.selection import Selection
+
+    return Selection

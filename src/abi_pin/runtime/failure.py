@@ -16,3 +16,12 @@ class LoadError(ImportError):
 
     def __str__(self) -> str:
         return f"{self.detail}\n  Fix: {self.fix}"
+
+
+def reason(error: BaseException) -> str:
+    return str(error).replace("undefined symbol:", "nothing that is loaded exports") or type(error).__name__
+
+
+def broken_framework(package: str, framework: str, error: BaseException) -> LoadError:
+    detail = f"{package} needs {framework}, which itself does not load: {reason(error)}"
+    return LoadError(detail, "dependency-skew")

@@ -5,68 +5,69 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
-from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
-from typing import Any, NamedTuple
 
 from abi_pin import frameworks
 from abi_pin.environment import Environment
 from abi_pin.errors import AbiPinError
-from abi_pin.frameworks import ABI
+from abi_pin.frameworks import ABI, Framework
 from abi_pin.link import Process
-from abi_pin.runtime.failure import LoadError
+from abi_pin.runtime import opened, receipts
+from abi_pin.runtime.failure import LoadError, broken_framework
 from abi_pin.runtime.live import live_process
 from abi_pin.variants import store
-from abi_pin.variants.manifest import Variant
-from abi_pin.variants.project import Component, Project
+from abi_pin.variants.manifest import FILE_NAME, Variant
+from abi_pin.variants.project import SHIPPED, Component, Project
 from abi_pin.variants.selection import Selection, choose_among_folders
 
-
-class Loaded(NamedTuple):
-    label: str
-    path: str
-    handle: Any
-    """What the opener returned: by default a `ctypes.CDLL`."""
-
-
-_lock = threading.RLock()
-_loaded: dict[tuple[str, str], tuple[Variant, Loaded]] = {}
 _projects: dict[str, Project] = {}
 
 
-def load(package: str, component: str, *, opener: Callable[[str], Any] | None = None) -> Loaded:
-    """Import the component's framework, then load the variant that fits it. Raises only `LoadError`.
-
-    `opener` is given the library's path, in place of `ctypes.CDLL`. A second call returns the first's result.
-    """
-    if found := _loaded.get((package, component)):
-        return found[1]
+def load(package: str, component: str, opener: opened.Opener | None) -> None:
+    """Choose or build each variant that `component` needs, check it, and open it."""
     try:
-        project = _project(package)
+        project, chain = _project(package), []
         for each in project.with_links([component]):
             # Outside the lock: another thread may be importing the framework, and then want the lock.
             environment, abi = _import_framework(project, each)
-            with _lock:
-                if (package, each.name) not in _loaded:
+            with opened.lock:
+                if (package, each.name) not in opened.loaded:
                     variant = _pick_or_build(project, each, environment, abi)
                     usual = str if each.builder else ctypes.CDLL  # Python opens extension modules itself.
-                    own_opener = opener if opener and each.name == component else usual
-                    _loaded[package, each.name] = variant, _open(project, variant, own_opener)
+                    own = opener if opener and each.name == component else usual
+                    opened.open_variant(
+                        package, each.name, variant.label, variant.folder, variant.library, own
+                    )
+            chain.append((each, abi))
     except (AbiPinError, OSError) as error:
         fix = getattr(error, "fix", None) or "abi-pin doctor"
         raise LoadError(f"{package} cannot load its {component} component: {error}", fix=fix) from None
-    return _loaded[package, component][1]
+    with suppress(AbiPinError):
+        _keep_receipt(project, chain)
 
 
-def folder_of(package: str, component: str) -> str:
-    """The folder of the variant that `load` gives."""
-    load(package, component)
-    return _loaded[package, component][0].folder
+def _keep_receipt(project: Project, chain: list[tuple[Component, ABI | None]]) -> None:
+    """Only where importing the framework and `dlopen` are all that there is to repeat."""
+    steps, files = [], [os.path.join(project.package_dir, SHIPPED)]
+    for component, abi in chain:
+        framework = frameworks.get(abi.name) if abi else None
+        if component.builder or (framework and type(framework).activate is not Framework.activate):
+            return
+        variant = _opened_variant(project, component)
+        module = framework.module if framework else None
+        location = opened.imported_folder(module) if module else None
+        steps.append((component.name, variant.label, variant.folder, variant.library, module, location))
+        files += [os.path.join(variant.folder, name) for name in (FILE_NAME, *variant.files)]
+        files += abi.libraries if abi else ()
+    receipts.keep(project.package, chain[-1][0].name, steps, files)
+
+
+def _opened_variant(project: Project, component: Component) -> Variant:
+    return Variant.read(opened.folders[project.package, component.name])
 
 
 def select(package: str, component: str) -> Selection:
-    """What `load` would choose without building, and why not the others. Nothing is imported or loaded."""
     try:
         project = _project(package)
         environment = Environment.current()
@@ -89,7 +90,7 @@ def _project(package: str) -> Project:
     if package not in _projects:
         if sys.platform != "linux":
             raise LoadError(f"{package} runs on Linux only", "system-runtime", "wsl --install")
-        folder = _imported_folder(package) or Environment.current().find_package(package)
+        folder = opened.imported_folder(package) or Environment.current().find_package(package)
         if folder is None or (project := Project.of_package(folder)) is None:
             where = (
                 f"is imported from {folder}, which abi-pin did not build" if folder else "is not installed"
@@ -97,11 +98,6 @@ def _project(package: str) -> Project:
             raise LoadError(f"{package} {where}", "shadowed" if folder else "not-built")
         _projects[package] = project
     return _projects[package]
-
-
-def _imported_folder(module: str) -> str | None:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return os.path.dirname(os.path.abspath(file)) if file else None
 
 
 def _import_framework(project: Project, component: Component) -> tuple[Environment, ABI | None]:
@@ -113,7 +109,9 @@ def _import_framework(project: Project, component: Component) -> tuple[Environme
         if framework.module:
             import_module(framework.module)
             # The copy that was imported counts, whatever has happened to the path since.
-            environment.path[:0] = map(os.path.dirname, filter(None, [_imported_folder(framework.module)]))
+            environment.path[:0] = map(
+                os.path.dirname, filter(None, [opened.imported_folder(framework.module)])
+            )
         abi = _installed_abi(project, component, environment)
         if abi:
             framework.activate(abi)
@@ -122,8 +120,7 @@ def _import_framework(project: Project, component: Component) -> tuple[Environme
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == framework.module:
             raise _absent(project, component.framework) from None
-        detail = f"{project.name} needs {framework.name}, which itself does not load: {_reason(error)}"
-        raise LoadError(detail, "dependency-skew") from None
+        raise broken_framework(project.name, framework.name, error) from None
     return environment, abi
 
 
@@ -171,7 +168,6 @@ def _choose(
 def _pick_or_build(
     project: Project, component: Component, environment: Environment, abi: ABI | None
 ) -> Variant:
-    linked = [_loaded[project.package, each.name][0] for each in project.with_links(component.links)]
     process = live_process()
     # Opened by path, these answer to their sonames, which their file names need not show.
     process.offer({os.path.basename(path): path for path in abi.libraries} if abi else {})
@@ -180,18 +176,5 @@ def _pick_or_build(
         return selection.chosen
     from abi_pin.runtime.fallback import build_or_fail
 
+    linked = [_opened_variant(project, each) for each in project.with_links(component.links)]
     return build_or_fail(project, component, environment, abi, linked, selection, _forced_label(component))
-
-
-def _open(project: Project, variant: Variant, opener: Callable[[str], Any]) -> Loaded:
-    try:
-        return Loaded(variant.label, variant.path, opener(variant.path))
-    except Exception as error:
-        detail = (
-            f"{project.name} cannot open its {variant.label} variant: {_reason(error.__cause__ or error)}"
-        )
-        raise LoadError(detail, "runtime-mismatch") from None
-
-
-def _reason(error: BaseException) -> str:
-    return str(error).replace("undefined symbol:", "nothing that is loaded exports") or type(error).__name__

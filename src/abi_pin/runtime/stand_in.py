@@ -6,8 +6,8 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
-from abi_pin.runtime.failure import LoadError
-from abi_pin.runtime.loader import folder_of
+from abi_pin.runtime import load, opened
+from abi_pin.runtime.failure import LoadError, reason
 
 
 def replace(name: str, package: str, component: str) -> None:
@@ -16,7 +16,8 @@ def replace(name: str, package: str, component: str) -> None:
     The module then finds its own libraries beside `__file__`, however it looks for them.
     https://docs.python.org/3/reference/import.html#loaders
     """
-    folder = folder_of(package, component)
+    load(package, component)
+    folder = opened.folders[package, component]
     if (spec := PathFinder.find_spec(name, [folder])) is None:
         raise LoadError(f"the variant of {package} in {folder} has no module {name}", "stale-build")
     try:
@@ -24,7 +25,6 @@ def replace(name: str, package: str, component: str) -> None:
         if spec.loader:
             spec.loader.exec_module(module)
     except (ImportError, OSError) as error:
-        if "undefined symbol:" not in (cause := str(error.__cause__ or error)):
+        if "undefined symbol:" not in str(cause := error.__cause__ or error):
             raise
-        reason = cause.replace("undefined symbol:", "nothing that is loaded exports")
-        raise LoadError(f"{package} cannot open its variant: {reason}", "runtime-mismatch") from None
+        raise LoadError(f"{package} cannot open its variant: {reason(cause)}", "runtime-mismatch") from None
