@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -70,6 +69,8 @@ def run(
     progress: Progress = silent,
 ) -> Finished:
     """Run `command` with no shell, no input and none of the launcher's variables."""
+    import subprocess  # Most commands import this module, and start nothing.
+
     try:
         child = subprocess.Popen(
             command,
