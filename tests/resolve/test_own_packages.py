@@ -12,7 +12,7 @@ from support.wheels import make_wheel
 
 pytestmark = pytest.mark.usefixtures("own_settings")
 USE = "import toyext.torch as t; print(t.apply(20), t.variant)"
-PREBUILT = {"ABI_PIN_NO_BUILD": "1", "ABI_PIN_HOME": "/nonexistent"}
+PREBUILT = {"ABI_PIN_NO_BUILD": "1", "ABI_PIN_HOME": "/dev/null/home"}
 
 
 def resolve(venv, *arguments, **options):
