@@ -1,10 +1,15 @@
 import os
+import shutil
 
 import pytest
 
+from abi_pin.compile import Toolchain
 from abi_pin.elf import ElfFile
+from abi_pin.environment import Environment
 from abi_pin.frameworks.abi import numbers
+from abi_pin.release.compilers import wrapped
 from support.cli import abi_pin
+from support.environments import run
 from support.releases import NEW, edit, one, payload, slim
 from support.toy import compile_library
 
@@ -51,6 +56,17 @@ def test_other_libraries_are_vendored_the_framework_is_not_and_no_rpath_is_absol
     other.unlink()
     code = "import toyext.torch as t; print(t.apply(20))"
     assert installed(environment, tmp_path / "out").run(code, env={"ABI_PIN_NO_BUILD": "1"}).stdout == "41\n"
+
+
+def test_a_wrapped_compiler_leaves_no_rpath_however_it_is_asked_for(tmp_path):
+    (tmp_path / "compiler_compat").mkdir()
+    (tmp_path / "compiler_compat/ld").symlink_to(shutil.which("false"))
+    (tmp_path / "a b.c").write_text("int one(void) { return 1; }")
+    compiler = wrapped(Toolchain.find(Environment.current())).cc
+    options = ("-B", tmp_path / "compiler_compat", "-shared", "-Wl,-rpath,/here", "-Wl,-rpath=/there")
+    run(*compiler, *options, "a b.c", "-o", "a.so", cwd=tmp_path, env={"LD_RUN_PATH": "/elsewhere"})
+    library = ElfFile.open(tmp_path / "a.so")
+    assert library.provides("one") and not (library.rpath or library.runpath)
 
 
 def test_a_binary_that_needs_a_newer_system_is_not_called_portable(project, pythons, tmp_path):

@@ -44,7 +44,18 @@ def two_ranks(address, series, folder):
     variables = {"CONDA_PKGS_DIRS": ",".join([str(folder / "packages"), *caches])}
     wanted = ("python=3.11", PYTORCH[series], "distcore-torch", "mpich")
     channels = ("--override-channels", "-c", address, "-c", "conda-forge")
-    run("micromamba", "create", "-qy", "-p", folder / "env", *channels, *wanted, env=variables, timeout=1800)
+    run(
+        "micromamba",
+        "create",
+        "-qy",
+        "--no-pyc",
+        "-p",
+        folder / "env",
+        *channels,
+        *wanted,
+        env=variables,
+        timeout=1800,
+    )
     environment = Venv(folder / "env")
     assert run(environment.prefix / "bin/abi-pin", "check", "--strict", "distcore-torch").stdout
     launcher = (

@@ -74,7 +74,7 @@ def test_building_again_with_an_empty_cache_gives_the_same_bytes(wheels, tmp_pat
     assert first == again
 
 
-@pytest.mark.parametrize(("name", "installer"), zip(LABELS, ("pip", "uv"), strict=True))
+@pytest.mark.parametrize(("name", "installer"), [("torch-2.5.1", "pip"), ("torch-2.13.0", "uv")])
 def test_pip_and_uv_install_from_the_published_index(index, name, installer, tmp_path):
     environment = with_dependencies(clone(name, tmp_path / "env"))
     before = environment.snapshot("torch")

@@ -1,6 +1,7 @@
 """Real servers, on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import time
@@ -52,7 +53,7 @@ def quetz(folder):
     create = [command, "create", deployment, "--copy-conf", folder / "quetz.toml", "--dev"]
     created = subprocess.run(create, cwd=folder, capture_output=True, text=True)
     assert created.returncode == 0, created.stdout + created.stderr
-    key = created.stdout.partition('for user "alice": ')[2].split()[0]
+    key = re.search(r"API key created for .*: (\w+)", created.stdout)[1]
     with _running([command, "start", deployment, "--host", "127.0.0.1", "--port", port], port, folder):
         yield f"http://127.0.0.1:{port}", key
 

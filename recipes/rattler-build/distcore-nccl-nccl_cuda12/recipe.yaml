@@ -27,7 +27,7 @@ requirements:
   host:
     - "python >=3.10"
     - "nccl 2.*"
-    - "cuda-version 12.9.*"
+    - "cuda-version 12.4.*"
     - "cuda-cudart-dev"
     - "cuda-crt"
     - "cuda-cccl"

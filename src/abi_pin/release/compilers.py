@@ -15,6 +15,7 @@ from abi_pin.compile import Toolchain
 
 _SCRIPT = """#!/bin/sh
 # Runs the compiler without debugging data, and without any RPATH that names a folder of this machine.
+unset LD_RUN_PATH
 pending={has_runtime}
 for word; do
     case $word in -c | -E | -S | -M | -MM | -v | --version | -dump* | -print*) pending= ;; esac
