@@ -110,6 +110,15 @@ def test_two_distributions_own_one_library(cuda):
     assert "uninstall nvidia-nccl-cu11" in problem.fix and "nvidia-nccl-cu12==2.21.5" in problem.fix
 
 
+def test_eggs_that_share_a_namespace_do_not_own_each_others_libraries(make_venv):
+    environment = make_venv()
+    library(environment.site / "space/one/_m.so")
+    for name in ("one", "two"):
+        (environment.site / f"{name}-1.egg-info").mkdir()
+        (environment.site / f"{name}-1.egg-info/top_level.txt").write_text("space\n")
+    assert not problems(environment)
+
+
 def test_a_damaged_framework_is_a_problem_and_not_an_error(make_venv):
     environment = make_venv("2.7.1")
     (environment.site / "torch/lib/libc10.so").write_bytes(b"")

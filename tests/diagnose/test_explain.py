@@ -98,6 +98,7 @@ def test_the_first_cause(text, kind):
         "Segmentation fault (core dumped)",
         "ModuleNotFoundError: No module named 'requests'",
         "NameError: name 'result' is not defined",
+        "UserWarning: Failed to initialize NumPy: No module named 'numpy'",
         "ValueError: the model is not built yet",
         "torch.OutOfMemoryError: CUDA out of memory.",
     ],

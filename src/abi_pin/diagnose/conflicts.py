@@ -30,7 +30,7 @@ _INSTALLED_BY_MISTAKE = (
 def shared_files(installed: Sequence[Package], host: Host) -> Iterator[Problem]:
     owners: dict[str, dict[Package, None]] = {}
     for package in installed:
-        for binary in package.binaries:
+        for binary in package.binaries if package.lists_its_files else ():
             owners.setdefault(binary.location(host.environment), {})[package] = None
     clashes: dict[tuple[Package, ...], list[str]] = {}
     for path, packages in owners.items():

@@ -121,8 +121,7 @@ def _from_framework(clue: Clue, host: Host) -> Iterator[Cause]:
         if holder := next((path for path, library in libraries.items() if library.provides(clue.name)), None):
             detail = (
                 f"{needs}\n{os.path.basename(holder)} of {abi.title} has it. If that is the {abi.name} that "
-                "failed, "
-                "the symbol is exported, but its library is not linked."
+                "failed, the symbol is exported, but its library is not linked."
             )
             yield Cause(LOADER + 2, "dependency-skew", detail, fix)
             continue

@@ -93,7 +93,7 @@ PHRASES: tuple[tuple[str, list[tuple[int, str, str]]], ...] = (
         r"|compiled against A[BP]I version"
         r"|numpy\.\w+\.(?:multiarray|umath) failed to import|Numpy is not available"
         r"|initialization of \w+ failed without"
-        r"|Failed to initialize NumPy",
+        r"|Failed to initialize NumPy(?!: No module)",
         [
             (PLAIN, "python-abi", "An extension was compiled against another NumPy than the installed one."),
             (POSSIBLE, "dependency-skew", "NumPy was upgraded past what the extension supports."),

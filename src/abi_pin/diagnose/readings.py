@@ -43,7 +43,8 @@ def refit(path: str) -> str:
         return f"mv {shlex.quote(match[1])} {shlex.quote(match[1] + '.old')}"
     package = package_in(path)
     if package and not _belongs_to_framework(path):
-        return f"abi-pin resolve {package.replace('_', '-')} --install"
+        # No --install: a module's name is only a guess at its distribution's, and may be someone else's.
+        return f"abi-pin resolve {package.replace('_', '-')}"
     return DOCTOR
 
 

@@ -103,6 +103,8 @@ class Package:
         self.labelled_version = version or ""
         """The version in its file's name, where flash-attn keeps the label that its metadata leaves out."""
         self.editable_in: str | None = None
+        self.lists_its_files = True
+        """False where its binaries are only those that lie in its folders, which others may share."""
         self.requires: tuple[str, ...] = ()
         """`Requires-Dist` lines, or with `conda_style` the package's `depends` and `constrains`."""
         self.conda_style = kind == "conda"

@@ -115,7 +115,8 @@ def _from_conda(environment: Environment, name: str) -> tuple[Package, set[str]]
     package, files = from_record("installed", f"{path}.json", record), record.get("files") or []
     _add_files(package, environment.prefix, files)
     ends = (".dist-info/METADATA", ".egg-info/PKG-INFO")
-    infos = (file.rpartition("/")[0] for file in files if file.endswith(ends))
+    infos = [file.rpartition("/")[0] for file in files if file.endswith(ends)]
+    infos += (file for file in files if file.endswith(".egg-info"))  # distutils wrote a file, not a folder.
     paths = (os.path.join(environment.prefix, info) for info in infos)
     return package, {path for path in paths if os.path.dirname(path) == environment.site}
 
@@ -131,6 +132,7 @@ def _from_distribution(distribution: Distribution) -> Package:
         package.labelled_version = stated
     package.editable_in = origin if is_editable else None
     if is_editable or not distribution.files:
+        package.lists_its_files = False
         root = origin if is_editable else distribution.site
         _add_files(package, root, _unlisted_files(distribution, root))
     _add_files(package, distribution.site, distribution.files)
