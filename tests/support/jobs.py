@@ -34,6 +34,8 @@ def finish(*command, env=None, check=True, timeout=600, **options):
         except subprocess.TimeoutExpired:
             job.terminate()
             raise AssertionError(f"{command} hung\n{job.communicate(timeout=30)}") from None
+        finally:
+            job.kill()
     assert not check or job.returncode == 0, f"{command} exited {job.returncode}\n{stdout}{stderr}"
     return subprocess.CompletedProcess(command, job.returncode, stdout, stderr)
 
