@@ -77,6 +77,7 @@ class Stage:
             self.process.offer({os.path.basename(path): path for path in abi.libraries})
         self.process.offer({name: paths[0] for name, paths in self._twins.items()})
         self._twins = {name: paths for name, paths in self._twins.items() if len(paths) > 1}
+        self._nearest_by_folder: dict[str, dict[str, str]] = {}
 
     def link(self, binary: Binary, process: Process | None = None) -> Linked | None:
         """The outcome for `binary`, or None when it is no shared object: a linker script or a program."""
@@ -93,11 +94,19 @@ class Stage:
             is_data = str(error) == f"{binary.path} is not an ELF file" and not _must_be_code(binary)
             return None if is_data else Linked(binary, None, error=str(error))
 
+    def _nearest_twins(self, folder: str) -> dict[str, str]:
+        """Of the libraries that share a name, the nearest. It is the same for a whole folder."""
+        if folder not in self._nearest_by_folder:
+            self._nearest_by_folder[folder] = {
+                name: _nearest(paths, folder) for name, paths in self._twins.items()
+            }
+        return self._nearest_by_folder[folder]
+
     def _link(self, binary: Binary, process: Process) -> Link:
         path = binary.location(self.host.environment)
         if self._twins:
             process = process.copy()
-            process.offer({name: _nearest(paths, path) for name, paths in self._twins.items()})
+            process.offer(self._nearest_twins(os.path.dirname(path)))
         link = process.check(path)
         if link.missing_libraries and (supplied := self._from_requirements(link)):
             process = process.copy()
