@@ -79,6 +79,18 @@ def test_a_variant_whose_labels_all_agree_must_still_link(dist, toy, tmp_path):
     assert "does not link against torch 0.7.1, which lacks _ZN2at7noveltyEv" in found
 
 
+def test_not_linking_against_another_origins_build_proves_nothing(dist, toy, tmp_path):
+    source = '#include <c10/toy.h>\nextern "C" int apply() { return at::novelty(); }'
+    library = toy.extension(tmp_path / "libtoyext_torch.so", "0.13.0", source=source)
+    stamp.write(library, OLD)
+    files = {name: data.replace(b'"pip"', b'"conda"') for name, data in payload(slim(dist, OLD)).items()}
+    files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
+    wheel = make_wheel(tmp_path, OLD_NAME, "1.0", files)
+    said = abi_pin("publish", wheel, "--to", tmp_path / "place", status=1).stderr
+    assert "Fix: abi-pin db add torch==0.7.1 --channel conda-forge" in said
+    assert not reasons(wheel, "--allow-unproven", "--dry-run", status=0)
+
+
 def test_a_wheel_must_be_for_its_binaries_machine(dist, tmp_path):
     wheel = make_wheel(tmp_path, OLD_NAME, "1.0", payload(slim(dist, OLD)), tag="py3-none-any")
     assert "the package is for py3-none-any" in reasons(wheel)

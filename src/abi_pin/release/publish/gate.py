@@ -127,18 +127,17 @@ class _Gate:
         line = [record for record in catalog.builds(framework.name) if _is_of_line(record, variant)]
         built_against = variant.built_against or {}
         # PyPI's and conda's builds of one release may differ. The loader finds that out, and builds.
-        binding = [each for each in line if each.origin == built_against.get("origin")] or line
-        for record in line:
-            problem = self._problem(package, binaries, record)
-            if problem and record in binding:
+        problems = {record: self._problem(package, binaries, record) for record in line}
+        for record, problem in problems.items():
+            if problem and record.origin == built_against.get("origin"):
                 self.found.objections.append(Objection(item.file_name, f"{variant.label}: {problem}"))
                 return
             if problem:
                 self.found.notes.append(f"{variant.label}: {problem}")
-        if not line:
+        if all(problems.values()):
             channel = " --channel conda-forge" if built_against.get("origin") == "conda" else ""
             release = ".".join(map(str, numbers(str(built_against.get("version")))))
-            reason = f"{variant.label}: the database has no build of that line to check it against"
+            reason = f"{variant.label}: the database has no build of that line like its own"
             fix = f"abi-pin db add {framework.name}=={release}{channel}"
             self.found.objections.append(Objection(item.file_name, reason, fix, unproven=True))
 
