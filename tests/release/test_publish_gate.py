@@ -6,6 +6,7 @@ import pytest
 from abi_pin.variants import stamp
 from support.cli import abi_pin, refusal, report
 from support.releases import NEW, OLD, conda_package, payload, slim, swapped, with_library
+from support.toy import compile_library
 from support.wheels import PLATFORM, make_wheel
 
 OLD_NAME = "toyext-torch0-7-cxx11abi1-cpu"
@@ -89,6 +90,18 @@ def test_not_linking_against_another_origins_build_proves_nothing(dist, toy, tmp
     said = abi_pin("publish", wheel, "--to", tmp_path / "place", status=1).stderr
     assert "Fix: abi-pin db add torch==0.7.1 --channel conda-forge" in said
     assert not reasons(wheel, "--allow-unproven", "--dry-run", status=0)
+
+
+def test_a_symbol_may_come_from_a_library_that_no_record_holds(dist, toy, tmp_path):
+    other = compile_library(tmp_path / "libother.so", 'extern "C" int other() { return 0; }')
+    source = 'extern "C" int other();\nextern "C" int apply() { return other(); }'
+    for arguments, is_refused in (([other], False), ([], True)):
+        library = toy.extension(tmp_path / "libtoyext_torch.so", "0.7.1", source=source, arguments=arguments)
+        stamp.write(library, OLD)
+        files = payload(slim(dist, OLD))
+        files = with_library(files, next(n for n in files if n.endswith(".so")), library.read_bytes())
+        wheel = make_wheel(tmp_path, OLD_NAME, "1.0", files)
+        assert ("lacks other" in reasons(wheel, "--dry-run", status=int(is_refused))) == is_refused
 
 
 def test_a_wheel_must_be_for_its_binaries_machine(dist, tmp_path):

@@ -235,7 +235,9 @@ def _is_of_line(record: Record, variant: Variant) -> bool:
 
 def _lacking(link: Link, framework: Framework) -> list[str]:
     """What the framework should supply. This machine's libc, libstdc++ and Python do not matter."""
-    is_complete = not link.missing_libraries
+    # A record leaves out conda's other packages, such as abseil, and any symbol may be theirs.
+    present = {name for mapped in link.closure for name in (mapped.name, mapped.library.soname)}
+    is_complete = all(name in present for mapped in link.closure for name in mapped.library.needed)
     return [
         *(each.name for each in link.missing_libraries if framework.owns_library(each.name)),
         *(
