@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -32,18 +33,30 @@ class Near(NamedTuple):
 
 def demangle(symbol: str) -> str:
     """`symbol` as a programmer would write it, or as it is when it is no C++ name."""
-    import pycxxfilt
-
     if not symbol.startswith("_Z") or len(symbol) > _LONGEST_NAME or _may_explode(symbol):
         return symbol
-    try:
-        text = pycxxfilt.itanium_demangle(symbol) or symbol
-    except ValueError:
-        return symbol
+    text = _demangled(symbol) or symbol
     for pattern, short in _STRINGS:
         text = re.sub(
             pattern, "std::__cxx11::string" if short and "__cxx11::basic_s" in text else short, text
         )
+    return text
+
+
+def _demangled(symbol: str) -> str | None:
+    if sys.version_info >= (3, 11):
+        from pycxxfilt import itanium_demangle as run
+
+        refusal: tuple[type[Exception], ...] = (ValueError,)
+    else:  # pycxxfilt has no release for Python 3.10. cxxfilt calls the system's libstdc++.
+        from cxxfilt import Error
+        from cxxfilt import demangle as run
+
+        refusal = (Error, ValueError)
+    try:
+        text: str | None = run(symbol)
+    except refusal:
+        return None
     return text
 
 
