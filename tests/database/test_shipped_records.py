@@ -20,6 +20,7 @@ RECORDED = {
     "conda-torch-2.13": "torch==2.13.0@conda",
     "tensorflow-2.15.1": "tensorflow==2.15.1",
     "tensorflow-2.20.0": "tensorflow==2.20.0",
+    "conda-tensorflow": "tensorflow==2.19.1@conda",
     "mxnet-1.6.0": "mxnet==1.6.0",
     "mxnet-1.9.1": "mxnet==1.9.1",
 }

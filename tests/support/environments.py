@@ -42,7 +42,7 @@ _CONDA = {
     "conda-nccl": ["nccl", "cuda-version=12.4", "cuda-cudart-dev", "cuda-crt", "cuda-cccl"],
     "conda-torch-2.4": ["pytorch=2.4.1=cpu_generic*"],
     "conda-torch-2.13": ["pytorch=2.13.0=cpu_generic*"],
-    "conda-tensorflow": ["tensorflow-cpu"],
+    "conda-tensorflow": ["tensorflow-cpu=2.19.1", "libabseil=20250512"],
 }
 
 

@@ -25,6 +25,7 @@ requirements:
   host:
     - "python >=3.10"
     - "tensorflow 2.19.*"
+    - "libabseil 20250512.*"
   run:
     - "python >=3.10"
     - "distcore ==0.1.0 base_0"

@@ -30,7 +30,8 @@ _WHEELS = (
     ("mxnet", "==1.9.1"),
 )
 _CHANNEL = "conda-forge"
-_CONDA_PACKAGES = ("pytorch * cpu*",)
+# Builds of one conda TensorFlow differ in their abseil. This is the one that the solver picks.
+_CONDA_PACKAGES = ("pytorch * cpu*", "tensorflow 2.19.1 cpu_py311h6ac8430_54")
 # It exports no more than the MKL build does, so what links against it links against both.
 _CONDA_FLAVOUR = "generic"
 

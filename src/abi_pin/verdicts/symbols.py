@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -44,13 +43,13 @@ def demangle(symbol: str) -> str:
 
 
 def _demangled(symbol: str) -> str | None:
-    if sys.version_info >= (3, 11):
+    try:
         from pycxxfilt import itanium_demangle as run
 
         refusal: tuple[type[Exception], ...] = (ValueError,)
-    else:  # pycxxfilt has no release for Python 3.10. cxxfilt calls the system's libstdc++.
+    except ImportError:  # pycxxfilt has no release for Python 3.10. cxxfilt calls the system's libstdc++.
         from cxxfilt import Error
-        from cxxfilt import demangle as run
+        from cxxfilt import demangle as run  # type: ignore[no-redef]
 
         refusal = (Error, ValueError)
     try:

@@ -6,15 +6,14 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
-from abi_pin.environment import header_values
+from abi_pin.environment import Environment, header_values
 from abi_pin.errors import ExternalError
 from abi_pin.packing.wheelfile import PURE, Wheel
 from abi_pin.packing.wheels import own_wheel
 from abi_pin.release.conda.archive import write_package
 from abi_pin.release.conda.plan import spec_name, specs_for
 from abi_pin.release.conda.solving import Solver
+from abi_pin.requirements import applicable
 
 _WRITTEN_BY_INSTALLERS = ("RECORD", "WHEEL", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 
@@ -24,7 +23,8 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
     for wheel in wheels:
         text = wheel.info["METADATA"].decode()
         depends = [_python(wheel, text)]
-        for spec in specs_for(map(Requirement, header_values(text, "Requires-Dist"))):
+        # Only what this Python requires is at hand to be repacked.
+        for spec in specs_for(applicable(header_values(text, "Requires-Dist"), Environment.current())):
             name = spec_name(spec)
             # conda does not equate "-" and "_", and sets some Python packages apart by a prefix.
             spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1), f"python-{spec}"])
