@@ -3,6 +3,10 @@ import shutil
 
 import pytest
 
+from abi_pin import frameworks
+from abi_pin.database import catalog
+from abi_pin.environment import Environment
+from abi_pin.release.publish.gate import _lacking
 from abi_pin.variants import stamp
 from support.cli import abi_pin, refusal, report
 from support.releases import NEW, OLD, conda_package, payload, slim, swapped, with_library
@@ -102,6 +106,17 @@ def test_a_symbol_may_come_from_a_library_that_no_record_holds(dist, toy, tmp_pa
         files = with_library(files, next(n for n in files if n.endswith(".so")), library.read_bytes())
         wheel = make_wheel(tmp_path, OLD_NAME, "1.0", files)
         assert ("lacks other" in reasons(wheel, "--dry-run", status=int(is_refused))) == is_refused
+
+
+def test_a_symbol_may_come_from_a_package_that_the_recorded_framework_needs(tmp_path):
+    stub = compile_library(tmp_path / "stub/libtensorflow_framework.so.2", "")
+    source = """namespace absl { int shared(); } namespace tensorflow { int gone(); }
+    int apply() { return absl::shared() + tensorflow::gone(); }"""
+    library = compile_library(tmp_path / "op.so", source, "-Wl,--no-as-needed", stub)
+    laid = catalog.find("tensorflow==2.19.1@conda").lay_over(Environment.current())
+    link = laid.process.check(str(library))
+    assert len(link.missing_symbols) == 2
+    assert _lacking(link, frameworks.get("tensorflow")) == ["_ZN10tensorflow4goneEv"]
 
 
 def test_a_wheel_must_be_for_its_binaries_machine(dist, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -37,20 +38,30 @@ def _abi_pin() -> None:
 
 
 def main() -> None:
+    status = _run()
+    if "rattler" in sys.modules:
+        # Its threads may still be letting go of Python objects, which aborts an interpreter that is ending.
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    gc.freeze()  # The collection at exit is a tenth of a quick command's time.
+    sys.exit(status)
+
+
+def _run() -> int:
     """Run a command. Every error becomes a message and an exit code here, and nowhere else."""
     try:
         _prepare_process()
-        sys.exit(_abi_pin.main(prog_name="abi-pin", standalone_mode=False) or 0)
+        return int(_abi_pin.main(prog_name="abi-pin", standalone_mode=False) or 0)
     except click.Abort:
-        sys.exit(130)
+        return 130
     except Exception as error:
         if "--debug" in sys.argv:
             raise
         failure = _as_failure(error)
         output.error(failure, as_json="--json" in sys.argv)
-        sys.exit(failure.exit_code)
-    finally:
-        gc.freeze()  # The collection at exit is a twentieth of a quick command's time.
+        return failure.exit_code
 
 
 def _prepare_process() -> None:

@@ -183,6 +183,7 @@ class RecordedLibrary:
         self.machine = record.machine
         self.soname: str | None = file["soname"]
         self.needed: Sequence[str] = file["needed"]
+        self.all_needed: Sequence[str] = file["needed"]  # `needed` loses those that this machine lacks.
         self.rpath: str | None = file["rpath"]
         self.runpath: str | None = file["runpath"]
         self.build_id: str | None = file["build_id"]

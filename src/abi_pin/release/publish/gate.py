@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from abi_pin import frameworks
 from abi_pin.database import catalog
-from abi_pin.database.record import Record
+from abi_pin.database.record import Record, RecordedLibrary
 from abi_pin.elf import ElfError
 from abi_pin.environment import Environment, normalize
 from abi_pin.frameworks import Framework
@@ -237,7 +237,9 @@ def _lacking(link: Link, framework: Framework) -> list[str]:
     """What the framework should supply. This machine's libc, libstdc++ and Python do not matter."""
     # A record leaves out conda's other packages, such as abseil, and any symbol may be theirs.
     present = {name for mapped in link.closure for name in (mapped.name, mapped.library.soname)}
-    is_complete = all(name in present for mapped in link.closure for name in mapped.library.needed)
+    libraries = (mapped.library for mapped in link.closure)
+    needs = (each.all_needed if isinstance(each, RecordedLibrary) else each.needed for each in libraries)
+    is_complete = all(map(present.issuperset, needs))
     return [
         *(each.name for each in link.missing_libraries if framework.owns_library(each.name)),
         *(
