@@ -57,9 +57,8 @@ def command(build: str | None, pin: str | None, python: str | None, as_json: boo
     for assumption in host.assumptions:
         output.say(f"Assumed: {assumption}")
     found = counted(len(report.problems), "problem") if report.problems else "No problem"
-    scope = (
-        f"{listed(report.frameworks, 6) or 'no framework'}, and {counted(len(report.examined), 'extension')}"
-    )
+    extensions = counted(len(report.examined) + len(report.projects), "extension")
+    scope = f"{listed(report.frameworks, 6) or 'no framework'}, and {extensions}"
     output.say(f"{found} in {environment.prefix}: {'with' if build else 'examined'} {scope}.", bold=True)
     return int(bool(report.problems))
 

@@ -24,11 +24,13 @@ class Report(NamedTuple):
     examined: list[Verdict]
     problems: list[Problem]
     warnings: list[Problem]
+    projects: list[str]
+    """The abi-pin packages, whose variants are examined together."""
 
 
 def examine(host: Host, folder: str | None = None) -> Report:
     """Everything that is broken on `host`, for a program that is started in `folder`."""
-    report = Report([], [], [], [])
+    report = Report([], [], [], [], [])
     environment = host.environment
 
     def unreadable(name: str, error: InputError) -> None:
@@ -50,6 +52,7 @@ def examine(host: Host, folder: str | None = None) -> Report:
             except InputError as error:
                 unreadable(package.name, error)
     for project in projects.installed_projects(environment):
+        report.projects.append(project.name)
         for problem, is_wanted in projects.unserved(project, host):
             (report.problems if is_wanted else report.warnings).append(problem)
     report.problems.extend(conflicts.shared_files(installed, host))
