@@ -1,0 +1,52 @@
+"""What a release has stored must open whole in every later one. Never regenerate these samples: add more."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from abi_pin import pins
+from abi_pin.database import outcomes
+from abi_pin.environment import Environment
+from abi_pin.variants import listing
+from abi_pin.variants.manifest import Variant
+from abi_pin.variants.project import Project
+from support.cli import report
+
+V1 = Path(__file__).with_name("v1")
+
+
+def exporters():
+    return [each["version"] for each in report("db", "which", "_ZN2at5scaleEl")["builds"]]
+
+
+def test_a_manifest_and_the_list_that_repeats_it():
+    variant = Variant.read(str(V1))
+    assert (variant.label, variant.links) == ("torch0.5.cxx11abi0.cpu", ["core"])
+    assert variant.derived_label == variant.label
+    (entry,) = listing.parse((V1 / "toyext-1.0.variants.json").read_bytes(), "the list")
+    assert entry.variant == variant._replace(folder="")
+
+
+def test_a_shipped_project():
+    project = Project.parse((V1 / "project.json").read_bytes(), "the project", "toyext")
+    assert [each.name for each in project.with_links(["torch"])] == ["core", "torch"]
+    assert project.component("torch").sources_sha256 == Variant.read(str(V1)).sources_sha256
+
+
+def test_a_pin_file(make_venv):
+    environment = Environment.locate(make_venv("2.5.1", cxx11=True).python)
+    drift = pins.drift(str(V1 / "pins.txt"), environment)
+    assert [(each.package, each.kind) for each in drift] == [("vision", "not-built"), ("torch", "cxx11-abi")]
+
+
+def test_the_local_database(home):
+    with closing(sqlite3.connect(home / "local.sqlite3")) as database:
+        database.executescript((V1 / "local.sql").read_text())
+    assert exporters() == ["0.5.1"]
+    variant = Variant.read(str(V1))
+    assert outcomes.latest("smoke", variant.sha256, variant.built_against["build_ids"]).ok
+
+
+def test_exported_records():
+    report("db", "merge", V1 / "team.abidb")
+    assert exporters() == ["0.5.1"]
