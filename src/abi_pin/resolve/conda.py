@@ -12,16 +12,16 @@ from contextlib import ExitStack
 
 from abi_pin import frameworks, processes
 from abi_pin.environment import Environment, read_text
-from abi_pin.errors import AbiPinError, ExternalError, InputError
-from abi_pin.frameworks.details import identity
+from abi_pin.errors import ExternalError, InputError
 from abi_pin.requirements import admits
+from abi_pin.resolve import verification
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.request import Request
 from abi_pin.resolve.resolution import Outcome, Rejected, Resolution
 from abi_pin.sources.addresses import file_url, local_path
 from abi_pin.sources.channels import SUBDIRS, Channels, CondaFile
 from abi_pin.sources.packages import installed_package, open_package
-from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, judge
+from abi_pin.verdicts import COMPATIBLE, Verdict, claims, judge
 
 _PROGRAMS = ("micromamba", "mamba", "conda")
 
@@ -61,11 +61,7 @@ def resolve_in_channels(
     for resolution in from_indexes(rest, context).resolutions if rest else ():
         _merge(decided, resolution)
     for file in (file for file in files if file.name not in [request.name for request in rest]):
-        with installed_package(context.environment, file.name) as package:
-            if (verdict := judge(package, context.host)).verdict == INCOMPATIBLE:
-                raise AbiPinError(
-                    f"{package.title} was installed, but would not load: {verdict.summary}", verdict.fix
-                )
+        verification.require_loadable(file.name, context, asked=True)
     return Outcome(list(decided.values()), installed=True)
 
 
@@ -201,7 +197,7 @@ def _install(files: Sequence[CondaFile], context: Context) -> None:
     if not files:
         return
     environment = context.environment
-    before = [identity(abi) for abi in frameworks.probe(environment)]
+    before = verification.framework_builds(context)
     specs = [f"{file.name}=={file.version}={file.build}" for file in files]
     context.progress(f"conda install: {', '.join(specs)}")
     specs += [f"{name}=={version}={build}" for name, (version, build) in _held(environment).items()]
@@ -214,11 +210,7 @@ def _install(files: Sequence[CondaFile], context: Context) -> None:
     command = [_program(environment), "install", "--yes", "--quiet", "--prefix", environment.prefix, *specs]
     processes.run_or_fail("conda install", command, variables=variables, progress=context.progress)
     context.refresh()
-    after = [identity(abi) for abi in frameworks.probe(context.environment)]
-    if changed := [each["name"] for each in before if each not in after and each["origin"] != "system"]:
-        raise ExternalError(
-            f"a package that was installed has overwritten files of {changed[0]}", fix="abi-pin doctor"
-        )
+    verification.require_untouched(before, context)
 
 
 def _own_channels(environment: Environment) -> Iterator[str]:

@@ -9,10 +9,9 @@ from packaging.requirements import Requirement
 from abi_pin import frameworks
 from abi_pin.compile import Toolchain
 from abi_pin.errors import AbiPinError, ExternalError
-from abi_pin.frameworks.details import identity
 from abi_pin.packing import wheels
 from abi_pin.packing.workshop import Workshop, smoke_test
-from abi_pin.resolve import built
+from abi_pin.resolve import built, verification
 from abi_pin.resolve.components import ComponentPlan, plan_components
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.offers import replaced_with
@@ -20,8 +19,6 @@ from abi_pin.resolve.plan import Plan, make_plan
 from abi_pin.resolve.request import Request
 from abi_pin.resolve.resolution import Outcome
 from abi_pin.sources import listing
-from abi_pin.sources.packages import installed_package
-from abi_pin.verdicts import INCOMPATIBLE, judge
 
 
 def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[Outcome, Plan]:
@@ -40,7 +37,7 @@ def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[
             raise ExternalError(
                 f"{' '.join(plan.frameworks)} was installed, but abi-pin cannot find its libraries"
             )
-    before = _identities(context)
+    before = verification.framework_builds(context)
     plan, compiled = _build_sources(requests, plan, context)
     if not plan.outcome.ok:
         return plan.outcome, plan
@@ -58,12 +55,9 @@ def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[
             current if current.resolution.action == "keep" else _install_package(current, context)
         )
 
-    if changed := [each["name"] for each in before if each not in _identities(context)]:
-        raise ExternalError(
-            f"a package that was installed has overwritten files of {changed[0]}", fix="abi-pin doctor"
-        )
+    verification.require_untouched(before, context)
     for each in picked:
-        _verify_release(each.name, each.name in resolutions, context)
+        verification.require_loadable(each.name, context, asked=each.name in resolutions)
     for name in resolutions:
         if name in compiled or name in new_frameworks:
             resolutions[name] = resolutions[name]._replace(action="build" if name in compiled else "pick")
@@ -79,10 +73,6 @@ def _require_compiler(plan: Plan, context: Context) -> None:
 def _held(context: Context) -> list[str]:
     installed = context.environment.distributions
     return [f"{name}=={each.version}" for name, each in installed.items() if frameworks.of_distribution(name)]
-
-
-def _identities(context: Context) -> list[dict[str, object]]:
-    return [identity(abi) for abi in frameworks.probe(context.environment) if abi.origin != "system"]
 
 
 def _build_sources(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[Plan, set[str]]:
@@ -171,12 +161,3 @@ def _verify_package(plan: ComponentPlan, context: Context) -> ComponentPlan:
                 context.progress,
             )
     return now
-
-
-def _verify_release(name: str, asked: bool, context: Context) -> None:
-    with installed_package(context.environment, name) as package:
-        verdict = judge(package, context.host)
-    if verdict.verdict == INCOMPATIBLE and (asked or verdict.frameworks):
-        raise AbiPinError(
-            f"{package.title} was installed, but would not load: {verdict.summary}", verdict.fix
-        )
