@@ -23,6 +23,7 @@ from abi_pin.core.frameworks.abi import Line
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
 from abi_pin.formats.requirements import admits, applies
+from abi_pin.formats.requirements_file import logical_lines, split_options
 from abi_pin.formats.text import decode
 
 FORMAT = 1
@@ -91,17 +92,20 @@ def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
         raise InputError(f"cannot read the pin file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not a pin file: it is not text") from error
-    requirements, labels = [], []
-    for line in map(str.strip, re.sub(r"\\[ \t]*\r?\n", " ", text).splitlines()):
-        note = _NOTE.fullmatch(line)
-        if note and note[1] == "format":
+    stated, labels = [], []
+    for note in filter(None, map(_NOTE.fullmatch, map(str.strip, text.splitlines()))):
+        if note[1] == "format":
             require_format(int(note[2]) if note[2].isdecimal() else None, FORMAT, path)
-        elif note and note[1] == "abi":
+        elif note[1] == "abi":
             name, _, label = note[2].partition(" ")
             labels.append((name, label.strip()))
-        elif (stated := re.split(r"(?:^|\s)[#-]", note[2] if note else line)[0].strip()) != "":
-            try:
-                requirements.append(Requirement(stated))
-            except InvalidRequirement as error:
-                raise InputError(f"{path} is not a pin file: {stated[:80]!r} is not a requirement") from error
-    return requirements, labels
+        else:
+            stated.append(note[2])
+    stated += [split_options(line)[0] for _, line in logical_lines(text)]
+    requirements = []
+    for line in filter(None, stated):
+        try:
+            requirements.append(Requirement(line))
+        except InvalidRequirement as error:
+            raise InputError(f"{path} is not a pin file: {line[:80]!r} is not a requirement") from error
+    return sorted(requirements, key=lambda each: normalize(each.name)), labels

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -70,14 +70,6 @@ def _parsed(line: str) -> Requirement | None:
         return Requirement(line)
     except InvalidRequirement:
         return None
-
-
-def logical_lines(text: str) -> Iterator[str]:
-    """The lines of a requirements file, with continued ones joined and with no comments."""
-    uncommented = re.sub(r"(?m)^[ \t]*#.*$", "", text)  # A backslash continues no comment.
-    for line in re.sub(r"\\[ \t]*\r?\n", " ", uncommented).splitlines():
-        if stated := re.split(r"\s#", line)[0].strip():
-            yield stated
 
 
 def admits(requirement: Requirement, version: str) -> bool:

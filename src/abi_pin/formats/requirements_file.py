@@ -1,0 +1,212 @@
+"""Requirements files, with the files that they include.
+
+`indexes/constraint_files.py` reads those on servers, and turns the options into an installer's settings.
+
+https://pip.pypa.io/en/stable/reference/requirements-file-format/
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote, urljoin, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from abi_pin.core.errors import InputError
+from abi_pin.core.log import without_credentials
+from abi_pin.formats.package import require_short_numbers
+from abi_pin.formats.text import decode
+
+_SHORT = {"c": "constraint", "r": "requirement", "e": "editable", "i": "index-url", "f": "find-links"}
+_FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes")
+"""The options that take no value."""
+_DEEPEST = 50
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+class Listed(NamedTuple):
+    """A line that names a package."""
+
+    text: str
+    """A requirement, a path or a URL, with its marker and without its options."""
+    file: str
+    number: int
+    hashes: tuple[tuple[str, str], ...] = ()
+    """Pairs of an algorithm and a digest. An installer takes only a file that has one of them."""
+    is_editable: bool = False
+
+    @property
+    def place(self) -> str:
+        return _place(self.file, self.number)
+
+    @property
+    def is_address(self) -> bool:
+        """Whether it is a bare path or URL, which names no package."""
+        first = re.split(r"[\s;@\[]", self.text)[0]
+        return "/" in first or first.startswith(".") or first.endswith(_ARCHIVES)
+
+    def requirement(self) -> Requirement:
+        require_short_numbers(self.place, self.text)
+        try:
+            return Requirement(self.text)
+        except InvalidRequirement as error:
+            shown, cause = without_credentials(self.text)[:80], str(error).partition("\n")[0]
+            raise InputError(f"{self.place}: {shown!r} is not a requirement: {cause}") from None
+
+
+class Option(NamedTuple):
+    name: str
+    """The long one, without its dashes."""
+    value: str
+    file: str
+    number: int
+
+
+class RequirementsFile(NamedTuple):
+    """Each list is in the order in which an installer reads it."""
+
+    requirements: list[Listed]
+    constraints: list[Listed]
+    """The lines of the files that `-c` names."""
+    options: list[Option]
+
+    @property
+    def requires_hashes(self) -> bool:
+        """One hash makes an installer demand them of every package."""
+        has_hash = any(line.hashes for line in (*self.requirements, *self.constraints))
+        return has_hash or any(option.name == "require-hashes" for option in self.options)
+
+
+def read_local(address: str) -> bytes:
+    if address.lower().startswith("file:"):
+        address = unquote(urlsplit(address).path, errors="surrogateescape")
+    with open(address, "rb") as file:
+        return file.read()
+
+
+def read(
+    addresses: Iterable[str], fetch: Callable[[str], bytes] = read_local, what: str = "the requirements file"
+) -> RequirementsFile:
+    """All these files as one. `fetch` gives the content at a path or a URL; `what` is for messages."""
+    reader = _Reader(fetch, what)
+    for address in addresses:
+        reader.include(address, reader.found.requirements, depth=0)
+    return reader.found
+
+
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line after its number, with continued ones joined, variables filled in, and no comments."""
+    pending, start = "", 0
+    for number, line in enumerate([*text.splitlines(), ""], 1):
+        line = re.split(r"(?:^|\s)#", line)[0].rstrip()
+        start = start if pending else number
+        if line.endswith("\\"):
+            pending += line[:-1]
+            continue
+        if whole := (pending + line).strip():
+            yield start, re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, whole)
+        pending = ""
+
+
+def split_options(line: str) -> tuple[str, str]:
+    """What a line names, and the options after it. Either may be empty."""
+    first = re.search(r"(?:^|\s)-", line)
+    if first is None:
+        return line, ""
+    return line[: first.start()].strip(), line[first.start() :]
+
+
+def beside(address: str, named: str) -> str:
+    """What a name in the file at `address` stands for."""
+    if "://" in named:
+        return named
+    if "://" in address:
+        return urljoin(address, named)
+    return os.path.join(os.path.dirname(address), named)
+
+
+class _Reader:
+    def __init__(self, fetch: Callable[[str], bytes], what: str) -> None:
+        self.found = RequirementsFile([], [], [])
+        self._fetch, self._what = fetch, what
+        self._seen: set[tuple[str, bool]] = set()
+
+    def include(self, address: str, lines: list[Listed], depth: int) -> None:
+        key = (address if "://" in address else os.path.realpath(address), lines is self.found.constraints)
+        if key in self._seen:
+            return
+        self._seen.add(key)
+        if depth > _DEEPEST:
+            raise InputError(f"{self._title(address)} is included through over {_DEEPEST} other files")
+        for number, line in logical_lines(self._text(address)):
+            # A comment may be in any code page.
+            if "\0" in line or "\ufffd" in line:
+                raise InputError(f"{self._title(address)} is not text in UTF-8 or UTF-16: see line {number}")
+            named, options = split_options(line)
+            if named:
+                lines.append(Listed(named, address, number, _hashes(options, _place(address, number))))
+            elif editable := re.fullmatch(r"(?:-e\s*|--editable[\s=]+)(.+)", line):
+                named = split_options(editable[1])[0].strip("\"'")
+                lines.append(Listed(named, address, number, is_editable=True))
+            else:
+                for name, value in _options(line, _place(address, number)):
+                    self._follow(Option(name, value, address, number), lines, depth)
+
+    def _follow(self, option: Option, lines: list[Listed], depth: int) -> None:
+        if option.name == "requirement":
+            self.include(beside(option.file, option.value), lines, depth + 1)
+        elif option.name == "constraint":
+            self.include(beside(option.file, option.value), self.found.constraints, depth + 1)
+        else:
+            self.found.options.append(option)
+
+    def _text(self, address: str) -> str:
+        try:
+            return decode(self._fetch(address), errors="replace")
+        except OSError as error:
+            raise InputError(f"cannot read {self._title(address)}: {error.strerror}") from error
+
+    def _title(self, address: str) -> str:
+        return f"{self._what} {without_credentials(address)}"
+
+
+def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"{place}: {str(error).lower()}") from None
+    while words:
+        option = re.fullmatch(r"(?s)--([\w-]+)(?:=(.*))?|-(\w)=?(.*)", words.pop(0))
+        if option is None:
+            raise InputError(f"{place}: an option must begin with a dash, and takes one value at most")
+        name, value = option[1] or _SHORT.get(option[3], option[3]), option[2] or option[4] or ""
+        if not value and name not in _FLAGS and words and not words[0].startswith("-"):
+            value = words.pop(0)
+        if not value and name in (*_SHORT.values(), "extra-index-url", "hash"):
+            raise InputError(f"{place}: the option {name} needs a value")
+        yield name, value
+
+
+def _hashes(options: str, place: str) -> tuple[tuple[str, str], ...]:
+    """A line's other options are for its build."""
+    found = []
+    for name, value in _options(options, place):
+        if name != "hash":
+            continue
+        stated = re.fullmatch(r"(sha256|sha384|sha512):([0-9a-f]+)", value.lower())
+        if stated is None:
+            raise InputError(f"{place}: {value[:80]!r} is not a hash, such as sha256:DIGEST")
+        found.append((stated[1], stated[2]))
+    return tuple(found)
+
+
+def _variable(match: re.Match[str]) -> str:
+    return os.environ.get(match[1]) or match[0]
+
+
+def _place(file: str, number: int) -> str:
+    return f"{without_credentials(file)}, line {number}"
