@@ -14,13 +14,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError, as_failure
 from abi_pin.core.link import search
 from abi_pin.core.machine import prepare_process
 from abi_pin.core.problems import Kind, Reason, Severity
 from abi_pin.core.processes import Progress, silent
 from abi_pin.core.target import Target
+from abi_pin.verdicts.described import environment_of
 
 if TYPE_CHECKING:
     from abi_pin.check.package_check import CheckResult
@@ -63,7 +63,7 @@ def probe(*, python: _Path | None = None) -> ProbeResult:
     from abi_pin.check.probe import ProbeResult
 
     with _job():
-        return ProbeResult.of(Target(Environment.locate(python)))
+        return ProbeResult.of(Target(environment_of(python)))
 
 
 def check(
@@ -73,6 +73,10 @@ def check(
     strict: bool = False,
     smoke: str | None = None,
     smoke_timeout: float = 300,
+    gpu: str | Iterable[str] = (),
+    driver: str | None = None,
+    python_version: str | None = None,
+    platform: str | None = None,
     progress: Progress = silent,
 ) -> CheckResult:
     """A verdict on each wheel, conda package, shared object, folder or installed name."""
@@ -84,7 +88,10 @@ def check(
             raise InputError("name something to check")
         if against and smoke is not None:
             raise InputError("--smoke runs code, so it needs an installed framework, not --against")
-        target = target_of(Environment.locate(python), against)
+        environment = environment_of(python, gpu, driver, python_version, platform)
+        if environment.is_elsewhere and smoke is not None:
+            raise InputError("--smoke runs code, so it cannot be for another Python or platform")
+        target = target_of(environment, against)
         checked = (check_package(each, target, smoke, smoke_timeout, progress) for each in _texts(targets))
         return CheckResult(tuple(checked), target.assumptions, strict)
 
@@ -106,6 +113,8 @@ def doctor(
     no_index: bool = False,
     channel: _Paths = (),
     import_timeout: float = 120,
+    gpu: str | Iterable[str] = (),
+    driver: str | None = None,
     progress: Progress = silent,
 ) -> DoctorResult:
     """All that is broken in an environment, or that would be `with_` another build of a framework.
@@ -135,7 +144,7 @@ def doctor(
             raise InputError("--fix and --import need the installed framework, not --with")
         if yes and not fix:
             raise InputError("--yes answers the question that --fix asks: add --fix")
-        environment = Environment.locate(python)
+        environment = environment_of(python, gpu, driver)
         if not fix:
             from abi_pin.transaction import recovery
 
@@ -170,7 +179,7 @@ def explain(text: str, *, python: _Path | None = None, no_env: bool = False) -> 
     with _job():
         if not text.strip():
             raise InputError("the text is empty")
-        target = None if no_env else Target(Environment.locate(python))
+        target = None if no_env else Target(environment_of(python))
         return explanation.explain(text, target, _current_folder())
 
 
@@ -189,6 +198,10 @@ def resolve(
     pre: bool = False,
     no_import: bool = False,
     import_timeout: float = 120,
+    gpu: str | Iterable[str] = (),
+    driver: str | None = None,
+    python_version: str | None = None,
+    platform: str | None = None,
     progress: Progress = silent,
 ) -> ResolveResult:
     """What fits the installed framework. Without `install`, nothing is changed or built."""
@@ -211,7 +224,9 @@ def resolve(
             no_import=no_import,
             import_timeout=import_timeout,
         )
-        environment = Environment.locate(python)
+        environment = environment_of(python, gpu, driver, python_version, platform)
+        if environment.is_elsewhere and install:
+            raise InputError("--install cannot be for another Python or platform: write --pin FILE for it")
         # Before planning, since another install changes the plan.
         with lock.exclusively(environment, progress) if install else nullcontext():
             if problem := recovery.unfinished(environment):

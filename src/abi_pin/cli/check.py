@@ -8,6 +8,7 @@ import click
 
 from abi_pin import api
 from abi_pin.cli import output
+from abi_pin.cli.options import machine_options
 from abi_pin.core.inert import inert, quoted
 from abi_pin.core.problems import Severity
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
@@ -38,6 +39,7 @@ _HEADLINES = {
     help="Default: 300.",
 )
 @click.option("--verbose", "-v", is_flag=True, help="List every binary, and all that it lacks.")
+@machine_options
 @output.python_option
 @output.common_options
 def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any) -> int:

@@ -12,7 +12,7 @@ import click
 
 from abi_pin import api
 from abi_pin.cli import output
-from abi_pin.cli.options import choosing_options
+from abi_pin.cli.options import choosing_options, gpu_options
 from abi_pin.core.environment import Environment
 from abi_pin.core.fixes import Verb
 from abi_pin.core.inert import inert, quoted
@@ -33,6 +33,7 @@ from abi_pin.verdicts.verdict import counted, listed
 @click.option("--fix", is_flag=True, help="Show one plan for all the problems, ask, and carry it out.")
 @click.option("--yes", "-y", is_flag=True, help="With --fix, do not ask.")
 @choosing_options
+@gpu_options
 @output.python_option
 @output.common_options
 def command(build: str | None, as_json: bool, **options: Any) -> int:

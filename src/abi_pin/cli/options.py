@@ -1,14 +1,14 @@
-"""The options of the commands that choose releases and install them."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_OPTIONS = (
+_CHOOSING = (
     click.option("--no-build", is_flag=True, help="Only pick; never build."),
     click.option(
         "--allow-unproven",
@@ -32,9 +32,36 @@ _OPTIONS = (
         help="For each import that tests a package. Default: 120.",
     ),
 )
+_GPU = (
+    click.option(
+        "--gpu",
+        multiple=True,
+        metavar="GPU",
+        help="Such as sm_89, 8.9 or none. Repeatable. Default: this machine's, else assumed to fit.",
+    ),
+    click.option("--driver", metavar="VERSION", help="NVIDIA's driver, such as 550.54. Default: likewise."),
+)
+_ELSEWHERE = (
+    click.option("--python-version", metavar="X.Y", help="Answer for this Python, with nothing installed."),
+    click.option("--platform", metavar="TAG", help="Likewise for a platform: manylinux_2_28_aarch64."),
+)
 
 
 def choosing_options(command: _F) -> _F:
-    for option in reversed(_OPTIONS):
+    """Of the commands that choose releases and install them."""
+    return _with(_CHOOSING, command)
+
+
+def gpu_options(command: _F) -> _F:
+    return _with(_GPU, command)
+
+
+def machine_options(command: _F) -> _F:
+    """Those that describe another machine."""
+    return _with((*_GPU, *_ELSEWHERE), command)
+
+
+def _with(options: Sequence[Callable[[_F], _F]], command: _F) -> _F:
+    for option in reversed(options):
         command = option(command)
     return command

@@ -8,7 +8,7 @@ import click
 
 from abi_pin import api
 from abi_pin.cli import output
-from abi_pin.cli.options import choosing_options
+from abi_pin.cli.options import choosing_options, machine_options
 from abi_pin.core.problems import Fact
 from abi_pin.resolve.resolution import Resolution, ResolveResult
 
@@ -29,6 +29,7 @@ _VERBS = {
 @click.option("--pin", metavar="FILE", help="Write exact versions and hashes, for pip and uv.")
 @click.option("--pre", is_flag=True, help="Also consider pre-releases and nightly builds.")
 @click.option("--no-import", is_flag=True, help="After installing, do not import the packages to test them.")
+@machine_options
 @output.python_option
 @output.common_options
 def command(arguments: tuple[str, ...], as_json: bool, **options: Any) -> int:

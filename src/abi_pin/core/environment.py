@@ -108,6 +108,7 @@ class Environment:
         self.site = site  # Where installers put packages.
         self.machine = this_machine()
         self.variables: Mapping[str, str] = {}  # For its probes, builds and tests, on top of this process's.
+        self.is_elsewhere = False  # Of a Python or a platform that `python` is not. Nothing can run in it.
         self.path = path  # Where imports look for them, in order.
 
     @classmethod
@@ -132,7 +133,9 @@ class Environment:
 
     def reread(self) -> Environment:
         """The same environment, as it is after an installer has run."""
-        return Environment.locate(self.python).using(self.variables)
+        again = Environment.locate(self.python).using(self.variables)
+        again.machine = self.machine
+        return again
 
     def using(self, variables: Mapping[str, str]) -> Environment:
         self.variables = variables

@@ -17,6 +17,10 @@ class Machine(NamedTuple):
     architecture: str
     glibc: str | None
     """Such as `2.36`. None with another C library, such as musl."""
+    gpus: tuple[str, ...] | None = None
+    """Such as `sm_89`. Empty where there is none; None where they are unknown, and assumed to fit."""
+    driver: str | None = None
+    """The version of NVIDIA's driver, such as `550.54`. None where it is unknown, and assumed to fit."""
 
     @property
     def conda_subdir(self) -> str:

@@ -15,6 +15,7 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.inert import quoted
 from abi_pin.core.link.names import is_vendored
+from abi_pin.formats.gpu_code import GpuCode
 
 MANIFEST = "variant.json"
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
@@ -83,6 +84,11 @@ class Binary:
         if framework.name not in self._imports:
             self._imports[framework.name] = framework.own_imports(self.open())
         return self._imports[framework.name]
+
+    @cached_property
+    def gpu_code(self) -> GpuCode:
+        """Raises `ElfError`, as `open` does."""
+        return GpuCode.read(self.open())
 
     @cached_property
     def sha256(self) -> str:
