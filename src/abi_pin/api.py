@@ -196,6 +196,7 @@ def resolve(
     channel: _Paths = (),
     pin: _Path | None = None,
     pre: bool = False,
+    max_download: str | int | None = None,
     no_import: bool = False,
     import_timeout: float = 120,
     gpu: str | Iterable[str] = (),
@@ -221,6 +222,7 @@ def resolve(
             channels=_texts(channel),
             pin=os.fspath(pin) if pin else None,
             pre=pre,
+            max_download=None if max_download is None else str(max_download),
             no_import=no_import,
             import_timeout=import_timeout,
         )

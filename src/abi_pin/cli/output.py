@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import signal
@@ -15,12 +16,18 @@ import click
 from abi_pin.core import log
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.inert import Lines, inert, one_line
+from abi_pin.core.processes import Bar
 from abi_pin.formats.report import SCHEMA
 
 BROKEN_PIPE = 128 + signal.SIGPIPE
 """The status that a shell reports for any other program whose reader has gone."""
 
+_BAR_WIDTH = 20
+_BARS_PER_LINE = 5
+
 _losses: list[OSError] = []
+_drawn: list[str] = []
+_bars = itertools.count()
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -77,7 +84,29 @@ def detail(text: str, indent: str = "  ") -> None:
 
 def note(text: str) -> None:
     """One line of progress or a remark, on stderr."""
+    if isinstance(text, Bar):
+        _draw(text)
+        return
+    _erase_bar()
     _write(showable(inert(text)), err=True)
+
+
+def _draw(bar: Bar) -> None:
+    """In place on a terminal. A log gets a line now and then."""
+    if not (sys.stderr and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        if bar.is_last or next(_bars) % _BARS_PER_LINE == 0:
+            _write(bar, err=True)
+        return
+    _erase_bar()
+    if not bar.is_last:
+        filled = round(bar.fraction * _BAR_WIDTH)
+        _drawn.append(f"[{'#' * filled:<{_BAR_WIDTH}}] {bar}")
+        _write(_drawn[0], err=True, newline=False)
+
+
+def _erase_bar() -> None:
+    if _drawn:
+        _write(f"\r{' ' * len(_drawn.pop())}\r", err=True, newline=False)
 
 
 def exit_status(status: int) -> int:
@@ -95,9 +124,9 @@ def exit_status(status: int) -> int:
     return ExternalError.exit_code
 
 
-def _write(text: str, *, err: bool = False) -> None:
+def _write(text: str, *, err: bool = False, newline: bool = True) -> None:
     with _watching(sys.stderr if err else sys.stdout):
-        click.echo(text, err=err)
+        click.echo(text, err=err, nl=newline)
 
 
 @contextmanager

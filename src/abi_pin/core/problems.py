@@ -63,6 +63,10 @@ class Fact(Flag):
     """A name or metadata was enough to decide. No binary was read."""
     UNBUILT = auto()
     """A build might do, and building was forbidden."""
+    OTHER_BUILD = auto()
+    """Its requirements or its label name another build of the framework."""
+    UNUSABLE = auto()
+    """No installer would take the file here: it is yanked, forbidden, or for another Python or platform."""
     SMOKE_TEST = auto()
     """It is the outcome of running the package."""
     IMPLIED = auto()

@@ -25,6 +25,13 @@ _HEARTBEAT_SECONDS = 15
 _running: set[int] = set()
 
 
+class Bar(str):
+    """A line of progress that takes the place of the one before it, where a terminal can redraw that."""
+
+    fraction = 0.0
+    is_last = False
+
+
 def silent(_line: str) -> None:
     """The `Progress` of a caller that does not listen."""
 

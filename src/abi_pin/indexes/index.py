@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
@@ -17,7 +18,7 @@ from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import list_folder
 from abi_pin.core.processes import Progress, silent
-from abi_pin.indexes import listing
+from abi_pin.indexes import listing, parallel
 from abi_pin.indexes.addresses import file_url, last_name, local_path, printable, with_suffix
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.credentials import Credentials
@@ -26,6 +27,7 @@ from abi_pin.indexes.permitted import with_refusals
 from abi_pin.indexes.pip_settings import default_index, read_settings
 from abi_pin.indexes.policy import Policy
 from abi_pin.indexes.settings import IndexRules, Settings, Strategy
+from abi_pin.indexes.transfers import Allowance, Share, Tally
 
 if TYPE_CHECKING:
     from abi_pin.indexes.transport import Transport
@@ -65,15 +67,21 @@ class Index:
         self._is_one_place = len(self._index_urls) + len(self._find_links) == 1
         # The rest is shared with each index that `at` makes of this one.
         self._answers: dict[str, _Answer] = {}
+        self._reading: dict[str, threading.Lock] = {}
         self._unreachable: dict[str, ExternalError] = {}
         self._downloaded: dict[IndexFile, str] = {}
         self._metadata: dict[IndexFile, str] = {}
+        self._read_whole: set[IndexFile] = set()
+
+        self.allowance = allowance = Allowance()
+        self._tally = Tally(progress)
+        self._connecting = threading.Lock()
 
         @cache
         def connect() -> Transport:
             from abi_pin.indexes.transport import Transport
 
-            return Transport(settings or read_settings(), credentials, progress)
+            return Transport(settings or read_settings(), credentials, progress, allowance)
 
         self._connect = connect
 
@@ -183,6 +191,34 @@ class Index:
             self._downloaded[file] = self._fetch(file)
         return self._downloaded[file]
 
+    def download_all(self, files: Iterable[IndexFile]) -> None:
+        """Several at a time and under one bar, so that `download` then has them at hand."""
+        wanted = [file for file in dict.fromkeys(files) if file.path is None and not self._cached(file)]
+        if not wanted:
+            return
+        wanted.sort(key=lambda file: -(file.size or 0))
+        more = f" and {len(wanted) - 1} more" if len(wanted) > 1 else ""
+        # One with no hash may yet prove to be in the cache.
+        self.allowance.require(
+            sum(file.size or 0 for file in wanted if file.hashes), wanted[0].filename + more
+        )
+        with self._tally.batch({file.filename: file.size for file in wanted}) as shares:
+
+            def fetch(file: IndexFile) -> None:
+                self._downloaded[file] = self._fetch(file, shares[file.filename])
+
+            parallel.each(fetch, wanted)
+
+    @property
+    def has_cheap_metadata(self) -> bool:
+        """Whether it is worth reading ahead: none has yet taken the download of a whole wheel."""
+        return not self._read_whole
+
+    @property
+    def has_servers(self) -> bool:
+        places = (*self._index_urls, *self._find_links, *filter(None, self.settings.sole_indexes.values()))
+        return any(place == _PYPI or local_path(place) is None for place in places)
+
     def open(self, file: IndexFile) -> IO[bytes]:
         """The file for reading parts of it: by range where the server can, and so with no hash check."""
         if file.path is None and not self._cached(file):
@@ -193,6 +229,7 @@ class Index:
                 from abi_pin.indexes.ranges import RangedFile
 
                 return io.BufferedReader(RangedFile(self.transport, file.url, outline.size))
+            self._read_whole.add(file)
         return open(file.path or self.download(file), "rb")
 
     def side_file(self, name: str, filename: str) -> list[bytes]:
@@ -203,7 +240,8 @@ class Index:
 
     @property
     def transport(self) -> Transport:
-        return self._connect()
+        with self._connecting:
+            return self._connect()
 
     def _look_in(self, index_urls: Sequence[str], find_links: Sequence[str]) -> None:
         self._index_urls = [self._credentials.take(url) for url in dict.fromkeys(index_urls)]
@@ -261,12 +299,14 @@ class Index:
         return answer.failure is not None and answer.status != 403
 
     def _answer(self, place: str) -> _Answer:
-        if place not in self._answers:
+        with self._reading.setdefault(place, threading.Lock()):
+            if place in self._answers:
+                return self._answers[place]
             if (path := local_path(place)) is None:
                 self._answers[place] = self._ask(place)
             else:
                 self._answers[place] = _Answer(_by_name(_list_local(path)), os.path.exists(path))
-        return self._answers[place]
+            return self._answers[place]
 
     def _ask(self, url: str) -> _Answer:
         from abi_pin.indexes.transport import Refused, Unreachable
@@ -331,7 +371,7 @@ class Index:
         with self.open(file) if is_zip else open(self.download(file), "rb") as stream:
             return read_pkg_info(file.address, stream, is_zip=is_zip).decode(errors="replace")
 
-    def _fetch(self, file: IndexFile) -> str:
+    def _fetch(self, file: IndexFile, share: Share | None = None) -> str:
         if (path := file.path) and not file.hashes:
             return path
         from abi_pin.indexes import downloads
@@ -341,7 +381,7 @@ class Index:
             return path
         if self._cached(file):
             return self._downloaded[file]
-        return downloads.download(self.transport, file.url, file.filename, file.hashes)
+        return downloads.download(self.transport, file.url, file.filename, file.hashes, share)
 
     def _cached(self, file: IndexFile) -> bool:
         from abi_pin.indexes import downloads

@@ -42,10 +42,16 @@ class IndexFile(NamedTuple):
     """Where one index is to be exhausted before the next, the place of its own in that order."""
     forbidden: str | None = None
     """Why the user's configuration does not allow it."""
+    size: int | None = None
+    """As the page states it."""
 
     @property
     def is_wheel(self) -> bool:
         return bool(self.tags)
+
+    @property
+    def is_pure(self) -> bool:
+        return self.is_wheel and all(tag.platform == "any" for tag in self.tags)
 
     @property
     def sha256(self) -> str | None:

@@ -30,6 +30,7 @@ class Link(NamedTuple):
     yanked_reason: str | None
     metadata_hashes: tuple[tuple[str, str], ...]
     uploaded: str | None
+    size: int | None = None
 
 
 def links(url: str, content_type: str, content: bytes) -> list[Link]:
@@ -61,6 +62,7 @@ def _from_entry(base: str, entry: dict[str, Any]) -> Link:
         yanked_reason=yanked if yanked and isinstance(yanked, str) else None,
         metadata_hashes=_known_hashes(metadata) if isinstance(metadata, dict) else (),
         uploaded=_checked(entry.get("upload-time") or "", str) or None,
+        size=size if isinstance(size := entry.get("size"), int) and 0 <= size < 1 << 60 else None,
     )
 
 

@@ -10,6 +10,7 @@ import ipaddress
 import os
 import re
 import ssl
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ from abi_pin.core.processes import Progress
 from abi_pin.indexes.addresses import Login, is_remote, last_name, printable, split_login
 from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.settings import Settings
+from abi_pin.indexes.transfers import Allowance, Share
 
 _MOST_REDIRECTS = 10
 _FIRST_WAIT_SECONDS = 0.25
@@ -91,14 +93,22 @@ class Meter:
 
 
 class Transport:
-    def __init__(self, settings: Settings, credentials: Credentials, progress: Progress) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        credentials: Credentials,
+        progress: Progress,
+        allowance: Allowance | None = None,
+    ) -> None:
         for name, path in (("cert", settings.cert), ("client-cert", settings.client_cert)):
             if path and not os.path.exists(path):
                 raise InputError(f"pip's setting {name} names {path}, which does not exist")
         self.progress = progress
         self._settings = settings
         self._credentials = credentials
+        self._allowance = allowance or Allowance()
         self._unverified = requests.Session()
+        self._asking = threading.Lock()
 
     def is_safe(self, url: str) -> bool:
         """pip's rule for an index: TLS, this very machine, or a trusted host. uv has no such rule."""
@@ -145,11 +155,12 @@ class Transport:
                 attempt = self._wait_or_fail(url, failure, attempt)
 
     def stream(
-        self, url: str, start: int = 0, end: int | None = None, meter: Meter | None = None
+        self, url: str, start: int = 0, end: int | None = None, meter: Meter | Share | None = None
     ) -> Iterator[bytes]:
         """The bytes from `start` up to `end`. A transfer that breaks goes on from where it was."""
         meter = meter or Meter(self.progress, last_name(url))
         attempt, position, first = 0, start, None
+        counted = start
         while True:
             headers = {"Accept-Encoding": "identity"}
             if position or end is not None:
@@ -164,11 +175,13 @@ class Transport:
                         raise _Transient("the server sent the wrong range")
                     if end is None:
                         meter.total = outline.size
+                    counted = self._count(url, counted, end or outline.size or 0)
                     for chunk in self._body(response, decode=False):
                         # A server that ignores the range starts over, with bytes that are here already.
                         wanted = chunk[max(position - at, 0) : None if end is None else end - at]
                         at += len(chunk)
                         position += len(wanted)
+                        counted = self._count(url, counted, position)
                         meter.add(len(wanted))
                         yield wanted
                         if end is not None and at > end:
@@ -179,6 +192,12 @@ class Transport:
             except _Transient as failure:
                 attempt = self._wait_or_fail(url, failure, attempt)
 
+    def _count(self, url: str, counted: int, reach: int) -> int:
+        """A server need not say how long a body is, and a second attempt is not counted again."""
+        if reach > counted:
+            self._allowance.spend(reach - counted, last_name(url))
+        return max(counted, reach)
+
     @contextmanager
     def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[requests.Response]:
         """Redirects are followed here, so that each hop gets its own server's login and no other."""
@@ -188,6 +207,7 @@ class Transport:
         try:
             for _ in range(_MOST_REDIRECTS + 1):
                 log.debug("GET %s", f"{printable(hop)} {headers.get('Range', '')}".rstrip())
+                login = self._credentials.login_for(hop)
                 with self._send(hop, headers) as response:
                     status = response.status_code
                     log.debug("%s from %s", _describe(status), printable(hop))
@@ -195,7 +215,7 @@ class Transport:
                         _finish(response)
                         hop = self._next_hop(hop, response.headers["Location"])
                         continue
-                    if status == 401 and self._finds_login(hop):
+                    if status == 401 and self._finds_login(hop, login):
                         continue
                     if status in (408, 429) or (status >= 500 and status != 501):
                         raise _Transient(_describe(status), _retry_after(response))
@@ -208,9 +228,12 @@ class Transport:
             raise self._explain(url, error) from None
         raise ExternalError(f"cannot fetch {printable(url)}: more than {_MOST_REDIRECTS} redirects")
 
-    def _finds_login(self, url: str) -> bool:
-        settings = self._settings
-        return settings.keyring and self.is_safe(url) and self._credentials.ask_keyring(url, settings.prefix)
+    def _finds_login(self, url: str, refused: Login | None) -> bool:
+        if not self._settings.keyring or not self.is_safe(url):
+            return False
+        with self._asking:  # Another thread may have found one since this request was sent.
+            is_new = self._credentials.login_for(url) != refused
+            return is_new or self._credentials.ask_keyring(url, self._settings.prefix)
 
     @cached_property
     def _verified(self) -> requests.Session:

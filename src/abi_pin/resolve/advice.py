@@ -10,8 +10,8 @@ from abi_pin.core.frameworks import Framework
 from abi_pin.core.wheel_pages import Page
 from abi_pin.database import catalog
 from abi_pin.database.record import Record
-from abi_pin.formats.opening import open_package
 from abi_pin.formats.package import Package
+from abi_pin.resolve import examination
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.releases import Releases
 from abi_pin.verdicts import claims, judge
@@ -69,7 +69,7 @@ def _by_symbols(releases: Releases, context: Context) -> Iterator[Fit]:
     if not releases.failed:
         return
     file = releases.failed[0]
-    with open_package(context.index_for(releases.name).download(file)) as package:
+    with examination.opened(file, context) as package:
         for name in judge(package, context.target, quick=True).frameworks:
             framework, installed = frameworks.get(name), context.target.abi(name)
             for record in _other_builds(package, framework, context):

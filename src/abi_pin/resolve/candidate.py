@@ -27,6 +27,10 @@ class Candidate(NamedTuple):
     variant: str | None = None
     displaces: bool = False
     """Its binaries need another release of an installed package, which its metadata does not say."""
+    is_presumed: bool = False
+    """Only its metadata has been read. It is downloaded and judged once the solver has chosen it."""
+    replaces: str | None = None
+    replaced_for: str | None = None
 
 
 def exactly(candidate: Candidate) -> Requirement:

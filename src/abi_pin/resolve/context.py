@@ -25,6 +25,7 @@ from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.index import Index
 from abi_pin.indexes.policy import Format, Prereleases
 from abi_pin.indexes.settings import Settings
+from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL, read_size
 from abi_pin.resolve.limits import Limit, configured, installed_requirements
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     pre: bool = False
     no_import: bool = False
     import_timeout: float = 120
+    max_download: str | None = None
 
 
 class Context:
@@ -72,10 +74,13 @@ class Context:
         )
         self.settings = self.index.settings
         _require_supported(self.settings, options)
+        self.index.allowance.limit = _download_limit(options)
         self.explicit = self.index.explicit_only()
         self._only: dict[str, Index] = {}
         self.ruled_out: dict[tuple[str, str], Reason] = {}
         """By name and version, the releases that were installed here and failed."""
+        self.verdicts: dict[object, Verdict] = {}
+        self.stack: dict[str, object] = {}
 
     def varied(self, **options: Any) -> Context:
         """The same places and failures, with other options."""
@@ -189,6 +194,13 @@ class Context:
 
         lines = read_text(os.path.join(shipped_folder(), "unregistered.txt")).splitlines()
         return [normalize(line) for line in lines if line and not line.startswith("#")]
+
+
+def _download_limit(options: Options) -> int:
+    if options.max_download is not None:
+        return read_size(options.max_download, "--max-download")
+    default = MAX_DOWNLOAD_TO_INSTALL if options.install else MAX_DOWNLOAD
+    return read_size(os.environ.get("ABI_PIN_MAX_DOWNLOAD") or default, "ABI_PIN_MAX_DOWNLOAD")
 
 
 def _require_supported(settings: Settings, options: Options) -> None:

@@ -19,15 +19,18 @@ def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Con
     changing = {name: each for name, each in releases.items() if each.action != "keep"}
     if not changing:
         return []
-    wheels, scheme = [], Scheme.of(environment)
+    files = []
     for name, candidate in changing.items():
         file = candidate.file
         if file is None or not file.is_wheel:
             continue
-        # A report downloads no pure dependency. An install looks at every wheel.
-        is_at_hand = name in asked or file.path or any(tag.platform != "any" for tag in file.tags)
+        # A report downloads nothing for this. An install looks at every wheel.
+        is_at_hand = file.path or (not candidate.is_presumed and (name in asked or not file.is_pure))
         if is_at_hand or context.options.install:
-            wheels.append(Footprint.of(context.index_for(name).download(file), scheme))
+            files.append(file)
+    context.index.download_all(files)
+    scheme = Scheme.of(environment)
+    wheels = [Footprint.of(context.index.download(file), scheme) for file in files]
     reasons = []
     for limit in broken_limits(releases, [name for name in asked if name not in releases], context):
         version = releases[limit.name].version

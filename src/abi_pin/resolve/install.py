@@ -112,7 +112,11 @@ def _carry_out(
     for name in new_frameworks:
         resolutions[name] = resolutions[name]._replace(action="pick")
     outcome = ResolveResult(
-        list(resolutions.values()), plan.outcome.dependencies, True, list(dict.fromkeys(warnings))
+        list(resolutions.values()),
+        plan.outcome.dependencies,
+        True,
+        list(dict.fromkeys(warnings)),
+        plan.outcome.files,
     )
     return outcome, plan._replace(packages=packages, resolutions={})
 
@@ -139,7 +143,9 @@ def _verify(
 
 
 def _wheels(releases: Mapping[str, Candidate], context: Context) -> list[str]:
-    return [context.index_for(name).download(each.file) for name, each in releases.items() if each.file]
+    files = [each.file for each in releases.values() if each.file]
+    context.index.download_all(files)
+    return [context.index.download(file) for file in files]
 
 
 def _require_compiler(plan: Plan, context: Context) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
-
-from packaging.requirements import Requirement
 
 from abi_pin.core import frameworks, log
 from abi_pin.core.fixes import in_turn
@@ -35,7 +33,8 @@ class Plan(NamedTuple):
     def outcome(self) -> ResolveResult:
         others = [each for name, each in sorted(self.releases.items()) if name not in self.resolutions]
         needed = [_chosen(each, ()) for each in others if each.action != "keep"]
-        return ResolveResult(list(self.resolutions.values()), needed, warnings=self.warnings)
+        files = [each.file for each in self.releases.values() if each.file]
+        return ResolveResult(list(self.resolutions.values()), needed, warnings=self.warnings, files=files)
 
 
 def make_plan(requests: Sequence[Request], context: Context) -> Plan:
@@ -143,42 +142,68 @@ def _solve(
     from abi_pin.resolve.solver import ConflictError, Solver
 
     solver = Solver(context, [each.name for each in ordinary], list(resolutions))
-    possible = []
-    for request in ordinary:
-        if next(
-            solver.candidates(request.name, request.requirement.specifier, request.requirement.extras), None
-        ):
-            possible.append(request)
-        else:
-            resolutions[request.name] = _nothing(request, solver, context)
     packages = [each for each in packages if each.resolution.action != "none"]
-    wanted: list[Requirement] = [each.requirement for each in possible]
-    wanted += [requirement for package in packages for requirement in package.dependencies(context)]
-    try:
-        releases = solver.solve(wanted)
-    except ConflictError as error:
-        for request in (*possible, *(package.request for package in packages)):
-            rejected = (
-                [] if request.name in resolutions else list(solver.releases(request.name).rejected.values())
-            )
-            resolutions[request.name] = Resolution(request.name, None, "none", None, str(error), rejected)
-        return {}
+    besides = [requirement for package in packages for requirement in package.dependencies(context)]
+    solver.look_ahead(each.requirement for each in ordinary)
+    possible = _possible(ordinary, solver, resolutions, context)
+    while True:
+        try:
+            releases = solver.solve([*(each.requirement for each in possible), *besides])
+            break
+        except ConflictError as error:
+            # The wheels that were judged on the way may have been a request's last.
+            tried, possible = possible, _possible(possible, solver, resolutions, context)
+            if len(possible) == len(tried):
+                for package in packages:
+                    name = package.request.name
+                    resolutions[name] = Resolution(name, None, "none", None, str(error))
+                for request in possible:
+                    rejected = list(solver.releases(request.name).rejected.values())
+                    resolutions[request.name] = Resolution(
+                        request.name, None, "none", None, str(error), rejected
+                    )
+                return {}
+    releases = {name: _with_cause(each, solver, context) for name, each in releases.items()}
     for request in possible:
         chosen, rejected = releases[request.name], []
-        for better in solver.candidates(
-            request.name, request.requirement.specifier, request.requirement.extras
-        ):
+        for better in _candidates(request, solver):
             if better.version == chosen.version:
                 break
-            rejected.append(
-                excluded("it conflicts with another requirement", Fact.NONE).about(
-                    f"{better.name} {better.version}"
-                )
-            )
+            conflict = excluded("it conflicts with another requirement", Fact.NONE)
+            rejected.append(conflict.about(f"{better.name} {better.version}"))
         resolutions[request.name] = _chosen(
             chosen, [*rejected, *solver.releases(request.name).rejected.values()]
         )
     return releases
+
+
+def _candidates(request: Request, solver: Solver) -> Iterator[Candidate]:
+    return solver.candidates(request.name, request.requirement.specifier, request.requirement.extras)
+
+
+def _possible(
+    requests: Sequence[Request], solver: Solver, resolutions: dict[str, Resolution], context: Context
+) -> list[Request]:
+    """Those that have a candidate. Each of the others gets its resolution."""
+    possible = []
+    for request in requests:
+        if next(_candidates(request, solver), None):
+            possible.append(request)
+        else:
+            resolutions[request.name] = _nothing(request, solver, context)
+    return possible
+
+
+def _with_cause(candidate: Candidate, solver: Solver, context: Context) -> Candidate:
+    """An installed package that must change says for whom."""
+    installed = context.environment.distributions.get(candidate.name)
+    if installed is None or candidate.action == "keep":
+        return candidate
+    for requirement, by in solver.demands[candidate.name]:
+        if by and by.name != candidate.name and not admits(requirement, installed.version):
+            cause = f"{by.name} {by.version} requires {requirement.name}{requirement.specifier}"
+            return candidate._replace(replaces=installed.version, replaced_for=cause)
+    return candidate._replace(replaces=installed.version)
 
 
 def _chosen(candidate: Candidate, rejected: Sequence[Reason]) -> Resolution:
@@ -191,6 +216,8 @@ def _chosen(candidate: Candidate, rejected: Sequence[Reason]) -> Resolution:
         candidate.reason,
         rejected,
         file,
+        replaces=candidate.replaces,
+        replaced_for=candidate.replaced_for,
     )
 
 

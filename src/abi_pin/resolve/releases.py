@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from abi_pin.core import frameworks, log
-from abi_pin.core.environment import header_values, normalize
-from abi_pin.core.errors import InputError
+from abi_pin.core.environment import header_values
+from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.frameworks import Framework
-from abi_pin.core.problems import Fact, Kind, Reason
-from abi_pin.database.errors import DatabaseError
+from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.formats.opening import installed_package, open_package
 from abi_pin.formats.package import header
-from abi_pin.formats.requirements import applicable
+from abi_pin.indexes import parallel
 from abi_pin.indexes.index import IndexFile
 from abi_pin.indexes.usable import python_refusal, usable_files
-from abi_pin.resolve import prereleases, remembered, source_builds
-from abi_pin.resolve.candidate import Candidate, displacing_last, with_implied
+from abi_pin.resolve import examination, prereleases, source_builds, streaks
+from abi_pin.resolve.candidate import Candidate, displacing_last
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.limits import Limit
-from abi_pin.resolve.resolution import excluded, refused
-from abi_pin.verdicts import INCOMPATIBLE, Verdict, claims, judge
+from abi_pin.resolve.resolution import excluded
+from abi_pin.resolve.streaks import Fault
+from abi_pin.verdicts import claims, judge
+
+_UNUSABLE = Fact.UNEXAMINED | Fact.UNUSABLE
+_OTHER_BUILD = Fact.UNEXAMINED | Fact.OTHER_BUILD
 
 
 class Releases:
-    """One package's candidates. Each file is looked at once, and only when the walk gets to it."""
+    """One package's candidates. The walk reads only metadata, and `confirm` the wheels that are chosen."""
 
     def __init__(self, name: str, context: Context, *, asked: bool) -> None:
         self.name = name
@@ -42,6 +45,7 @@ class Releases:
         self.pins: dict[tuple[Version, Framework, claims.Pin], None] = {}
         """What the releases that were looked at require of a framework, in the order of the walk."""
         self._required: dict[IndexFile, tuple[str, ...]] = {}
+        self._faults: dict[IndexFile, Fault | None] = {}
         self.failed: list[IndexFile] = []
         """The wheels that were downloaded, and that did not fit."""
         self.absent_framework: Framework | None = None
@@ -57,6 +61,67 @@ class Releases:
                 versions.add(candidate.version)
                 yield candidate
 
+    def look_ahead(self, specifier: SpecifierSet) -> None:
+        """Fetch the page and the metadata that `matching` will begin with. It may run in another thread."""
+        installed = self._context.environment.distributions.get(self.name)
+        with suppress(AbiPinError, InvalidVersion):  # The walk reports it, if it gets that far.
+            if installed and specifier.contains(Version(installed.version), prereleases=True):
+                return
+            for version in specifier.filter(self._releases):
+                if wheels := usable_files(self._releases[version], self._context.environment).wheels:
+                    self._index.metadata(wheels[0])
+                    return
+
+    def is_confirmed(self, candidate: Candidate) -> bool:
+        return not candidate.is_presumed
+
+    def is_delicate(self, candidate: Candidate) -> bool:
+        """Whether it is among the likeliest not to fit, which are confirmed before the rest is fetched."""
+        return self._asked or bool(self._pins(candidate.requires))
+
+    def confirm(self, wheel: IndexFile, specifier: SpecifierSet, limits: Sequence[Limit]) -> None:
+        """Judge a chosen wheel. If it does not fit, go on through the older ones until one does."""
+        if wheel.path:  # Reading each of the user's own files costs little.
+            self._fault(wheel)
+        else:
+            streaks.walk(wheel, self._older(wheel, specifier, limits), self._fault, self._pass_over)
+
+    def _older(
+        self, wheel: IndexFile, specifier: SpecifierSet, limits: Sequence[Limit]
+    ) -> Iterator[IndexFile]:
+        """The wheels that might still fit. One that is for the same other CUDA as a failed one cannot."""
+        for candidate in self._listed(specifier, limits, ()):
+            if candidate.file is None or not candidate.file.is_wheel:
+                return
+            if candidate.version > wheel.version or candidate.file == wheel:
+                continue
+            cuda = streaks.cuda_majors(candidate.requires)
+            twins = (each for each, fault in self._faults.items() if fault and cuda and fault.cuda == cuda)
+            if (twin := next(twins, None)) and candidate.is_presumed and not candidate.file.path:
+                self._pass_over(candidate.file, twin)
+            else:
+                yield candidate.file
+
+    def _fault(self, wheel: IndexFile) -> Fault | None:
+        candidate = self._candidate(wheel)
+        if isinstance(candidate, Candidate) and candidate.is_presumed:
+            examined = examination.examine(wheel, candidate, self._context, asked=self._asked)
+            self._seen[wheel], self._faults[wheel] = examined.outcome, examined.fault
+            if isinstance(examined.outcome, Reason):
+                self.failed.append(wheel)
+                self._reject(wheel.filename, examined.outcome)
+        return self._faults.get(wheel)
+
+    def _pass_over(self, wheel: IndexFile, like: IndexFile) -> None:
+        candidate, outcome = self._candidate(wheel), self._seen[like]
+        if wheel.path or isinstance(candidate, Reason) or not candidate.is_presumed:
+            return
+        if isinstance(outcome, Candidate):
+            self._seen[wheel] = candidate._replace(displaces=True)
+        else:
+            self._seen[wheel] = refusal = passed_over(like, outcome)
+            self._reject(wheel.filename, refusal)
+
     def _installed(
         self, specifier: SpecifierSet, limits: Sequence[Limit], extras: Collection[str]
     ) -> Iterator[Candidate]:
@@ -70,22 +135,27 @@ class Releases:
         if not specifier.contains(version, prereleases=True):
             return
         title = f"{self.name} {version} (installed)"
-        objections = (str(limit) for limit in limits if limit.is_configured and not limit.admits(version))
-        if objection := next(objections, None) or self._by_extras(
-            version, distribution.headers("Requires-Dist"), extras
-        ):
-            self._reject(title, excluded(objection))
+        if limit := _objecting([each for each in limits if each.is_configured], version):
+            self._reject(title, excluded(str(limit)))
+            return
+        if objection := self._by_extras(version, distribution.headers("Requires-Dist"), extras):
+            self._reject(title, excluded(objection, _OTHER_BUILD))
             return
         if "installed" not in self._seen:
             candidate = Candidate(
                 self.name, version, "keep", tuple(distribution.headers("Requires-Dist")), "it is installed"
             )
-            self._seen["installed"] = candidate
-            if self._asked or self._pins(candidate.requires):
-                with installed_package(self._context.environment, self.name) as package:
-                    verdict = judge(package, self._context.target)
-                self._seen["installed"] = self._weigh(candidate, verdict, lenient=not self._asked)
+            self._seen["installed"] = self._judged_in_place(candidate)
         yield from self._admit(title, self._seen["installed"])
+
+    def _judged_in_place(self, candidate: Candidate) -> Candidate | Reason:
+        if not self.is_delicate(candidate):
+            return candidate
+        with installed_package(self._context.environment, self.name) as package:
+            verdict = judge(package, self._context.target)
+        return examination.weigh(
+            candidate, verdict, self._context, asked=self._asked, lenient=not self._asked
+        )
 
     def _listed(
         self, specifier: SpecifierSet, limits: Sequence[Limit], extras: Collection[str]
@@ -95,7 +165,7 @@ class Releases:
         newest_native: Version | None = None
         for version, wheels, sources in self._allowed(specifier, limits):
             permitted = [file for file in self._releases[version] if file.is_wheel and not file.forbidden]
-            is_native = not all(map(_is_pure, permitted))
+            is_native = not all(file.is_pure for file in permitted)
             is_pure = bool(permitted) and not is_native
             waiting = sdists if not self._context.settings.policy.prefer_binary else []
             if is_pure and waiting and not newest_native and self._are_ordinary(waiting):
@@ -111,18 +181,35 @@ class Releases:
             for wheel in wheels:
                 if objection := self._objection(wheel, extras):
                     self._reject(wheel.filename, objection)
+                    self._read_ahead(version, specifier)
                     if objection.kind is Kind.EXCLUDED:
                         postponed.append(wheel)
                 else:
-                    yield from self._admit(wheel.filename, self._examine(wheel))
+                    yield from self._admit(wheel.filename, self._candidate(wheel))
                 if self.absent_framework:
                     return
             if not (is_pure and wheels):
                 sdists += sources[:1]
         for wheel in postponed:
             if self._may_fit_anyway(wheel, extras):
-                yield from self._admit(wheel.filename, self._examine(wheel))
+                yield from self._admit(wheel.filename, self._candidate(wheel))
         yield from self._from_sdists(sdists, extras)
+
+    def _read_ahead(self, version: Version, specifier: SpecifierSet) -> None:
+        """Where the metadata rules one release out, it often does the next ones too."""
+        older = (each for each in specifier.filter(self._releases) if each < version)
+        usable = (usable_files(self._releases[each], self._context.environment).wheels for each in older)
+        wheels = (wheel for each in usable for wheel in each if not wheel.version.local)
+        ahead = list(itertools.islice(wheels, 1))
+        if not ahead or ahead[0].path or ahead[0] in self._required:
+            return
+
+        def read(wheel: IndexFile) -> None:
+            with suppress(AbiPinError):  # The walk reports it, if it gets that far.
+                self._requires(wheel)
+
+        if self._index.has_cheap_metadata:
+            parallel.each(read, [*ahead, *itertools.islice(wheels, parallel.WIDTH - 1)])
 
     def _from_sdists(self, sdists: Sequence[IndexFile], extras: Collection[str]) -> Iterator[Candidate]:
         for sdist in sdists:
@@ -171,15 +258,15 @@ class Releases:
             self.rejected.pop(title, None)
             wheels, sdists, refusals = usable_files(self._releases[version], environment, asked)
             for subject, refusal in refusals.items():
-                self._reject(subject, excluded(refusal))
+                self._reject(subject, excluded(refusal, _UNUSABLE))
             yield version, wheels, sdists
 
     def _objection(self, wheel: IndexFile, extras: Collection[str]) -> Reason | None:
         try:
             detail = self._excluded(wheel, extras)
         except InputError as error:
-            return _damaged(wheel, error)
-        return excluded(detail) if detail else None
+            return examination.damaged(wheel, error)
+        return excluded(detail, _OTHER_BUILD) if detail else None
 
     def _excluded(self, file: IndexFile, extras: Collection[str]) -> str | None:
         """What its label or its metadata says against it."""
@@ -208,88 +295,42 @@ class Releases:
     def _may_fit_anyway(self, wheel: IndexFile, extras: Collection[str]) -> bool:
         """A pin on another patch release still names this line. Anything else is unproven at best."""
         if self._context.options.allow_unproven:
-            return not _is_pure(wheel)
-        if wheel.version.local or _is_pure(wheel):
+            return not wheel.is_pure
+        if wheel.version.local or wheel.is_pure:
             return False
         pins = self._pins(self._requires(wheel), extras)
         return all(
             (abi := self._context.target.abi(each.name)) and pin.series == abi.series for each, pin in pins
         )
 
-    def _examine(self, wheel: IndexFile) -> Candidate | Reason:
+    def _candidate(self, wheel: IndexFile) -> Candidate | Reason:
         if wheel not in self._seen:
-            self._seen[wheel] = self._examined(wheel)
+            self._seen[wheel] = self._by_metadata(wheel)
         return self._seen[wheel]
 
-    def _examined(self, wheel: IndexFile) -> Candidate | Reason:
+    def _by_metadata(self, wheel: IndexFile) -> Candidate | Reason:
         if reason := self._other_python(wheel):
-            return excluded(reason)
+            return excluded(reason, _UNUSABLE)
         candidate = Candidate(
             self.name, wheel.version, "pick", self._requires(wheel), "it is required", wheel
         )
-        if _is_pure(wheel) and not self._asked:
-            return candidate
-        try:
-            verdict = self._judge(self._index.download(wheel), candidate.requires)
-        except DatabaseError:
-            raise
-        except InputError as error:
-            return _damaged(wheel, error)
-        result = self._weigh(candidate, verdict)
-        if isinstance(result, Reason):
-            self.failed.append(wheel)
-        return result
-
-    def _judge(self, path: str, requires: Sequence[str]) -> Verdict:
-        if earlier := remembered.recall(path, self._context.target):
-            return earlier
-        with ExitStack() as stack:
-            package = stack.enter_context(open_package(path))
-            verdict = judge(package, self._context.target)
-            remembered.keep(path, verdict, self._context.target)
-            missing = {name for binary in verdict.binaries for name in binary.missing_libraries}
-            is_beyond_help = any(each.is_never_installed for each in frameworks.of_libraries(missing))
-            matters = self._asked or bool(verdict.frameworks)
-            if verdict.verdict == INCOMPATIBLE and missing and matters and not is_beyond_help:
-                # The libraries may come with a package that it requires.
-                companions = [stack.enter_context(open_package(each)) for each in self._companions(requires)]
-                verdict = judge(package, self._context.target, companions) if companions else verdict
-            return verdict
-
-    def _companions(self, requires: Sequence[str]) -> Iterator[str]:
-        environment = self._context.environment
-        for requirement in applicable(requires, environment):
-            name = normalize(requirement.name)
-            framework = frameworks.of_distribution(name)
-            if name not in environment.distributions and not (framework and framework.is_never_installed):
-                index = self._context.index_for(name)
-                wheels = usable_files(index.offered(name), environment).wheels
-                specifier = requirement.specifier & self._context.constraint_on(name)
-                best = next((file for file in wheels if file.version in specifier), None)
-                if best and not _is_pure(best):
-                    yield index.download(best)
-
-    def _weigh(self, candidate: Candidate, verdict: Verdict, *, lenient: bool = False) -> Candidate | Reason:
-        candidate, verdict = with_implied(candidate, verdict, self._context.environment)
-        if not self._asked and not verdict.frameworks:
-            return candidate
-        if self._context.accepts(verdict) or (lenient and verdict.verdict != INCOMPATIBLE):
-            reason = f"{verdict.verdict}: {verdict.summary}"
-            return candidate._replace(reason=reason, variant=self._context.variant_of(verdict))
-        return refused(verdict)
+        return candidate._replace(is_presumed=self._asked or not wheel.is_pure)
 
     def _from_sdist(self, sdist: IndexFile, extras: Collection[str]) -> Candidate | Reason:
         if wheel := source_builds.cached(self._index, sdist, self._context):
             with open_package(wheel.path or "") as package:
                 candidate = Candidate(self.name, sdist.version, "pick", package.requires, "", wheel)
-                result = self._weigh(candidate, judge(package, self._context.target), lenient=True)
+                verdict = judge(package, self._context.target)
+            result = examination.weigh(candidate, verdict, self._context, asked=self._asked, lenient=True)
             if isinstance(result, Candidate):
                 return result._replace(reason=f"it was built from {sdist.filename} against this very build")
             return result
         if self._context.options.no_build:
             return excluded("it must be built, and --no-build forbids that", Fact.UNEXAMINED | Fact.UNBUILT)
-        if reason := self._other_python(sdist) or self._excluded(sdist, extras):
-            return excluded(reason)
+        if reason := self._other_python(sdist):
+            return excluded(reason, _UNUSABLE)
+        if reason := self._excluded(sdist, extras):
+            return excluded(reason, _OTHER_BUILD)
         label = self._context.label
         return Candidate(
             self.name, sdist.version, "build", self._requires(sdist), "no wheel fits", sdist, label
@@ -343,7 +384,7 @@ class UnjudgedReleases(Releases):
     ) -> Iterator[Candidate]:
         for _, wheels, _ in self._allowed(specifier, limits):
             for wheel in wheels:
-                yield from self._admit(wheel.filename, self._examine(wheel))
+                yield from self._admit(wheel.filename, self._candidate(wheel))
 
     def _installed(
         self, specifier: SpecifierSet, limits: Sequence[Limit], extras: Collection[str]
@@ -351,10 +392,8 @@ class UnjudgedReleases(Releases):
         """A framework that is asked for here has no usable libraries, whatever its metadata says."""
         return iter(()) if self._asked else super()._installed(specifier, limits, extras)
 
-    def _examined(self, wheel: IndexFile) -> Candidate | Reason:
-        if reason := self._other_python(wheel):
-            return excluded(reason)
-        return Candidate(self.name, wheel.version, "pick", self._requires(wheel), "it is required", wheel)
+    def is_confirmed(self, candidate: Candidate) -> bool:
+        return True
 
     def _pins(
         self, requires: Sequence[str], extras: Collection[str] = ()
@@ -366,12 +405,6 @@ def _objecting(limits: Sequence[Limit], version: Version) -> Limit | None:
     return next((limit for limit in limits if not limit.admits(version)), None)
 
 
-def _damaged(wheel: IndexFile, error: InputError) -> Reason:
-    """A file of the user's own is bad input. They cannot mend somebody else's index."""
-    if wheel.path:
-        raise error
-    return Reason.error(Kind.NOT_BUILT, str(error))
-
-
-def _is_pure(file: IndexFile) -> bool:
-    return file.is_wheel and all(tag.platform == "any" for tag in file.tags)
+def passed_over(like: IndexFile, refusal: Reason) -> Reason:
+    detail = f"it was not downloaded, and is taken to fail as {like.version} does: {refusal.detail}"
+    return Reason(Severity.DOUBT, refusal.kind, detail, facts=Fact.UNEXAMINED)

@@ -9,6 +9,7 @@ from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.formats.report import report
 
 if TYPE_CHECKING:
+    from abi_pin.indexes.index import IndexFile
     from abi_pin.verdicts import Verdict
 
 Action = Literal["keep", "pick", "build", "none"]
@@ -39,6 +40,10 @@ class Resolution(NamedTuple):
     fix: str | None = None
     choice: str | None = None
     """The command that would help by changing the framework, which is for the user alone to decide."""
+    replaces: str | None = None
+    """The installed version, where it does not stay."""
+    replaced_for: str | None = None
+    """The requirement that the installed version does not meet, with whose it is."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,6 +69,8 @@ class ResolveResult(NamedTuple):
     installed: bool = False
     warnings: Sequence[Reason] = ()
     """The `subject` of each is a package."""
+    files: Sequence[IndexFile] = ()
+    """The wheels and sdists that were chosen, dependencies included. They are not in the JSON."""
 
     @property
     def ok(self) -> bool:
@@ -93,6 +100,7 @@ class ResolveResult(NamedTuple):
             tuple(map(fixed, self.dependencies)),
             self.installed,
             tuple(self.warnings),
+            tuple(self.files),
         )
 
 

@@ -19,8 +19,8 @@ from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import AbiPinError
 from abi_pin.core.frameworks import Framework
 from abi_pin.formats.requirements import applicable
-from abi_pin.indexes import listing
-from abi_pin.resolve import limits
+from abi_pin.indexes import listing, parallel
+from abi_pin.resolve import examination, limits
 from abi_pin.resolve.candidate import Candidate, exactly
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.harm import broken_limits
@@ -43,6 +43,12 @@ class _Choice(NamedTuple):
     extras: frozenset[str]
 
 
+class Demand(NamedTuple):
+    requirement: Requirement
+    by: Candidate | None
+    """None for the user."""
+
+
 class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
     def __init__(self, context: Context, asked: Sequence[str], settled: Sequence[str]) -> None:
         """`settled` names the packages that are decided elsewhere."""
@@ -51,6 +57,8 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         self._releases: dict[str, Releases] = {}
         self._unbuilt: dict[str, Candidate] = {}
         self._dependencies: dict[_Choice, list[Requirement]] = {}
+        self.demands: dict[str, list[Demand]] = {}
+        """By package, what the last choice requires of it."""
         self._first_seen: dict[str, int] = {}
         self._watcher = Watcher(self.identify)
         environment, policy = context.environment, context.settings.policy
@@ -76,8 +84,35 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         return self._candidates(name, specifier, extras)
 
     def solve(self, requirements: Sequence[Requirement]) -> dict[str, Candidate]:
+        """Choose by metadata, judge the wheels that were chosen, and choose again until all are judged."""
+        while True:
+            chosen = self._by_metadata(self._open(requirements))
+            if not self._confirm(chosen):
+                return chosen
+
+    def look_ahead(self, requirements: Iterable[Requirement]) -> None:
+        """Ask the servers about all of these packages at once."""
+        new = {normalize(each.name): each.specifier for each in requirements if not each.url}
+        walks = [(self.releases(name), new[name]) for name in new if name not in self._releases]
+        if len(walks) > 1 and self._context.index.has_servers and self._context.index.has_cheap_metadata:
+            parallel.each(lambda walk: walk[0].look_ahead(walk[1]), walks)
+
+    def _confirm(self, chosen: Mapping[str, Candidate]) -> bool:
+        """Judge some of those that are only presumed to fit. False if there are none."""
+        presumed = [each for each in chosen.values() if each.file and self._is_presumed(each)]
+        delicate = [each for each in presumed if self.releases(each.name).is_delicate(each)]
+        wheels = [each.file for each in delicate or presumed if each.file]
+        examination.fetch(wheels, self._context)
+        for wheel in wheels:
+            specifier = _combined(each.requirement for each in self.demands[wheel.name])
+            self.releases(wheel.name).confirm(wheel, specifier, tuple(self._limits[wheel.name]))
+        return bool(wheels)
+
+    def _is_presumed(self, candidate: Candidate) -> bool:
+        return candidate.is_presumed and not self.releases(candidate.name).is_confirmed(candidate)
+
+    def _by_metadata(self, wanted: Sequence[Requirement]) -> dict[str, Candidate]:
         """An installed package limits the choice only once it would break, as it may be replaced too."""
-        wanted = self._open(requirements)
         chosen = self._search(wanted)
         tried: set[Limit] = set()
         while broken := [
@@ -119,6 +154,11 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
                 raise ConflictError(
                     f"no choice of releases was found in {_MOST_ROUNDS} rounds: {last}"
                 ) from None
+            self.demands = defaultdict(list)
+            for identifier in result.mapping:
+                for requirement, parent in result.criteria[identifier].information:
+                    demand = Demand(requirement, parent.candidate if parent else None)
+                    self.demands[identifier.partition("[")[0]].append(demand)
             return {
                 each.candidate.name: each.candidate for each in result.mapping.values() if not each.extras
             }
@@ -192,10 +232,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
             )
             own = [exactly(candidate.candidate)] if candidate.extras else []
             needed = [each for each in requires if normalize(each.name) not in self._excluded]
-            self._dependencies[candidate] = [
-                *own,
-                *self._open(needed, is_new=candidate.candidate.action != "keep"),
-            ]
+            needed = self._open(needed, is_new=candidate.candidate.action != "keep")
+            self.look_ahead(needed)
+            self._dependencies[candidate] = [*own, *needed]
         return self._dependencies[candidate]
 
     def _new_releases(self, name: str) -> Releases:

@@ -1,0 +1,105 @@
+"""What `abi-pin resolve` prints: a line for each package, and for one that fails, why."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from abi_pin.cli import output
+from abi_pin.core.problems import Fact, Kind, Reason
+from abi_pin.resolve.resolution import Resolution, ResolveResult
+
+_MOST_NAMED = 8
+_VERBS = {
+    "keep": ("keep", "kept"),
+    "pick": ("would install", "installed"),
+    "build": ("would build", "built and installed"),
+}
+_BY_FACT = {
+    Fact.OTHER_BUILD: "for another framework version",
+    Fact.UNUSABLE: "not installable here",
+    Fact.UNBUILT: "not prebuilt",
+}
+_BY_KIND = {
+    Kind.FRAMEWORK_VERSION: "for another framework version",
+    Kind.CXX11_ABI: "for the other C++ ABI",
+    Kind.CUDA_MISMATCH: "for another accelerator",
+    Kind.GPU_ARCH: "without code for the GPU",
+    Kind.DRIVER: "for a newer driver",
+    Kind.PYTHON_ABI: "for another Python or NumPy",
+    Kind.SYSTEM_RUNTIME: "for another system",
+    Kind.NO_EVIDENCE: "unproven",
+    Kind.EXCLUDED: "ruled out",
+}
+
+
+def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool) -> None:
+    plain = []
+    for each in outcome.resolutions:
+        _show_one(each, done=outcome.installed, verbose=verbose)
+    for each in outcome.dependencies:
+        if each.variant or each.replaces or each.action == "build":
+            _show_one(each, done=outcome.installed, verbose=verbose)
+        else:
+            plain.append(f"{each.name} {each.version}")
+    if len(plain) > _MOST_NAMED and not verbose:
+        output.say(f"Also {_VERBS['pick'][outcome.installed]} {len(plain)} dependencies, which -v lists")
+    elif plain:
+        output.say(f"Also {_VERBS['pick'][outcome.installed]}: {', '.join(plain)}")
+    for warning in outcome.warnings:
+        output.say(f"Warning: {warning.headline}", fg="yellow")
+    if outcome.ok and not wanted_install and any(each.action != "keep" for each in outcome.resolutions):
+        output.note("Nothing was changed. Add --install to carry this out.")
+
+
+def _show_one(resolution: Resolution, *, done: bool, verbose: bool) -> None:
+    fails = resolution.action == "none"
+    if fails:
+        output.say(f"{resolution.name}: nothing fits", bold=True, fg="red")
+    else:
+        output.say(_success(resolution, done=done))
+    if fails or verbose:
+        output.say(f"  {resolution.reason}")
+    if verbose:
+        _show_details(resolution)
+    elif fails:
+        for words, group in _by_reason(resolution.rejected).items():
+            lead = f"{len(group)} {words}, such as" if len(group) > 1 else "rejected"
+            output.say(f"  {lead} {group[0].subject}: {group[0].detail}")
+    if resolution.fix:
+        output.say(f"  Fix: {resolution.fix}")
+    if resolution.choice:
+        output.say(f"  Your choice, since it changes the framework: {resolution.choice}")
+
+
+def _success(resolution: Resolution, *, done: bool) -> str:
+    title = " ".join(filter(None, (resolution.name, resolution.version)))
+    line = " ".join(filter(None, (f"{title}:", _VERBS[resolution.action][done], resolution.variant)))
+    if resolution.replaces:
+        line += f" in place of {resolution.replaces}"
+    if resolution.replaced_for:
+        line += f", since {resolution.replaced_for}"
+    if resolution.version is None or resolution.action == "build":
+        line += f", since {resolution.reason}"
+    if counts := [f"{len(group)} {words}" for words, group in _by_reason(resolution.rejected).items()]:
+        line += f" (passed over {', '.join(counts)})"
+    return line
+
+
+def _show_details(resolution: Resolution) -> None:
+    if resolution.file:
+        output.say(f"  from {resolution.file}")
+    for part in resolution.components:
+        if part.variant and part.variant != resolution.variant:
+            output.say(f"  component {part.component}: {part.action} {part.variant}")
+    for rejected in resolution.rejected:
+        output.say(f"  rejected {rejected.subject}: {rejected.detail}")
+
+
+def _by_reason(rejected: Sequence[Reason]) -> dict[str, list[Reason]]:
+    """In each group, those whose binaries were read come first."""
+    groups: dict[str, list[Reason]] = {}
+    for reason in sorted(rejected, key=lambda each: Fact.UNEXAMINED in each.facts):
+        by_fact = (words for fact, words in _BY_FACT.items() if fact in reason.facts)
+        words = next(by_fact, _BY_KIND.get(reason.kind, "that would not load"))
+        groups.setdefault(words, []).append(reason)
+    return groups

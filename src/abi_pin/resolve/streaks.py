@@ -1,0 +1,95 @@
+"""Not downloading every release, when they keep failing for one reason."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from abi_pin.core.environment import normalize
+from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.problems import Kind
+from abi_pin.indexes.index import IndexFile
+from abi_pin.verdicts import Verdict
+
+_PATIENCE = 3
+"""How many releases must fail alike before any is passed over."""
+
+
+class Fault(NamedTuple):
+    """Why a wheel does not fit, in terms that other releases can share."""
+
+    kind: Kind
+    lacking: frozenset[str] = frozenset()
+    built_for: frozenset[str] = frozenset()
+    cuda: frozenset[int] = frozenset()
+    """Where it is for another CUDA: the major versions that its requirements name."""
+
+    @classmethod
+    def of(cls, verdict: Verdict, requires: Iterable[str]) -> Fault:
+        lacking = frozenset(name for each in verdict.reasons if each.is_error for name in each.lacking)
+        built_for = frozenset(series for each in verdict.binaries for series in each.built_for)
+        cuda = cuda_majors(requires) if verdict.kind is Kind.CUDA_MISMATCH else frozenset()
+        return cls(verdict.kind, lacking or verdict.lacking, built_for, cuda)
+
+    def is_like(self, other: Fault) -> bool:
+        """One release may be too new and another too old, and then what fits lies between them."""
+        if self.kind is not other.kind:
+            return False
+        if self.lacking or other.lacking:
+            return not self.lacking.isdisjoint(other.lacking) and self.cuda == other.cuda
+        return self.built_for == other.built_for
+
+
+def walk(
+    failed: IndexFile,
+    older: Iterator[IndexFile],
+    examine: Callable[[IndexFile], Fault | None],
+    pass_over: Callable[[IndexFile, IndexFile], None],
+) -> None:
+    """Examine the `older` wheels until one fits.
+
+    In a streak the steps double. Where one lands on the same fault, `pass_over` is given each wheel in
+    between, with the one that it is taken to be like. Where it does not, the stretch is halved.
+    """
+    wheels = [failed]
+    at, streak, step = 0, 1, 1
+    different: int | None = None
+    while fault := examine(wheels[at]):
+        if different is not None:
+            step = max((different - at) // 2, 1)
+        wheels += itertools.islice(older, max(at + step + 1 - len(wheels), 0))
+        ahead = min(at + step, len(wheels) - 1)
+        if ahead == at:
+            return
+        found = examine(wheels[ahead])
+        if found and found.is_like(fault):
+            for wheel in wheels[at + 1 : ahead]:
+                pass_over(wheel, wheels[at])
+            at, streak = ahead, streak + 1
+            step = step * 2 if streak >= _PATIENCE else 1
+        elif ahead > at + 1:
+            different = ahead
+        else:
+            at, streak, step, different = ahead, 1, 1, None
+
+
+def cuda_majors(requires: Iterable[str]) -> frozenset[int]:
+    """Those of the NVIDIA wheels in these lines, whatever extra they are under."""
+    found: set[int] = set()
+    for line in requires:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            name = normalize(requirement.name)
+            if suffix := re.fullmatch(r"nvidia-.*-cu(1\d)", name):
+                found.add(int(suffix[1]))
+            elif name in ("nvidia-cuda-runtime", "cuda-toolkit"):
+                floors = (
+                    each.version for each in requirement.specifier if each.operator in ("==", "~=", ">=")
+                )
+                found.update(major for floor in floors for major in numbers(floor)[:1])
+    return frozenset(found)
