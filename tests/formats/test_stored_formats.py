@@ -11,9 +11,11 @@ from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Project
 from abi_pin.database import outcomes
 from abi_pin.database.assert_table import AssertTable
-from abi_pin.formats import pin_file
+from abi_pin.formats import needs_record, pin_file
 from abi_pin.formats.assert_strings import Assert
+from abi_pin.verdicts import judge
 from support.cli import report
+from support.judging import installed_target
 
 V1 = Path(__file__).with_name("v1")
 
@@ -53,6 +55,13 @@ def test_the_local_database(home):
 def test_exported_records():
     report("db", "merge", V1 / "team.abidb")
     assert exporters() == ["0.5.1"]
+
+
+def test_the_needs_of_a_wheel(make_venv):
+    stored = needs_record.parse((V1 / "needs.json.gz").read_bytes(), "the record", thorough=True)
+    package = needs_record.RecordedPackage(stored, "vision-1.0-py3-none-any.whl")
+    verdicts = [judge(package, installed_target(make_venv(each))) for each in ("0.5.1", "0.13.0")]
+    assert [each.verdict for each in verdicts] == ["compatible", "incompatible"]
 
 
 def test_a_table_of_asserts():

@@ -2,8 +2,9 @@
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.target import Target
+from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.opening import open_target
-from abi_pin.verdicts import judge
+from abi_pin.verdicts import judge, needs
 from support.toy import compile_library
 
 NUMPY_1 = (
@@ -22,10 +23,30 @@ def verdict_of(target, venv, *companions):
     try:
         verdict = judge(packages[0], host, packages[1:])
         assert judge(packages[0], host, packages[1:], quick=True).verdict == verdict.verdict
+        if packages[0].kind == "wheel":
+            assert_records_agree(verdict, packages, host)
         return verdict
     finally:
         for package in packages:
             package.close()
+
+
+def assert_records_agree(verdict, packages, target):
+    """Whatever a test asks of a wheel, the record of its needs must answer alike."""
+    recorded = [as_recorded(each, target.environment) for each in packages]
+    try:
+        assert judge(recorded[0], target, recorded[1:]) == verdict
+    finally:
+        for package in set(recorded) - set(packages):
+            package.close()
+
+
+def as_recorded(package, environment):
+    if package.kind != "wheel":
+        return package
+    recorded = needs.record(package.source, file_sha256(package.source), environment)
+    recorded.source = package.source
+    return recorded
 
 
 def words(verdict):

@@ -25,6 +25,7 @@ _COMMANDS = (
     "doctor",
     "explain",
     "db",
+    "cache",
     "init",
     "build",
     "recipes",

@@ -17,7 +17,6 @@ from abi_pin.database import catalog, local
 from abi_pin.database.record import Record
 
 if TYPE_CHECKING:
-    from abi_pin.database.snapshot import Snapshot
     from abi_pin.indexes.index import Index
 
 _SHOWN = 10
@@ -247,17 +246,22 @@ def verify(python: str | None, as_json: bool) -> int:
 @click.argument("specs", nargs=-1, metavar="[BUILDS]...")
 @output.common_options
 def export(file: str, specs: tuple[str, ...], as_json: bool) -> int:
-    """Write records to FILE, such as team.abidb. By default, those that were added on this machine."""
-    from abi_pin.database import exchange
+    """Write records to FILE, such as team.abidb. By default, those of the builds and wheels read here."""
+    from abi_pin.database import exchange, needs_store
 
     records = [record for record in _selected(specs) if specs or record.source == "local"]
-    if not records:
+    needs = {} if specs else dict(needs_store.every())
+    if not records and not needs:
         raise AbiPinError("there is no such record to export", fix="abi-pin db add")
-    _write(file, exchange.export(records))
+    _write(file, exchange.export(records, needs))
     if as_json:
-        output.emit_json({"path": file, "builds": [record.to_json() for record in records]})
-    else:
+        builds = [record.to_json() for record in records]
+        output.emit_json({"path": file, "builds": builds, "wheels": len(needs)})
+        return 0
+    if records:
         _render_builds(records)
+    if needs:
+        output.say(f"Wheels whose needs are exported: {len(needs):,}")
     return 0
 
 
@@ -266,10 +270,15 @@ def export(file: str, specs: tuple[str, ...], as_json: bool) -> int:
 @output.common_options
 def merge(places: tuple[str, ...], as_json: bool) -> int:
     """Take in exported records: all of them, or none if one is flawed. A FILE may be a URL or a folder."""
-    from abi_pin.database import exchange
+    from abi_pin.database import exchange, needs_store
 
-    snapshots: list[Snapshot] = [each for place in places for each in exchange.read(place, output.note)]
-    return _report_added(catalog.add(snapshots), as_json)
+    found = exchange.Exported.joined(exchange.read_all(place, output.note) for place in places)
+    added = catalog.add(found.builds)
+    wheels = needs_store.add(found.needs)
+    _report_added(added, as_json, wheels=len(found.needs), wheels_added=wheels)
+    if found.needs and not as_json:
+        output.say(f"Wheels whose needs are new: {wheels:,} of {len(found.needs):,}")
+    return 0
 
 
 @command.command("history")
@@ -301,13 +310,14 @@ def _write(path: str, content: bytes) -> None:
     output.note(f"Wrote {path}")
 
 
-def _report_added(added: Sequence[tuple[Record, bool]], as_json: bool) -> int:
+def _report_added(added: Sequence[tuple[Record, bool]], as_json: bool, **more: int) -> int:
     if any(is_new for _, is_new in added) and home.writable_home(local.FILE) != home.home():
         output.note(
             f"{home.home()} is read-only, so new records are kept in {home.writable_home(local.FILE)}"
         )
     if as_json:
-        output.emit_json({"builds": [{**record.to_json(), "added": is_new} for record, is_new in added]})
+        builds = [{**record.to_json(), "added": is_new} for record, is_new in added]
+        output.emit_json({"builds": builds, **more})
     for record, is_new in () if as_json else added:
         count = record.build["exported_symbols"]
         output.say(f"{'Added' if is_new else 'Already known:'} {record.id} ({count:,} exports)")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder
@@ -13,16 +14,31 @@ from abi_pin.core.processes import Progress, silent
 from abi_pin.database import bundle, catalog
 from abi_pin.database.record import Record
 from abi_pin.database.snapshot import Snapshot
-from abi_pin.formats import archives
+from abi_pin.formats import archives, needs_record
 from abi_pin.indexes.addresses import local_path, printable
 
 SUFFIX = ".abidb"
+_NEEDS = "needs/"
 _LARGEST = 256 << 20
 
 
-def export(records: Sequence[Record]) -> bytes:
-    """One file with all of `records`. The same records always give the same bytes."""
-    return _zipped(bundle.unpack(records))
+class Exported(NamedTuple):
+    builds: list[Snapshot]
+    needs: dict[str, bytes]
+    """The record of each wheel, by the wheel's sha256."""
+
+    @classmethod
+    def joined(cls, parts: Iterable[Exported]) -> Exported:
+        whole = cls([], {})
+        for part in parts:
+            whole.builds.extend(part.builds)
+            whole.needs.update(part.needs)
+        return whole
+
+
+def export(records: Sequence[Record], needs: Mapping[str, bytes] | None = None) -> bytes:
+    """One file with all of these. The same records always give the same bytes."""
+    return _zipped(bundle.unpack(records), needs)
 
 
 def export_each(records: Sequence[Record]) -> dict[str, bytes]:
@@ -31,31 +47,38 @@ def export_each(records: Sequence[Record]) -> dict[str, bytes]:
 
 
 def read(place: str, progress: Progress = silent) -> list[Snapshot]:
+    return read_all(place, progress).builds
+
+
+def read_all(place: str, progress: Progress = silent) -> Exported:
     """The checked records in an exported file, by path or URL, or in a folder of such files."""
     if (path := local_path(place)) is None:
         return _download(place, progress)
     if os.path.isfile(os.path.join(path, bundle.INDEX)):
-        return list(bundle.unpack(catalog.in_folder(path, place)))
+        return Exported(list(bundle.unpack(catalog.in_folder(path, place))), {})
     if os.path.isdir(path):
         if not (names := [name for name in list_folder(path) if name.endswith(SUFFIX)]):
             raise InputError(f"{place} holds no {SUFFIX} file")
-        return [snapshot for name in names for snapshot in read(os.path.join(path, name))]
+        return Exported.joined(read_all(os.path.join(path, name)) for name in names)
     if not os.path.isfile(path):
         raise InputError(f"{place} does not exist, or is not a file")
     return _unzipped(path, place)
 
 
-def _zipped(snapshots: Iterable[Snapshot]) -> bytes:
+def _zipped(snapshots: Iterable[Snapshot], needs: Mapping[str, bytes] | None = None) -> bytes:
+    files = bundle.write(snapshots)
+    for sha256, content in sorted((needs or {}).items()):
+        files[_NEEDS + sha256 + needs_record.SUFFIX] = content
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in bundle.write(snapshots).items():
+        for name, content in files.items():
             member = zipfile.ZipInfo(name)  # With no date, and stored: deflate's output varies by library.
             member.external_attr = 0o644 << 16
             archive.writestr(member, content)
     return buffer.getvalue()
 
 
-def _unzipped(path: str, name: str) -> list[Snapshot]:
+def _unzipped(path: str, name: str) -> Exported:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{name} is not a file that `abi-pin db export` wrote")
     with archives.open_zip(path) as archive:
@@ -67,10 +90,16 @@ def _unzipped(path: str, name: str) -> list[Snapshot]:
             with archives.reading(name):
                 return archive.read(wanted)
 
-        return list(bundle.unpack(bundle.read(member, name, name)))
+        found = Exported(list(bundle.unpack(bundle.read(member, name, name))), {})
+        for each in sizes:
+            if each.startswith(_NEEDS) and each.endswith(needs_record.SUFFIX):
+                content = member(each)
+                sha256 = needs_record.parse(content, f"{each} in {name}", thorough=True)["sha256"]
+                found.needs[sha256] = content
+        return found
 
 
-def _download(url: str, progress: Progress) -> list[Snapshot]:
+def _download(url: str, progress: Progress) -> Exported:
     import tempfile
 
     from abi_pin.indexes.credentials import Credentials

@@ -12,7 +12,7 @@ from abi_pin.core.elf import ElfFile
 CONDITION_KEPT = 24
 """How many of a condition's last characters are compared. Nothing marks where one starts in a binary."""
 
-_MARK = b'INTERNAL ASSERT FAILED at "'
+MARK = b'INTERNAL ASSERT FAILED at "'
 _PLACE = re.compile(rb'([^"\0]{1,4096})":(\d{1,9})')
 
 
@@ -38,9 +38,9 @@ def asserts_in(library: ElfFile) -> Iterator[Assert]:
     """Only `.rodata` is searched: most of a large extension is GPU code."""
     data = library.data
     start, end = library.section(".rodata") or (0, 0)
-    while (at := data.find(_MARK, start, end)) >= 0:
+    while (at := data.find(MARK, start, end)) >= 0:
         before = data[max(start, at - 4 * CONDITION_KEPT) : at].decode("latin-1")
-        start = at + len(_MARK)
+        start = at + len(MARK)
         place = _PLACE.match(data, start, end)
         if place and (header := header_name(place[1].decode("latin-1"))):
             yield Assert(header, int(place[2]), condition_end(before))

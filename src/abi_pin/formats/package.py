@@ -64,6 +64,16 @@ class Binary:
         return self.path.rpartition("/")[2]
 
     @property
+    def stem(self) -> str:
+        """What code that opens it would name: `foo` for `libfoo.so.1`."""
+        return self.name.removeprefix("lib").partition(".")[0]
+
+    @property
+    def unnumbered_stem(self) -> str:
+        """What it shares with its builds for other releases: `libfoo` for `libfoo_2.5.so`."""
+        return re.split(r"\d", self.name)[0].rstrip("._")
+
+    @property
     def on_disk(self) -> bool:
         return self._content is None
 

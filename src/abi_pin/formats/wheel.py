@@ -121,8 +121,8 @@ def destination(name: str) -> tuple[str, str]:
     return "prefix", path
 
 
-def read_wheel(path: str) -> Package:
-    wheel = WheelArchive(path)
+def read_wheel(path: str, stream: IO[bytes] | None = None) -> Package:
+    wheel = WheelArchive(path, stream)
     try:
         package = _from_metadata(wheel)
         _add_labels(package, wheel)
@@ -144,15 +144,18 @@ def _from_metadata(wheel: WheelArchive) -> Package:
     return package
 
 
-def _add_labels(package: Package, wheel: WheelArchive) -> None:
+def add_labels_of_name(package: Package, name: str) -> None:
     """Installers go by the file's name, whatever WHEEL says."""
-    name = os.path.basename(wheel.source)
     if tags := wheel_tags.in_file_name(name):
         package.tags = tuple(map(str, wheel_tags.expand(tags)))
         version = unquote(name.split("-")[1])
         if "+" in version:
             package.labelled_version = version
-    elif (about := f"{wheel.info_folder()}/WHEEL") in wheel.members:
+
+
+def _add_labels(package: Package, wheel: WheelArchive) -> None:
+    add_labels_of_name(package, os.path.basename(wheel.source))
+    if not package.tags and (about := f"{wheel.info_folder()}/WHEEL") in wheel.members:
         package.tags = tuple(header_values(wheel.read_small(about).decode(errors="replace"), "Tag"))
 
 

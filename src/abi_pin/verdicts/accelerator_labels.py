@@ -36,6 +36,10 @@ def objections(case: Case, framework: Framework, abi: ABI) -> Iterator[Reason]:
         yield Reason.doubt(Kind.CUDA_MISMATCH, detail, case.fix)
 
 
+def reads_cuda_version(code: str) -> bool:
+    return bool(re.search(r"version(\.| import )cuda", code))
+
+
 def _label(case: Case) -> str:
     """PyPI takes no label in a version, so a wheel from there has it only in its `version.py`."""
     package = case.package
@@ -53,8 +57,8 @@ def _cuda_release(label: str) -> str | None:
 
 def _compares_cuda_minors(case: Case) -> bool:
     """CUDA's minor releases are compatible, so only the package's own check can object to one."""
-    for code in case.reach.sources.values():
-        if not re.search(r"version(\.| import )cuda", code):
+    for _, code, _ in case.reach.modules:
+        if not reads_cuda_version(code):
             continue
         try:
             tree = ast.parse(code)
@@ -68,7 +72,7 @@ def _compares_cuda_minors(case: Case) -> bool:
 
 def _raises_on_minor(function: ast.FunctionDef) -> bool:
     """Whether it reads `version.cuda`, and raises when what it made of a second part differs."""
-    if not re.search(r"version(\.| import )cuda", ast.unparse(function)):
+    if not reads_cuda_version(ast.unparse(function)):
         return False
     minors = set()
     for node in ast.walk(function):

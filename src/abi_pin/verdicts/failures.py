@@ -174,7 +174,7 @@ def _is_leftover(case: Case, binary: Binary) -> bool:
 
 
 def _is_named(case: Case, binary: Binary) -> bool:
-    return case.package.mentions(binary.name.removeprefix("lib").partition(".")[0])
+    return case.package.mentions(binary.stem)
 
 
 def _is_module(binary: Binary) -> bool:

@@ -13,6 +13,7 @@ import textwrap
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from abi_pin.core.environment import Environment
@@ -23,7 +24,16 @@ _TEXT_OR_COMMENT = re.compile(r'(?s)""".*?"""|' r"'''.*?'''|#[^\n]*")
 _STATEMENT_START = re.compile(r"\n(?=[^\s)\]}])")
 _MOST_NESTING = 4
 
-_Walk = tuple[dict[str, str], set[str]]
+
+class Module(NamedTuple):
+    path: str
+    """From its folder of the import path."""
+    code: str
+    imported: list[str]
+    """The names that it is sure to import."""
+
+
+_Walk = tuple[dict[str, Module], set[str]]
 _of_archives: WeakKeyDictionary[Package, dict[tuple[str, ...], _Walk]] = WeakKeyDictionary()
 """An archive's code is the same for every environment, and `db matrix` judges it against dozens."""
 
@@ -42,9 +52,9 @@ class ImportReach:
         return bool(self._entries)
 
     @property
-    def sources(self) -> dict[str, str]:
-        """The code of its own modules that are sure to run, by their names."""
-        return self._walk[0]
+    def modules(self) -> list[Module]:
+        """Those of its own that are sure to run."""
+        return list(self._walk[0].values())
 
     @property
     def namesake(self) -> str:
@@ -112,7 +122,7 @@ class ImportReach:
     def _follow_imports(self) -> _Walk:
         root_of = {name.partition(".")[0]: root for name, root in self._entries.items()}
         pending = list(self._entries)
-        sources: dict[str, str] = {}
+        modules: dict[str, Module] = {}
         seen = {""}
         for name in pending:
             if name in seen:
@@ -122,22 +132,26 @@ class ImportReach:
                 continue
             for is_package in (True, False):
                 if (code := self._read(home, name, is_package)) is not None:
-                    sources[name] = code
                     package = name if is_package else name.rpartition(".")[0]
-                    for imported in _imported(_TEXT_OR_COMMENT.sub("", code), package):
-                        pending += _with_parents(imported)
+                    imported = list(_imported(_TEXT_OR_COMMENT.sub("", code), package))
+                    modules[name] = Module(_path_of(name, is_package), code, imported)
+                    pending += [parent for each in imported for parent in _with_parents(each)]
                     break
-        return sources, seen
+        return modules, seen
 
     def _read(self, root: str, name: str, is_package: bool) -> str | None:
         if not name.replace(".", "_").isidentifier():
             return None
-        path = name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
+        path = _path_of(name, is_package)
         if self._package.read_source:
             code = self._package.read_source(path)
             return None if code is None else code.decode(errors="replace")
         path = os.path.join(root, path)
         return read_text(path) if os.path.isfile(path) else None
+
+
+def _path_of(module: str, is_package: bool) -> str:
+    return module.replace(".", "/") + ("/__init__.py" if is_package else ".py")
 
 
 def _imported(code: str, package: str, depth: int = 0) -> Iterator[str]:

@@ -25,7 +25,7 @@ from abi_pin.verdicts.claims import required_name
 
 JAXLIB = "jaxlib"
 _NAMESPACE = "jax_plugins"
-_MINIMUM = "_minimum_jaxlib_version"
+MINIMUM = "_minimum_jaxlib_version"
 
 
 class _Range(NamedTuple):
@@ -37,7 +37,7 @@ class _Range(NamedTuple):
     @classmethod
     def of(cls, jax: ABI) -> _Range:
         source = read_text(os.path.join(jax.location, "version.py"))
-        stated = re.search(rf"""(?m)^{_MINIMUM}\s*=\s*["']([\d.]+)""", source)
+        stated = re.search(rf"""(?m)^{MINIMUM}\s*=\s*["']([\d.]+)""", source)
         return cls(_release(stated[1]) if stated else "0", _release(jax.version))
 
     def admits(self, version: str) -> bool:
@@ -126,7 +126,7 @@ def _is_plugin(package: Package, environment: Environment) -> bool:
         return False  # conda-forge builds the plugins into its jaxlib.
     is_runtime = any(binary.path.startswith(f"{_NAMESPACE}/") for binary in package.binaries)
     pins = [line for line in package.requires if f"=={package.version}" in line.replace(" ", "")]
-    return (is_runtime or bool(applicable(pins, environment))) and package.mentions(_MINIMUM)
+    return (is_runtime or bool(applicable(pins, environment))) and package.mentions(MINIMUM)
 
 
 def _installed_parts(environment: Environment) -> dict[str, str]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 
 from abi_pin.core import frameworks, log
@@ -186,7 +184,7 @@ def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Reason]:
 
 def _may_need_none(case: Case, choice: alternatives.Choice, abi: ABI, newest: str) -> bool:
     """It may only add to old releases what later ones have: the code that names its builds tests for that."""
-    stem = re.split(r"\d", os.path.basename(min(choice.labels)))[0].rstrip("._")
+    stem = next(each for each in case.package.binaries if each.path == min(choice.labels)).unnumbered_stem
     if numbers(abi.series) < numbers(newest) or not stem.strip("_-"):
         return False
     return case.package.mentions(stem, f"hasattr({frameworks.get(abi.name).module}")

@@ -27,6 +27,7 @@ _CHECK = b"module compiled against ABI version"
 _OLDEST = b"C-API version 0x%x (NumPy "
 _PYBIND11 = b"pybind11 numpy support requires"
 _SINCE_2 = b"numpy._core"
+MARKS = (_TABLE, _CHECK, _OLDEST, _PYBIND11, _SINCE_2)
 
 
 class Use(NamedTuple):
