@@ -18,7 +18,8 @@ from abi_pin.database.snapshot import Snapshot, flaw, is_build
 if TYPE_CHECKING:
     from abi_pin.database.symbols import SymbolTable
 
-FORMAT = 1
+FORMAT = 2
+"""It adds `gpu_code` to the records of CUDA builds."""
 INDEX = "index.json"
 
 

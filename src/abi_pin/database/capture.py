@@ -14,6 +14,7 @@ from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI, details
 from abi_pin.core.link import Files, Process
 from abi_pin.database.snapshot import Artifact, Snapshot, identifier
+from abi_pin.formats import gpu_code
 
 _DETAILS = ("compiler", "cxx_standard", "glibc", "glibcxx", "cxxabi", "extras")
 
@@ -67,6 +68,8 @@ def capture(abi: ABI, artifacts: Sequence[Artifact] = ()) -> Snapshot:
         "companions": [artifact._asdict() for artifact in artifacts[1:]],
         "files": [file for file, _ in described],
     }
+    if abi.accelerator.startswith("cuda"):
+        contents["gpu_code"] = {name: code.to_json() for name, code in gpu_code.of_framework(abi).items()}
     python = re.search(r"/python(3\.\d+)", site)
     build = {
         **{key: value for key, value in abi._asdict().items() if key not in ("location", "libraries")},

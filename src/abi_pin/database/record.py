@@ -16,7 +16,9 @@ from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import Line, make_label, numbers
 from abi_pin.core.link import Files, Library, Mapped, Process
 from abi_pin.core.link.search import system_places
+from abi_pin.database.errors import DatabaseError
 from abi_pin.database.snapshot import Artifact
+from abi_pin.formats.gpu_code import GpuCode
 
 if TYPE_CHECKING:
     from abi_pin.database.symbols import Group, SymbolTable
@@ -95,6 +97,16 @@ class Record:
     @property
     def extras(self) -> dict[str, str | None]:
         return dict(self.contents["extras"])
+
+    @cached_property
+    def gpu_code(self) -> dict[str, GpuCode] | None:
+        """As `gpu_code.of_framework` read it. None for a CUDA build whose record is of format 1."""
+        if "gpu_code" not in self.contents:
+            return None if self.runtime.startswith("cuda") else {}
+        try:
+            return {name: GpuCode.from_json(stored) for name, stored in self.contents["gpu_code"].items()}
+        except (ValueError, AttributeError) as error:
+            raise DatabaseError(f"the record {self.id} ({self.source}) has damaged GPU code") from error
 
     @property
     def build_ids(self) -> dict[str, str | None]:

@@ -30,6 +30,8 @@ _WHEELS = (
     ("mxnet", "~=1.7.0"),
     ("mxnet", "==1.9.1"),
 )
+_ARM = Machine("aarch64", "2.28")
+_ARM_WHEELS = (("torch", ">=2.12"),)
 # Older releases put an assert's message together at run time, so a binary holds no line number.
 _HEADERS = ("torch", ">=1.6")
 _CHANNEL = "conda-forge"
@@ -90,12 +92,13 @@ def _public_wheels(wheels: WheelRecorder, index: Index, name: str, specifier: st
 def wanted(progress: Progress, pinned: Collection[str]) -> Iterator[tuple[str, Callable[[], Snapshot]]]:
     """The file name of each artifact that should have a record, and how to make that record."""
     index = Index.from_settings(progress=progress)
-    wheels = WheelRecorder(index, _PYTHON, _MACHINE, whole=True, pinned=pinned)
-    for name, specifier in _WHEELS:
-        files = _public_wheels(wheels, index, name, specifier)
-        files.sort(key=lambda file: file.version, reverse=True)
-        for file in {minor_series(str(file.version)): file for file in reversed(files)}.values():
-            yield file.filename, partial(wheels.from_file, file)
+    for machine, lines in ((_MACHINE, _WHEELS), (_ARM, _ARM_WHEELS)):
+        wheels = WheelRecorder(index, _PYTHON, machine, whole=True, pinned=pinned)
+        for name, specifier in lines:
+            files = _public_wheels(wheels, index, name, specifier)
+            files.sort(key=lambda file: file.version, reverse=True)
+            for file in {minor_series(str(file.version)): file for file in reversed(files)}.values():
+                yield file.filename, partial(wheels.from_file, file)
     conda = CondaRecorder(Channels([_CHANNEL], progress), _PYTHON, _MACHINE, keep=False)
     for spec in _CONDA_PACKAGES:
         packages = conda.packages(spec)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from abi_pin.core import frameworks
 from abi_pin.core.variants.manifest import is_encodable
+from abi_pin.formats.gpu_code import GpuCode
 
 
 class Artifact(NamedTuple):
@@ -54,6 +55,8 @@ _CONTENTS = {
     "companions": [_ARTIFACT],
     "files": [_FILE],
 }
+_CUDA_CONTENTS = {**_CONTENTS, "gpu_code": {str: {str: int}}}
+"""From format 2 on."""
 
 
 def is_build(value: object) -> bool:
@@ -64,8 +67,13 @@ def is_build(value: object) -> bool:
 def flaw(snapshot: Snapshot) -> str | None:
     """What is wrong with a record, in itself."""
     build, contents, exports = snapshot
-    if not is_build(build) or not _fits(contents, _CONTENTS):
+    if not is_build(build) or not _fits(contents, (_CONTENTS, _CUDA_CONTENTS)):
         return "it is not laid out as a record"
+    try:
+        for stored in contents.get("gpu_code", {}).values():
+            GpuCode.from_json(stored)
+    except ValueError as error:
+        return str(error)
     if build["name"] not in frameworks.NAMES or not frameworks.get(build["name"]).is_recordable:
         return f"this abi-pin knows no framework named {build['name']}"
     paths = {path for file in contents["files"] for path in file["paths"]}

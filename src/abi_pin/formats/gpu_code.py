@@ -6,14 +6,20 @@ NVIDIA does not specify the layout. The tests hold this reader to `cuobjdump`.
 from __future__ import annotations
 
 import mmap
+import os
 import re
 import struct
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from abi_pin.core.elf import ElfError
+from abi_pin.core import frameworks
+from abi_pin.core.elf import ElfError, NotElfError
 from abi_pin.core.elf.image import Image
+from abi_pin.core.files import list_folder
+from abi_pin.core.frameworks import ABI
+from abi_pin.core.link.names import is_library_name
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
 _FAT_BINARY = struct.Struct("<4s2xHQ")
@@ -21,7 +27,7 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _SASS = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _MOST_PADDING = 4096
-_CODE = re.compile(r"(sm|compute)_([1-9]\d{1,2})([af]?)(?:@(\d{1,5})\.(\d{1,5}))?")
+_CODE = r"(sm|compute)_([1-9]\d{1,2})([af]?)(?:@(\d{1,5})\.(\d{1,5}))?"
 
 
 class Code(NamedTuple):
@@ -42,7 +48,7 @@ class Code(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Code:
-        match = _CODE.fullmatch(text)
+        match = re.fullmatch(_CODE, text)
         if not match or (match[1] == "compute") != bool(match[4]):
             raise ValueError(f"{text!r} names no GPU code")
         return cls(int(match[2]), match[3], (int(match[4]), int(match[5])) if match[4] else ())
@@ -115,3 +121,16 @@ def _fields(layout: struct.Struct, data: bytes | mmap.mmap, at: int, end: int) -
     if at + layout.size > end:
         raise ValueError(f"the header at byte {at} is cut off")
     return layout.unpack_from(data, at)
+
+
+def of_framework(abi: ABI) -> dict[str, GpuCode]:
+    """By file name, for each of its own libraries that has some. Raises `ElfError`."""
+    framework, found = frameworks.get(abi.name), {}
+    if not (framework.is_imported and abi.accelerator.startswith("cuda")):
+        return {}
+    for folder in dict.fromkeys(map(os.path.dirname, abi.libraries)):
+        names = (name for name in list_folder(folder) if framework.owns_library(name))
+        for path in {os.path.realpath(os.path.join(folder, name)) for name in names if is_library_name(name)}:
+            with suppress(NotElfError):
+                found[os.path.basename(path)] = GpuCode.read(framework.open_library(path))
+    return {name: code for name, code in sorted(found.items()) if code}
