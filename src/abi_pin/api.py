@@ -58,12 +58,14 @@ _Path = str | os.PathLike[str]
 _Paths = _Path | Iterable[_Path]
 
 
-def probe(*, python: _Path | None = None) -> ProbeResult:
+def probe(
+    *, python: _Path | None = None, gpu: str | Iterable[str] = (), driver: str | None = None
+) -> ProbeResult:
     """The ABI of each framework in the environment `python`, by default the active one."""
     from abi_pin.check.probe import ProbeResult
 
     with _job():
-        return ProbeResult.of(Target(environment_of(python)))
+        return ProbeResult.of(Target(environment_of(python, gpu, driver)))
 
 
 def check(

@@ -11,9 +11,10 @@ from abi_pin.core.elf import ElfError
 from abi_pin.core.environment import Environment
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.machine import Machine
 from abi_pin.database.record import Record
 from abi_pin.formats.opening import Package, open_target
-from abi_pin.verdicts import Verdict, claims, judge
+from abi_pin.verdicts import INCOMPATIBLE, UNPROVEN, Verdict, claims, judge
 from abi_pin.verdicts.linking import frameworks_of
 from abi_pin.verdicts.recorded_target import RecordedTarget
 
@@ -23,12 +24,19 @@ class Row(NamedTuple):
     verdicts: list[Verdict | None]
     """One for each target. None where the target has nothing to do with this framework."""
 
+    @property
+    def standing(self) -> list[int]:
+        """It sorts first the builds with the fewest targets that are incompatible, and then unproven."""
+        found = [each.verdict for each in self.verdicts if each]
+        return [found.count(INCOMPATIBLE), found.count(UNPROVEN)]
+
 
 class Matrix(NamedTuple):
     targets: list[str]
     """Their titles."""
     rows: list[Row]
     python: str
+    machine: Machine
 
     def column(self, number: int) -> list[tuple[Record, Verdict]]:
         return [(row.build, verdict) for row in self.rows if (verdict := row.verdicts[number])]
@@ -49,11 +57,12 @@ def tabulate(targets: Sequence[str], records: Sequence[Record], environment: Env
                     for package, is_asked in zip(packages, asked, strict=True)
                 ]
                 rows.append(Row(record, verdicts))
+    rows.sort(key=lambda row: row.standing)
     titles = [package.title for package in packages]
     titles = [
         given if titles.count(title) > 1 else title for given, title in zip(targets, titles, strict=True)
     ]
-    return Matrix(titles, rows, environment.python_version)
+    return Matrix(titles, rows, environment.python_version, environment.machine)
 
 
 def _age(record: Record) -> list[int]:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from abi_pin.core import frameworks
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.details import describe
+from abi_pin.core.problems import Reason
 from abi_pin.core.target import Target
 from abi_pin.formats.report import report
+from abi_pin.verdicts import gpu_fit
 
 
 class Library(NamedTuple):
@@ -41,10 +44,20 @@ class Build(NamedTuple):
     """Pairs of a name and a value."""
     compile_flags: tuple[str, ...]
     link_flags: tuple[str, ...]
+    gpu_architectures: tuple[str, ...] = ()
+    """Those that most of its CUDA code is for."""
+    lowest_driver: str | None = None
+    gpu_fit: tuple[Reason, ...] = ()
+    """What speaks against the GPUs and the driver, or is assumed of them."""
 
     @classmethod
-    def of(cls, abi: ABI) -> Build:
+    def of(cls, abi: ABI, target: Target) -> Build:
         fields = describe(abi)
+        if frameworks.get(abi.name).is_imported:
+            kernels = gpu_fit.kernels_of(target, abi)
+            fields["gpu_architectures"] = tuple(kernels.architectures)
+            fields["lowest_driver"] = kernels.lowest_driver
+            fields["gpu_fit"] = tuple(gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi))
         return cls(**fields)._replace(
             libraries=tuple(Library(**each) for each in fields["libraries"]),
             extras=tuple(fields["extras"].items()),
@@ -54,23 +67,29 @@ class Build(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         libraries = [library._asdict() for library in self.libraries]
-        return {**self._asdict(), "libraries": libraries, "extras": dict(self.extras)}
+        fit = [reason.to_json() for reason in self.gpu_fit]
+        return {**self._asdict(), "libraries": libraries, "extras": dict(self.extras), "gpu_fit": fit}
 
 
 class ProbeResult(NamedTuple):
     prefix: str
     python: str
     frameworks: tuple[Build, ...]
+    gpus: tuple[str, ...] | None = None
+    driver: str | None = None
 
     @classmethod
     def of(cls, target: Target) -> ProbeResult:
         environment = target.environment
-        return cls(environment.prefix, environment.python_version, tuple(map(Build.of, target.every_abi)))
+        builds = tuple(Build.of(abi, target) for abi in target.every_abi)
+        return cls(
+            environment.prefix, environment.python_version, builds, target.machine.gpus, target.machine.driver
+        )
 
     @property
     def ok(self) -> bool:
         return bool(self.frameworks)
 
     def to_json(self) -> dict[str, Any]:
-        environment = {"prefix": self.prefix, "python": self.python}
+        environment = {"prefix": self.prefix, "python": self.python, "gpus": self.gpus, "driver": self.driver}
         return report(environment=environment, frameworks=[each.to_json() for each in self.frameworks])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from abi_pin.cli import output
+from abi_pin.cli.options import machine_options
 from abi_pin.core import home
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
@@ -176,6 +177,7 @@ def diff(old: str, new: str, everything: bool, as_json: bool) -> int:
     help="Default: by --out, else table.",
 )
 @click.option("--out", "-o", metavar="FILE", help="Write Markdown or HTML here.")
+@machine_options
 @output.python_option
 @output.common_options
 def matrix(
@@ -183,8 +185,8 @@ def matrix(
     against: tuple[str, ...],
     form: str | None,
     out: str | None,
-    python: str | None,
     as_json: bool,
+    **described: Any,
 ) -> int:
     """Judge each target against every known build of the frameworks that it uses.
 
@@ -193,13 +195,14 @@ def matrix(
     from abi_pin.check.matrix import tabulate
     from abi_pin.cli import db_matrix
     from abi_pin.verdicts import INCOMPATIBLE
+    from abi_pin.verdicts.described import environment_of
 
     form = form or ("table" if out is None else "html" if out.endswith((".html", ".htm")) else "markdown")
     if form == "table" and out:
         raise InputError("--out writes Markdown or HTML, not a table")
     if form != "table" and as_json and not out:
         raise InputError(f"--json and --format {form} would share stdout: add --out FILE")
-    environment = Environment.locate(python)
+    environment = environment_of(**described)
     records = [each for each in _selected(against) if each.machine == environment.machine.architecture]
     table = tabulate(targets, records, environment)
     if not table.rows:

@@ -10,16 +10,16 @@ from abi_pin.check.matrix import Matrix, Row
 from abi_pin.cli import output
 from abi_pin.core.problems import Kind
 from abi_pin.database.record import Record
-from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
+from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict, gpu_fit
 from abi_pin.verdicts.verdict import counted
 
-_BUILD_COLUMNS = ("build", "origin", "CXX11", "accelerator")
+_BUILD_COLUMNS = ("build", "origin", "CXX11", "accelerator", "GPUs")
 _MOST_NAMED = 6
 _MARKS = {COMPATIBLE: "✓", UNPROVEN: "?", INCOMPATIBLE: "✗"}
 _MEANINGS = {
     COMPATIBLE: "it would load, and there is evidence that it was built for this ABI",
     UNPROVEN: "it would load, but nothing shows that it was built for this ABI",
-    INCOMPATIBLE: "it would not load",
+    INCOMPATIBLE: "it would not load, or would not run on the GPU",
 }
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
@@ -58,7 +58,8 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
     def entry(record: Record, verdict: Verdict) -> dict[str, Any]:
         reasons = [reason.to_json() for reason in verdict.reasons]
         found = {"verdict": verdict.verdict, "summary": verdict.summary, "reasons": reasons}
-        return {**record.to_json(), **found}
+        gpus = gpu_fit.recorded_kernels(record).architectures
+        return {**record.to_json(), "gpu_architectures": gpus, **found}
 
     targets = [
         {
@@ -122,10 +123,21 @@ def _html_row(row: Row) -> str:
     return f"<tr>{''.join(cells)}</tr>"
 
 
-def _about(record: Record) -> tuple[str, str, str, str]:
+def _about(record: Record) -> tuple[str, ...]:
     origin = record.origin + (", local" if record.source == "local" else "")
     flag = {True: "new", False: "old", None: "?"}[record.cxx11_abi]
-    return f"{record.name} {record.version}", origin, flag, record.accelerator
+    return f"{record.name} {record.version}", origin, flag, record.accelerator, _gpus(record)
+
+
+def _gpus(record: Record) -> str:
+    """Such as `7.5 8.0 8.6 9.0+PTX`, as in `TORCH_CUDA_ARCH_LIST`."""
+    if record.gpu_code is None:
+        return "?"
+    words: dict[str, str] = {}
+    for name in gpu_fit.recorded_kernels(record).architectures:
+        capability = re.sub(r"\w+_(\d+)(\d)", r"\1.\2", name)
+        words[capability] = capability + "+PTX" * name.startswith("compute")
+    return " ".join(words.values()) or "-"
 
 
 def _cell(verdict: Verdict | None) -> str:
@@ -157,10 +169,17 @@ def _conclusions(matrix: Matrix) -> list[str]:
 
 
 def _assumed(matrix: Matrix) -> str:
-    return (
-        f"Assumed: Python {matrix.python}, and the system libraries of the machine that made this table. "
-        "A record does not hold them."
+    machine = matrix.machine
+    system = "the machine that made this table"
+    if not machine.is_this_one:
+        system = f"an {machine.architecture} machine with glibc {machine.glibc}"
+    text = (
+        f"Assumed: Python {matrix.python}, and the system libraries of {system}. A record does not hold them."
     )
+    if machine.gpus == ():
+        return f"{text} GPU: none."
+    gpus = ", ".join(machine.gpus or ["assumed to fit"])
+    return f"{text} GPU: {gpus}. Driver: {machine.driver or 'assumed to fit'}."
 
 
 def _markdown_text(text: str) -> str:

@@ -88,6 +88,14 @@ def _render_findings(report: DoctorResult, *, with_fixes: bool) -> None:
                 output.detail(reason.detail)
             if fix and with_fixes and package not in tried:
                 output.say(f"  Fix: {fix}")
+            if reasons is report.problems and package not in tried:
+                _render_choices(report, package)
+
+
+def _render_choices(report: DoctorResult, package: str) -> None:
+    for choice in report.choices:
+        if choice.subject == package:
+            output.say(f"  Your choice, since it changes the framework: {choice.fix}")
 
 
 def _render_plan(rows: Sequence[Change], heading: str) -> None:
@@ -116,8 +124,7 @@ def _render_left(report: DoctorResult) -> None:
         output.detail(obstacle.detail)
         if obstacle.fix:
             output.say(f"  Fix: {obstacle.fix}")
-        for choice in (each for each in report.choices if each.subject == obstacle.subject):
-            output.say(f"  Your choice, since it changes the framework: {choice.fix}")
+        _render_choices(report, obstacle.subject)
 
 
 def _render_summary(report: DoctorResult, verb: str) -> None:

@@ -109,6 +109,8 @@ class Environment:
         self.machine = this_machine()
         self.variables: Mapping[str, str] = {}  # For its probes, builds and tests, on top of this process's.
         self.is_elsewhere = False  # Of a Python or a platform that `python` is not. Nothing can run in it.
+        self.is_imagined = False  # It is not on the disk, so nothing can be installed in it.
+        self.options: tuple[str, ...] = ()  # Those that described it, for a command that is to mean the same.
         self.path = path  # Where imports look for them, in order.
 
     @classmethod
@@ -134,7 +136,7 @@ class Environment:
     def reread(self) -> Environment:
         """The same environment, as it is after an installer has run."""
         again = Environment.locate(self.python).using(self.variables)
-        again.machine = self.machine
+        again.machine, again.options = self.machine, self.options
         return again
 
     def using(self, variables: Mapping[str, str]) -> Environment:

@@ -192,6 +192,10 @@ class Fixes:
         return pages_for(name, version, torch_version, torch) if torch_version else []
 
     def abi_pin(self, *words: str) -> str:
+        if words[0] in ("resolve", "doctor", "check"):
+            words += self._environment.options
+        if self._environment.is_imagined:
+            words = tuple(word for word in words if word != "--install")
         if not self._is_active:
             words += ("--python", self._environment.prefix)
         return shlex.join(["abi-pin", *words])
@@ -255,6 +259,8 @@ class Fixes:
 
     @property
     def _is_active(self) -> bool:
+        if self._environment.is_imagined:
+            return True
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
         return os.path.realpath(active) == os.path.realpath(self._environment.prefix)
 

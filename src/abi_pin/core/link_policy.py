@@ -79,6 +79,19 @@ def faults(link: Link, tolerance: Tolerance, target: Target, elsewhere: Collecti
     )
 
 
+def with_driver(link: Link) -> Link:
+    """`link` as it would be on a machine that has NVIDIA's driver."""
+    absent = [each for each in link.missing_libraries if is_driver(each.name) and not each.detail]
+    if not absent:
+        return link
+    return link._replace(
+        missing_libraries=tuple(each for each in link.missing_libraries if each not in absent),
+        missing_symbols=tuple(
+            each for each in link.missing_symbols if not re.match(DRIVER_SYMBOLS, each.name)
+        ),
+    )
+
+
 def no_driver(needs: str) -> Reason:
     """`needs` is such as "a.so needs libcuda.so.1"."""
     detail = f"{needs}, from NVIDIA's driver, which is not found"

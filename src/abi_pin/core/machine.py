@@ -23,6 +23,11 @@ class Machine(NamedTuple):
     """The version of NVIDIA's driver, such as `550.54`. None where it is unknown, and assumed to fit."""
 
     @property
+    def is_this_one(self) -> bool:
+        """Whether its system libraries can be read here."""
+        return (self.architecture, self.glibc) == this_machine()[:2]
+
+    @property
     def conda_subdir(self) -> str:
         return CONDA_SUBDIRS[self.architecture]
 

@@ -69,6 +69,8 @@ class Fact(Flag):
     """No installer would take the file here: it is yanked, forbidden, or for another Python or platform."""
     SMOKE_TEST = auto()
     """It is the outcome of running the package."""
+    OF_FRAMEWORK = auto()
+    """The framework does not fit the GPU or the driver, whichever package is used with it."""
     IMPLIED = auto()
     """An installed package violates one of `Verdict.implied`. With another release of that, it is gone."""
 

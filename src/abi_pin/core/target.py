@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import frameworks
 from .environment import Environment
@@ -29,6 +29,7 @@ class Target:
         self._processes: dict[frozenset[str], Process] = {}
         self._build_ids: dict[ABI, dict[str, str | None]] = {}
         self._extras: dict[ABI, dict[str, str | None]] = {}
+        self.gpu_code: dict[ABI, Any] = {}  # What `gpu_fit` has read.
 
     def abis(self, framework: str) -> list[ABI]:
         if framework not in self._abis:
@@ -75,6 +76,10 @@ class Target:
 
     def is_recorded(self, framework: str) -> bool:
         return False
+
+    def record_of(self, framework: str) -> Any:
+        """The `database.Record` that stands in for it, or None."""
+        return None
 
     def build_ids(self, abi: ABI) -> dict[str, str | None]:
         from .frameworks.details import build_ids

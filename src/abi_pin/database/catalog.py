@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
-from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.core.machine import this_machine
 from abi_pin.database import bundle, local
 from abi_pin.database.errors import DatabaseError
@@ -52,10 +52,10 @@ def added() -> list[Record]:
     return records
 
 
-def builds(name: str | None = None) -> list[Record]:
-    """Every known build, or those of one framework, oldest first."""
-    unique = {record.id: record for record in (*added(), *shipped())}
-    found = (record for record in unique.values() if name in (None, record.name))
+def builds(name: str | None = None, architecture: str | None = None) -> list[Record]:
+    """Every known build, or those of one framework and for one machine, oldest first."""
+    unique = {record.id: record for record in (*added(), *shipped())}.values()
+    found = (each for each in unique if name in (None, each.name) and architecture in (None, each.machine))
     return sorted(found, key=lambda record: bundle.order(record.build))
 
 
@@ -72,8 +72,24 @@ def matching(spec: str) -> list[Record]:
     ]
 
 
-def find(spec: str, origin: str = "pip") -> Record:
-    """The best of `matching`: for this machine, as spelt, from `origin`, then the newest."""
+def for_release(name: str, version: str, architecture: str, origin: str = "pip") -> Record | None:
+    """The record of that release, else that of its minor. `name` is the distribution's.
+
+    A label such as `+cpu`, or a pre-release, names a build of its own, which no other stands in for.
+    """
+    known = [each for each in builds(None, architecture) if each.origin == origin]
+    known = [each for each in known if each.distribution == normalize(name)]
+    if exact := [each for each in known if each.version == version]:
+        return exact[-1]
+    final = r"\d+(\.\d+)*(\.post\d+)?"
+    alike = [
+        each for each in known if each.series == minor_series(version) and re.fullmatch(final, each.version)
+    ]
+    return alike[-1] if alike and re.fullmatch(final, version) else None
+
+
+def find(spec: str, origin: str = "pip", architecture: str | None = None) -> Record:
+    """The best of `matching`: for that machine or else this one, as spelt, from `origin`, then the newest."""
     if not (found := matching(spec)):
         raise _not_recorded(spec)
     spelt = re.split(r"=+", spec.partition("@")[0].replace(" ", ""))[-1]
@@ -81,7 +97,7 @@ def find(spec: str, origin: str = "pip") -> Record:
     return max(
         found,
         key=lambda record: (
-            record.machine == this_machine().architecture,
+            record.machine == (architecture or this_machine().architecture),
             spelt in (record.version, record.version.partition(".post")[0]),
             record.origin == origin,
             numbers(record.version),
@@ -108,10 +124,8 @@ def add(snapshots: Iterable[Snapshot]) -> list[tuple[Record, bool]]:
         if wrong := flaw(snapshot):
             raise InputError(f"cannot record {key}: {wrong}")
         old = known.get(key)
-        # One that was made without its CUDA wheels gives way to a fuller one.
-        is_fuller = (
-            old and old.source == "local" and len(old.contents["files"]) < len(snapshot.contents["files"])
-        )
+        # One that was made without its CUDA wheels, or its GPU code, gives way to a fuller one.
+        is_fuller = old and old.source == "local" and _fullness(old.contents) < _fullness(snapshot.contents)
         outcome[key] = old is None or bool(is_fuller)
         if outcome[key]:
             build, contents = json.dumps(snapshot.build), json.dumps(snapshot.contents).encode()
@@ -121,6 +135,10 @@ def add(snapshots: Iterable[Snapshot]) -> list[tuple[Record, bool]]:
             database.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
     known = {record.id: record for record in builds()}
     return [(known[key], is_new) for key, is_new in outcome.items()]
+
+
+def _fullness(contents: dict[str, Any]) -> tuple[int, bool]:
+    return len(contents["files"]), "gpu_code" in contents
 
 
 def remove(key: str) -> None:

@@ -15,6 +15,7 @@ from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import Line, make_label, numbers
 from abi_pin.core.link import Files, Library, Mapped, Process
+from abi_pin.core.link.names import is_system_library
 from abi_pin.core.link.search import system_places
 from abi_pin.database.errors import DatabaseError
 from abi_pin.database.snapshot import Artifact
@@ -159,7 +160,10 @@ class Record:
     def lay_over(self, environment: Environment) -> Laid:
         """Nothing is written, and the build that `environment` has, if any, is treated as absent."""
         if self.machine != environment.machine.architecture:
-            raise InputError(f"{self.id} is for {self.machine}, and can be checked against only there")
+            raise InputError(
+                f"{self.id} is for {self.machine}, not {environment.machine.architecture}. "
+                "Describe its machine with --platform, or record the other build with `abi-pin db add WHEEL`"
+            )
 
         def place(path: str) -> str:
             return os.path.normpath(os.path.join(environment.site, path))
@@ -190,10 +194,11 @@ class Record:
         self, environment: Environment, process: Process, absent_needs: Mapping[Library, set[str]]
     ) -> Iterator[str]:
         others = "conda's other packages" if self.origin == "conda" else "the system"
-        yield (
-            f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
-            "are those found here; a record does not hold them."
-        )
+        if environment.machine.is_this_one:
+            yield (
+                f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
+                "are those found here; a record does not hold them."
+            )
         recorded = [mapped.library for mapped in process.loaded.values() if mapped.overlaid]
         needs = {name for library in recorded for name in (*library.needed, *absent_needs[library])}
         absent = sorted(name for name in needs if not process.named(name))
@@ -304,6 +309,8 @@ def _names_in(_environment: Environment, folder: str) -> set[str]:
 
 @lru_cache(maxsize=4096)
 def _is_on_system(environment: Environment, name: str) -> bool:
+    if not environment.machine.is_this_one:
+        return is_system_library(name)
     return any(map(os.path.exists, system_places(name, environment.machine.architecture)))
 
 

@@ -9,7 +9,7 @@ from abi_pin.core import frameworks, inert
 from abi_pin.core.elf import ElfError
 from abi_pin.core.errors import InputError
 from abi_pin.core.fixes import in_turn
-from abi_pin.core.frameworks import Framework
+from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.core.target import Target
 from abi_pin.database.errors import DatabaseError
@@ -18,7 +18,7 @@ from abi_pin.doctor.result import DoctorResult, outline
 from abi_pin.doctor.shadows import shadows
 from abi_pin.formats.opening import installed_packages
 from abi_pin.formats.package import Binary, Package
-from abi_pin.verdicts import Verdict, claims, jax_parts, judge, tags
+from abi_pin.verdicts import Verdict, claims, gpu_fit, jax_parts, judge, tags
 from abi_pin.verdicts.case import replacing
 from abi_pin.verdicts.linking import frameworks_of, needed_by
 
@@ -42,6 +42,8 @@ class _Examination:
         self._damaged: list[Framework] = []
         self._lacking: set[str] = set()
         """What the frameworks themselves lack."""
+        self._choices: list[Reason] = []
+        self._assumptions = dict.fromkeys(target.assumptions)
 
     def run(self, folder: str | None) -> DoctorResult:
         target = self._target
@@ -54,6 +56,9 @@ class _Examination:
             self._check_framework(framework, clashes)
         self._found += jax_parts.skew(target)
         settled = {each.subject for each in self._found if each.is_error}
+        for abi in target.imported_abis:
+            if abi.distribution not in settled:
+                self._check_gpus(abi)
         settled.update(each.name for clash in clashes for each in clash.others)
         settled.update(clash.keeper.name for clash in clashes if clash.reason.is_error)
         verdicts = (self._check_package(each) for each in self._extensions() if each.name not in settled)
@@ -72,7 +77,8 @@ class _Examination:
             projects=tuple(project.name for project in built),
             problems=problems,
             warnings=tuple(each for each in self._found if not each.is_error),
-            assumptions=target.assumptions,
+            assumptions=tuple(self._assumptions),
+            choices=tuple(self._choices),
             plan=outline(problems, self._environment),
         )
 
@@ -133,6 +139,25 @@ class _Examination:
             return
         reasons = framework_import.on_numpy(abi, target, self._installed)
         self._found += _by_kind(reasons[:1], Severity.ERROR, abi.distribution, frozenset(), modules)
+
+    def _check_gpus(self, abi: ABI) -> None:
+        target = self._target
+        try:
+            reasons = gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi)
+        except ElfError as error:
+            self._unreadable(abi.distribution, error)
+            return
+        self._note_assumption(reasons)
+        reasons = [each.about(abi.distribution) for each in reasons if each.kind is not Kind.ASSUMPTION]
+        self._found += reasons
+        errors = [each for each in reasons if each.is_error]
+        if errors and (command := gpu_fit.choice(target, abi)):
+            self._choices.append(errors[0]._replace(fix=command))
+
+    def _note_assumption(self, reasons: Sequence[Reason]) -> None:
+        for assumption in gpu_fit.assumed(self._target.machine):
+            if assumption.detail in (each.detail for each in reasons):
+                self._assumptions[assumption.detail.removeprefix("Assumed: ") + "."] = None
 
     def _extensions(self) -> Iterator[Package]:
         """All native packages but the parts of a framework, and all that bound a framework's version."""
@@ -196,11 +221,13 @@ class _Examination:
         site = self._environment.site
         relative = (os.path.relpath(each.location(self._environment), site) for each in package.binaries)
         modules = {path.partition("/")[0].partition(".")[0] for path in relative} - {""} | {package.name}
-        grave = [each for each in verdict.reasons if each.is_error or _speaks_against(each)]
+        self._note_assumption(verdict.reasons)
+        own = [each for each in verdict.reasons if Fact.OF_FRAMEWORK not in each.facts]
+        grave = [each for each in own if each.is_error or _speaks_against(each)]
         if not grave and package.binaries:
             excluding = requirements.on_numpy(package, self._environment)
             grave = [each._replace(fix=replacing(package, target)) for each in excluding]
-        mild = [each for each in verdict.reasons if _is_worth_a_warning(each, verdict, package, target)]
+        mild = [each for each in own if _is_worth_a_warning(each, verdict, package, target)]
         if grave and package.editable_in and not package.binaries:
             advice = f"Change that in {inert.quoted(package.editable_in)} first"
             grave[-1] = grave[-1]._replace(detail=inert.lines(grave[-1].detail, advice))

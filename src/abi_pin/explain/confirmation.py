@@ -79,6 +79,9 @@ def causes(
             unexplained = {name: clue for name, clue in unexplained.items() if name not in lacking}
         elif not reason.is_error:
             continue
+        elif reason.kind in kinds and reason.kind in (Kind.GPU_ARCH, Kind.DRIVER):
+            choice = next((each.choice for each in guesses if each.kind is reason.kind), None)
+            found.append(_confirmed(_with_real_fix(reason, guesses))._replace(choice=choice))
         elif goes_by_name and any(_mentions(paste, module) for module in reason.modules):
             found.append(_confirmed(_with_real_fix(reason, guesses)))
         else:

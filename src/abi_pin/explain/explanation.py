@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from abi_pin.core import inert
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
-from abi_pin.explain import clues, facts, fixes, loader_errors, torch_builds, wordings
+from abi_pin.explain import clues, facts, fixes, gpus, loader_errors, torch_builds, wordings
 from abi_pin.explain.cause import Cause, Facts, Finding, Rank
 from abi_pin.explain.paste import Paste
 from abi_pin.explain.templates import applicable, data
@@ -40,10 +40,12 @@ def explain(text: str, target: Target | None = None, folder: str | None = None) 
         result = explain(text)
         system = "Windows" if "windows" in known else "macOS"
         return result._replace(note=f"The error is from {system}, so this environment was not examined.")
+    if target:
+        target = gpus.as_the_text_says(target, known)
     complaints = clues.find(paste)
     findings = [loader_errors.finding(clue, paste, known) for clue in complaints]
     findings += wordings.findings(paste, known)
-    findings.sort(key=lambda finding: finding.rank)
+    findings = [gpus.with_fit(each, target) for each in sorted(findings, key=lambda finding: finding.rank)]
     if target is None:
         causes = _guesses(findings, None)
         has_clue = bool(causes)
@@ -87,6 +89,8 @@ def _adds_to(shown: Sequence[Cause], cause: Cause, rank: Rank) -> bool:
 def _cause(name: str, finding: Finding, target: Target | None) -> Cause:
     table = data("causes")["cause"][name]
     known = torch_builds.with_builds(finding.facts)
+    if table["kind"] in (Kind.GPU_ARCH, Kind.DRIVER):
+        known |= gpus.of_recorded_builds(known, target)
     sentences = [each.format_map(known) for each in applicable(table["words"], known)]
     fix = fixes.first(table.get("fix", ()), known, target)
     if fix and {".", "setup.py"} & set(fix.split()):

@@ -67,6 +67,10 @@ class GpuCode(NamedTuple):
     def architectures(self) -> list[str]:
         return sorted({code.name for codes, _ in self.units for code in codes})
 
+    @property
+    def ptx_versions(self) -> set[tuple[int, ...]]:
+        return {code.isa for codes, _ in self.units for code in codes if code.isa}
+
     @classmethod
     def read(cls, file: Image) -> GpuCode:
         """Raises `ElfError` where the section is damaged."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from abi_pin.core.environment import Environment
+from abi_pin.core.problems import Fact
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.doctor.result import DoctorResult
@@ -31,11 +32,20 @@ def repair(
                 return found.with_problems(target, cut_off, *found.problems)._replace(plan=restored.plan)
             recovery.restore(environment, progress)
             found = examine(Target(environment.reread()))
+        current, misfits = environment.reread(), found._replace(problems=(), choices=())
+        if unfit := [each for each in found.problems if Fact.OF_FRAMEWORK in each.facts]:
+            # No release of any package fits such a GPU, and the other problems can still be repaired.
+            current.machine = current.machine._replace(gpus=None, driver=None)
+            misfits = found._replace(problems=tuple(unfit))
+            found = examine(Target(current))._replace(assumptions=found.assumptions)
         if found.problems:
-            repairing = Repair(found, examine, Context(environment.reread(), options, cleanup, progress))
+            repairing = Repair(found, examine, Context(current, options, cleanup, progress))
             found = repairing.proposal()
             if any(row.action != "manual" for row in found.plan) and agrees(found):
                 found = repairing.apply(agrees)
+        found = found._replace(
+            problems=(*misfits.problems, *found.problems), choices=(*misfits.choices, *found.choices)
+        )
         if restored is None:
             return found
         plan = (*restored.plan, *(found.plan if found.applied else ()))

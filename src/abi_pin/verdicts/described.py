@@ -38,8 +38,12 @@ def environment_of(
     if machine != here or not is_same_python:
         environment = _empty(environment, version, is_free_threaded)
         environment.is_elsewhere = True
-    gpus = _gpus([gpu] if isinstance(gpu, str) else list(gpu))
-    driver = _driver(driver)
+    named = [gpu] if isinstance(gpu, str) else list(gpu)
+    given = [*(("--gpu", each) for each in named), ("--driver", driver)]
+    if environment.is_elsewhere:
+        given += [("--python-version", python_version), ("--platform", platform)]
+    environment.options = tuple(word for option, value in given if value for word in (option, value))
+    gpus, driver = _gpus(named), _driver(driver)
     if machine == here and gpus != () and not (gpus and driver):
         found_gpus, found_driver = nvml.detected()
         gpus, driver = gpus or found_gpus, driver or found_driver
@@ -57,6 +61,7 @@ def _empty(like: Environment, version: str, is_free_threaded: bool) -> Environme
     site = f"{_NOWHERE}/lib/python{series}/site-packages"
     environment = Environment(_NOWHERE, like.python, version, site, [site]).using(like.variables)
     environment.machine, environment.is_elsewhere = like.machine, like.is_elsewhere
+    environment.is_imagined, environment.options = True, like.options
     return environment
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from abi_pin.core import frameworks, log
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.link.names import is_driver
 from abi_pin.core.problems import Kind, Reason, Severity
 from abi_pin.core.target import Target
 from abi_pin.formats.package import Package
@@ -16,6 +17,7 @@ from abi_pin.verdicts import (
     built_for,
     evidence,
     framework_names,
+    gpu_needs,
     jax_parts,
     numpy_abi,
     tags,
@@ -23,7 +25,7 @@ from abi_pin.verdicts import (
 from abi_pin.verdicts.case import Case
 from abi_pin.verdicts.failures import failures
 from abi_pin.verdicts.linking import Linked, Stage
-from abi_pin.verdicts.verdict import Findings, Verdict, listed
+from abi_pin.verdicts.verdict import BinaryVerdict, Findings, Verdict, listed
 
 
 def judge(
@@ -57,6 +59,7 @@ def judge(
     counting = {each.binary.path for each in choice.counting}
     rows = (*variants.rows, *(each.row(each.binary.path in counting) for each in linked))
     rows = built_for.with_built_for(rows, package)
+    rows = gpu_needs.with_architectures(rows, package)
     used = {*variants.frameworks, *(name for each in choice.counting for name in each.frameworks)}
     names = tuple(name for name in frameworks.NAMES if name in used)
 
@@ -76,13 +79,24 @@ def judge(
         reasons += jax_parts.weigh(package, target, companions, case.fix)
         implied += jax_parts.implied(package)
     reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
-    for assumption in (*stage.assumptions, *target.assumptions):
+    reasons += gpu_needs.of_package(case, rows, names)
+    for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
         reasons.append(Reason.note(Kind.ASSUMPTION, f"Assumed: {assumption.rstrip('.')}"))
     against = _against(target, names or stage.imported)
     verdict = Verdict(package.name, package.version, "", against, (), rows, names, tuple(variants.labels))
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
     return verdict
+
+
+def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
+    absent = {name for row in rows if row.counts for name in row.missing_libraries if is_driver(name)}
+    if absent and target.machine.gpus != ():
+        yield f"NVIDIA's driver supplies {listed(sorted(absent))}. Without it, as here, that does not load"
+    if rows and not target.machine.is_this_one:
+        yield "That machine's Python and system libraries have what it needs. Only glibc was checked"
+    elif rows and target.environment.is_elsewhere:
+        yield f"Python {target.environment.python_version} exports all that it needs of Python"
 
 
 def _of_tags(case: Case, counting: Sequence[Linked]) -> Iterator[Reason]:

@@ -105,6 +105,8 @@ def replace_copy(case: Case, library: Mapped, better: str | None) -> str:
 
 def other_copies(case: Case, library: Mapped) -> Iterator[str]:
     """The copies of `library` that lost."""
+    if not case.target.machine.is_this_one:
+        return
     prefix = case.target.environment.prefix
     places = [
         *(case.process.places(library.name, library.requester) if library.requester else ()),

@@ -14,6 +14,7 @@ from abi_pin.core.frameworks import Framework
 from abi_pin.core.link import Library, Link, Process
 from abi_pin.core.link.bindings import hashed, provided_by
 from abi_pin.core.link.names import is_library_name
+from abi_pin.core.link_policy import with_driver
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
 from abi_pin.formats.package import Binary, Package, place
@@ -28,6 +29,8 @@ class Linked(NamedTuple):
     link: Link | None
     frameworks: tuple[str, ...] = ()
     error: Reason | None = None
+    here: Link | None = None
+    """The outcome on this very machine, where `link` assumes a driver that it lacks."""
 
     @property
     def loads(self) -> bool:
@@ -41,7 +44,7 @@ class Linked(NamedTuple):
             return BinaryVerdict(self.binary.path, False, counts=counts)
         imported = (name for each in self.frameworks for name in self.imports_from(frameworks.get(each)))
         flag = next((flag for flag in map(mangling.string_abi, imported) if flag is not None), None)
-        row = BinaryVerdict.of(self.binary.path, self.link)
+        row = BinaryVerdict.of(self.binary.path, self.here or self.link)
         return row._replace(frameworks=self.frameworks, cxx11_abi=flag, counts=counts)
 
 
@@ -76,7 +79,10 @@ class Stage:
             return None
         try:
             link, process = self._link(binary, process or self.process)
-            return Linked(binary, link, self._frameworks_of(binary, link, process))
+            linked = Linked(binary, link, self._frameworks_of(binary, link, process))
+            if self.target.machine.gpus != () and (assumed := with_driver(link)) is not link:
+                return linked._replace(link=assumed, here=link)
+            return linked
         except ElfError as damage:  # In a table that is read only now.
             return Linked(binary, None, error=Reason.error(Kind.NOT_BUILT, str(damage)))
 
@@ -209,7 +215,7 @@ class Stage:
     def _global_siblings(self, link: Link, process: Process) -> list[Binary]:
         """The package's other libraries that export what `link` lacks, if its code may make them global."""
         loaded = {mapped.library for mapped in link.closure}
-        foreign = (each for each in link.missing_symbols if not _is_a_frameworks(each.name))
+        foreign = (each for each in link.missing_symbols if not frameworks.is_a_frameworks(each.name))
         lacking = hashed(Import(each.name, each.detail, False) for each in foreign)
         found = []
         for sibling in self.binaries:
@@ -249,10 +255,6 @@ def native_openers(binaries: Iterable[Binary], name: str) -> list[ElfFile]:
     others = filter(None, (_opened(each) for each in binaries if each.name != name))
     callers = (each for each in others if "dlopen" in each.names_containing("dlopen"))
     return [each for each in callers if each.find_constant(os.fsencode(name) + b"\0") >= 0]
-
-
-def _is_a_frameworks(symbol: str) -> bool:
-    return any(each.owns_symbol(symbol) for each in frameworks.every())
 
 
 def frameworks_of(

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from abi_pin.core.elf import ElfError, ElfFile
 from abi_pin.core.frameworks import Framework
+from abi_pin.core.machine import this_machine
 from abi_pin.database import catalog
 from abi_pin.database.record import Record
 from abi_pin.formats.package import Binary
@@ -16,7 +17,12 @@ from abi_pin.verdicts.verdict import listed
 
 @cache
 def recorded(framework: Framework) -> list[Record]:
-    return catalog.builds(framework.name)
+    """Each release once: for this machine, unless it is recorded only for another."""
+    records = catalog.builds(framework.name)
+    here = {(each.version, each.origin) for each in records if each.machine == this_machine().architecture}
+    return [
+        e for e in records if e.machine == this_machine().architecture or (e.version, e.origin) not in here
+    ]
 
 
 def exporting(framework: Framework, *symbols: str) -> list[Record]:

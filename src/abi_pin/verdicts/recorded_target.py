@@ -15,14 +15,22 @@ if TYPE_CHECKING:
 class RecordedTarget(Target):
     """`environment` as it would be with this build in place of whichever it has."""
 
-    def __init__(self, environment: Environment, record: Record) -> None:
+    def __init__(self, environment: Environment, record: Record, version: str | None = None) -> None:
+        """`version` is that of a release for which `catalog.for_release` gave this record."""
         super().__init__(environment)
         self._record = record
         laid = record.lay_over(environment)
-        self._abis[record.name] = [laid.abi]
+        abi = laid.abi._replace(version=version or record.version)
+        self._abis[record.name] = [abi]
         self._processes[frozenset()] = laid.process
         self.recorded_title = record.title
         self.assumptions = tuple(laid.assumptions)
+        if abi.version != record.version:
+            self.recorded_title = abi.title
+            self.assumptions += (f"{abi.title} has no record, and is as {record.title} is.",)
+
+    def record_of(self, framework: str) -> Record | None:
+        return self._record if self.is_recorded(framework) else None
 
     def is_recorded(self, framework: str) -> bool:
         return self._record.name == framework
@@ -42,4 +50,7 @@ def target_of(environment: Environment, build: str | None = None) -> Target:
         return Target(environment)
     from abi_pin.database import catalog
 
-    return RecordedTarget(environment, catalog.find(build, "conda" if environment.is_conda else "pip"))
+    if environment.is_imagined:
+        environment.options += ("--against", build)
+    origin = "conda" if environment.is_conda else "pip"
+    return RecordedTarget(environment, catalog.find(build, origin, environment.machine.architecture))

@@ -56,7 +56,8 @@ def judge_variants(case: Case, stage: Stage) -> Findings:
             reasons.append(
                 Reason.evidence(f"The manifest of its {chosen.component} variant names {chosen.label}")
             )
-            reasons += filter(None, [choice.doubt])
+            if choice.doubt and not (choice.no_driver and case.target.machine.gpus != ()):
+                reasons.append(choice.doubt)
             for name in fitness.absent_components(chosen, chooser.process.check(chosen.path)):
                 stage.assumptions.append(f"{name} comes with a package that it requires")
         elif framework and framework not in case.target.importable:

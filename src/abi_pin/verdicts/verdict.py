@@ -25,6 +25,8 @@ class BinaryVerdict(NamedTuple):
     """False for an alternative that would not be used here, such as the build for another Python."""
     built_for: tuple[str, ...] = ()
     """The series of its framework that it can have been compiled against. Empty: the file does not say."""
+    gpu_architectures: tuple[str, ...] = ()
+    """All that any of its CUDA code is for, such as `compute_80` and `sm_90a`."""
 
     @classmethod
     def of(cls, path: str, link: Link) -> BinaryVerdict:

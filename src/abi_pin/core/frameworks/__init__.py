@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 from ..environment import Environment, normalize
@@ -58,6 +58,10 @@ def of_symbol(symbol: str) -> Framework | None:
     return next((each for each in every() if each.is_imported and each.owns_symbol(symbol)), None)
 
 
+def is_a_frameworks(symbol: str) -> bool:
+    return any(each.owns_symbol(symbol) for each in every())
+
+
 def probe(environment: Environment) -> list[ABI]:
     return [abi for framework in every() for abi in framework.probe(environment)]
 
@@ -66,7 +70,14 @@ def process_with(environment: Environment, abis: Iterable[ABI], files: Files | N
     """The model of the environment's interpreter after it has imported each of `abis`."""
     process = Process(files, environment.machine.architecture)
     process.glibc = environment.machine.glibc
-    process.start(environment.python)
+    if environment.is_elsewhere:
+        from .. import elsewhere
+
+        machine = environment.machine
+        system = None if machine.is_this_one else partial(elsewhere.system_library, machine, is_a_frameworks)
+        process.start_elsewhere(elsewhere.interpreter(machine), system)
+    else:
+        process.start(environment.python)
     for abi in abis:
         get(abi.name).load(abi, process)
     return process

@@ -82,13 +82,14 @@ class Process:
         self._offered: dict[str, str] = {}
         self._resident: Mapping[str, str] = {}
         self._ambient: Callable[[str, str | None], bool] | None = None
+        self._system: Callable[[str], Library | None] | None = None
 
     def copy(self, files: Files | None = None) -> Process:
         """An independent process in the same state, which may see other files."""
         twin = Process(files or self.files, self.machine, self.library_path)
         twin.program, twin._resident, twin._ambient = self.program, self._resident, self._ambient
         twin.loaded, twin._names, twin._offered = dict(self.loaded), dict(self._names), self._offered
-        twin.glibc, twin._at_start = self.glibc, self._at_start
+        twin.glibc, twin._at_start, twin._system = self.glibc, self._at_start, self._system
         twin.global_scope, twin.opened = list(self.global_scope), list(self.opened)
         return twin
 
@@ -99,6 +100,14 @@ class Process:
         for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
             if preloaded := self._find(name, self.program, []):
                 self.global_scope += self._map(preloaded, [])
+        self._at_start = tuple(self.global_scope)
+
+    def start_elsewhere(self, program: Library, system: Callable[[str], Library | None] | None) -> None:
+        """Begin as a program that is not here. `system` takes the place of this machine's libraries."""
+        if system:
+            self._system, self.library_path = system, ""
+        self.program = self._admit(program, f"/{program.soname}", None, "being the program")
+        self.global_scope += self._map(self.program, [])
         self._at_start = tuple(self.global_scope)
 
     def adopt(self, resident: Mapping[str, str], ambient: Callable[[str, str | None], bool]) -> None:
@@ -217,6 +226,8 @@ class Process:
             if library is not None and library.machine == self.machine:
                 self._names[name] = self._admit(library, path, requester, rule)
                 return self._names[name]
+        if self._system and (library := self._system(name)):
+            return self._admit(library, f"/lib/{name}", requester, "the described platform")
         missing.append(Missing(name, requester))
         return None
 
@@ -225,6 +236,6 @@ class Process:
             yield self._resident[name], "being loaded already"
         from . import search
 
-        yield from search.places(name, requester, self.program, self.library_path)
+        yield from search.places(name, requester, self.program, self.library_path, not self._system)
         if name in self._offered:
             yield self._offered[name], "being preloaded from Python"

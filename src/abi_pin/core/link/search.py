@@ -17,7 +17,7 @@ _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 
 
 def places(
-    name: str, requester: Mapped, program: Mapped | None, library_path: str
+    name: str, requester: Mapped, program: Mapped | None, library_path: str, system: bool = True
 ) -> Iterator[tuple[str, str]]:
     """Each path that the loader tries for `name`, with the rule that leads there."""
     if "/" in name:
@@ -31,6 +31,8 @@ def places(
         yield from _along(library_path.replace(";", ":"), name, program or requester, "LD_LIBRARY_PATH")
     if requester.library.runpath:
         yield from _along(requester.library.runpath, name, requester, f"the RUNPATH of {requester.name}")
+    if not system:
+        return
     library = requester.library
     skips_defaults = isinstance(library, ElfFile) and library.skips_default_folders
     skipped = _default_folders(library.machine) if skips_defaults else ()
