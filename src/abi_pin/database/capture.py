@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from abi_pin.core import frameworks
+from abi_pin.core import frameworks, gpu_code
 from abi_pin.core.elf import ElfError, ElfFile
 from abi_pin.core.environment import Environment
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI, details
 from abi_pin.core.link import Files, Process
 from abi_pin.database.snapshot import Artifact, Snapshot, identifier
-from abi_pin.formats import gpu_code
 
 _DETAILS = ("compiler", "cxx_standard", "glibc", "glibcxx", "cxxabi", "extras")
 

@@ -14,12 +14,12 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import Line, make_label, numbers
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.link import Files, Library, Mapped, Process
 from abi_pin.core.link.names import is_system_library
 from abi_pin.core.link.search import system_places
 from abi_pin.database.errors import DatabaseError
 from abi_pin.database.snapshot import Artifact
-from abi_pin.formats.gpu_code import GpuCode
 
 if TYPE_CHECKING:
     from abi_pin.database.symbols import Group, SymbolTable

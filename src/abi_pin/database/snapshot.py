@@ -6,8 +6,8 @@ import re
 from typing import Any, NamedTuple
 
 from abi_pin.core import frameworks
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.variants.manifest import is_encodable
-from abi_pin.formats.gpu_code import GpuCode
 
 
 class Artifact(NamedTuple):

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from abi_pin.core.elf import ElfError, ElfFile, ForeignElfError, NotElfError
 from abi_pin.core.errors import InputError, require_format
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.formats import recorded_elf, shapes
-from abi_pin.formats.gpu_code import GpuCode
 from abi_pin.formats.package import Binary, Package, require_short_numbers
 from abi_pin.formats.recorded_elf import RecordedElf
 from abi_pin.formats.wheel import add_labels_of_name, destination

@@ -13,9 +13,9 @@ from abi_pin.core.elf import ElfError, ElfFile
 from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import Framework
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.inert import quoted
 from abi_pin.core.link.names import is_vendored
-from abi_pin.formats.gpu_code import GpuCode
 
 MANIFEST = "variant.json"
 CONDA_SUFFIXES = (".conda", ".tar.bz2")

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from abi_pin.core import inert
+from abi_pin.core import gpu_code, inert
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.machine import Machine
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.target import Target
-from abi_pin.formats import gpu_code
 from abi_pin.verdicts.kernels import Kernels
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from abi_pin.core import inert
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.gpu_code import Code, GpuCode
 from abi_pin.core.machine import Machine
 from abi_pin.core.problems import Kind, Reason
-from abi_pin.formats.gpu_code import Code, GpuCode
 from abi_pin.verdicts import drivers
 from abi_pin.verdicts.verdict import listed
 
