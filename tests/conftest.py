@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.environments import Venv, own_micromamba
+from support.gpus import Nvcc
 from support.toy import Toy, copy_project
 
 pytest_plugins = ["support.install_fixtures", "support.release_fixtures"]
@@ -38,6 +39,8 @@ def _session_isolation(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "ABI_PIN_NO_BUILD", "ABI_PIN_VARIANT"):
             patch.delenv(name, raising=False)
+        for name in ("ABI_PIN_GPU", "ABI_PIN_DRIVER", "CUDA_VISIBLE_DEVICES"):
+            patch.delenv(name, raising=False)
         patch.setenv("ABI_PIN_HOME", str(tmp_path_factory.mktemp("session-home")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
@@ -64,6 +67,11 @@ def shared(tmp_path_factory):
 def toy(shared):
     (shared / "toy").mkdir(exist_ok=True)
     return Toy(shared / "toy")
+
+
+@pytest.fixture(scope="session")
+def nvcc(shared):
+    return Nvcc(shared / "nvcc")
 
 
 @pytest.fixture

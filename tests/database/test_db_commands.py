@@ -83,11 +83,10 @@ def test_matrix_agrees_with_check_in_each_environment(builds, toy, make_venv, tm
     binary = toy.extension(tmp_path / "ext.so", "2.7.1")
     wheel = make_wheel(tmp_path, "ext", "1.0", {"ext/ext.so": binary}, requires=["torch==2.7.*"])
     (target,) = report("db", "matrix", wheel, *only(builds), "--python", make_venv().prefix)["targets"]
-    verdicts = [build["verdict"] for build in reversed(target["builds"])]
-    assert verdicts == ["incompatible", "compatible", "unproven"]
-    for record, verdict in zip(builds, verdicts, strict=True):
-        installed = report("check", wheel, "--python", make_venv(record.version).prefix, status=None)
-        assert installed["targets"][0]["verdict"] == verdict
+    assert [build["verdict"] for build in target["builds"]] == ["compatible", "unproven", "incompatible"]
+    for build in target["builds"]:
+        installed = report("check", wheel, "--python", make_venv(build["version"]).prefix, status=None)
+        assert installed["targets"][0]["verdict"] == build["verdict"]
     table = abi_pin("db", "matrix", wheel, *only(builds[:1]), status=1).stdout
     assert "incompatible (cxx11-abi" in table
     assert "Assumed: " in table
@@ -139,7 +138,7 @@ def test_records_can_be_published_one_to_a_file(builds, tmp_path):
 @pytest.mark.parametrize(
     ("member", "change", "words"),
     [
-        ("index.json", lambda index: index.update(format=2), "upgrade abi-pin"),
+        ("index.json", lambda index: index.update(format=99), "upgrade abi-pin"),
         ("index.json", lambda index: index["builds"][2].update(id="../x"), "not a list of builds"),
         ("index.json", lambda index: index["builds"][2].update(version="2.99"), "its id was made from"),
         ("builds/", lambda contents: contents.pop("opened"), "not laid out as a record"),

@@ -27,13 +27,15 @@ RECORDED = {
 }
 
 
-def minors(name, origin):
-    return [numbers(r.version)[:2] for r in catalog.shipped() if (r.name, r.origin) == (name, origin)]
+def minors(name, origin, machine="x86_64"):
+    records = [r for r in catalog.shipped() if (r.name, r.origin, r.machine) == (name, origin, machine)]
+    return [numbers(record.version)[:2] for record in records]
 
 
 def test_every_minor_release_is_there_once():
     torch, tensorflow = minors("torch", "pip"), minors("tensorflow", "pip")
     assert torch == [(1, 13), *((2, minor) for minor in range(max(torch[-1][1], 14) + 1))]
+    assert minors("torch", "pip", "aarch64") == torch[torch.index((2, 12)) :]
     assert tensorflow == [(2, minor) for minor in range(12, max(tensorflow[-1][1], 20) + 1)]
     assert minors("mxnet", "pip") == [(1, 6), (1, 7), (1, 9)]
     assert {(2, 1), (2, 4), (2, 13)} <= set(minors("torch", "conda"))

@@ -140,10 +140,10 @@ def test_another_cuda_major(toy, make_venv, wheel, tmp_path):
     )
 
 
-def test_the_driver_is_a_doubt(toy, torch, ext, wheel, tmp_path):
+def test_the_driver_is_assumed(toy, torch, ext, wheel, tmp_path):
     driven = toy.extension(tmp_path / "gpu.so", "2.7.1", arguments=[library(tmp_path / "libnvidia-toy.so.1")])
     verdict = verdict_of(wheel({"a.so": ext("2.7.1"), "b.so": driven}, "torch==2.7.1"), torch("2.7.1"))
-    assert (verdict.verdict, verdict.fix) == ("unproven", None)
+    assert verdict.verdict == "compatible" and "Assumed: NVIDIA's driver supplies" in words(verdict)
 
 
 def test_a_symbol_that_is_exported_by_a_library_that_is_not_linked(torch, tmp_path):
