@@ -33,7 +33,7 @@ _PIP = {
         "nvidia-nccl-cu12==2.21.5",
         *(f"nvidia-cuda-{part}-cu12==12.4.*" for part in ("runtime", "nvcc", "cccl")),
     ],
-    "cuobjdump": ["nvidia-cuda-cuobjdump==13.0.*"],
+    "cuobjdump": ["nvidia-cuda-cuobjdump==13.2.*"],
     "cuda-13": [
         "nvidia-nccl-cu13",
         "nvidia-nvvm==13.0.*",

@@ -68,7 +68,7 @@ def test_a_framework_that_does_not_fit_is_one_problem(cuda_torch, extension):
     cuda_torch.unpack(wheel)
     assert kinds(cuda_torch, "--gpu", "sm_120") == [("torch", "gpu-arch")]
     assert kinds(cuda_torch, "--driver", "470") == [("torch", "driver")]
-    assert kinds(cuda_torch, "--gpu", "sm_90", "--driver", "560") == []
+    assert kinds(cuda_torch, "--gpu", "sm_90", "--driver", "580") == []
     for flags in ([], ["--fix", "--yes"]):
         found = report("doctor", "--python", cuda_torch.prefix, "--gpu", "sm_120", *flags, status=1)
         assert found["plan"] == [] and "torch==2.8.0" in found["choices"][0]["fix"]

@@ -64,3 +64,14 @@ def test_parts_for_newer_gpus_are_only_a_warning():
     assert said(files, "sm_70") == ["warning gpu-arch"]
     assert said(files, "sm_80") == []
     assert said(files, "sm_60") == ["error gpu-arch"]
+
+
+def test_a_framework_s_main_library_decides():
+    files = {
+        "main.so": GpuCode.from_json({"sm_70": 393}),
+        "linalg.so": GpuCode.from_json({"sm_60 sm_70": 107}),
+    }
+    kernels = Kernels(files, (12, 8), is_framework=True)
+    assert [each.is_error for each in kernels.objections("It", Machine("x86_64", "2.28", ("sm_60",)))] == [
+        True
+    ]

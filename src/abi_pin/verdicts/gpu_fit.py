@@ -66,11 +66,11 @@ def kernels_of(target: Target, abi: ABI) -> Kernels:
         return recorded_kernels(record)
     if abi not in target.gpu_code:
         target.gpu_code[abi] = gpu_code.of_framework(abi)
-    return Kernels(target.gpu_code[abi], cuda_release(abi.accelerator))
+    return Kernels(target.gpu_code[abi], cuda_release(abi.accelerator), is_framework=True)
 
 
 def recorded_kernels(record: Record) -> Kernels:
-    return Kernels(record.gpu_code or {}, cuda_release(record.accelerator))
+    return Kernels(record.gpu_code or {}, cuda_release(record.accelerator), is_framework=True)
 
 
 def fitting_builds(name: str, machine: Machine) -> list[Record]:

@@ -39,6 +39,8 @@ class Kernels(NamedTuple):
     files: Mapping[str, GpuCode]
     cuda: tuple[int, ...]
     """The release that it was built with, as far as that is known."""
+    is_framework: bool = False
+    """Its largest file then decides alone: torch's MAGMA library serves GPUs that torch has dropped."""
 
     @property
     def architectures(self) -> list[str]:
@@ -96,8 +98,8 @@ class Kernels(NamedTuple):
     @property
     def _deciding(self) -> dict[str, GpuCode]:
         sizes = {name: sum(count for _, count in code.units) for name, code in self.files.items()}
-        largest = max(sizes.values(), default=0)
-        return {name: code for name, code in self.files.items() if sizes[name] * _SMALL_FILE >= largest}
+        least = max(sizes.values(), default=0) / (1 if self.is_framework else _SMALL_FILE)
+        return {name: code for name, code in self.files.items() if sizes[name] >= least}
 
     def _share(self, code: GpuCode, gpu: str, driver: str | None) -> Share:
         capability = int(gpu.removeprefix("sm_"))
