@@ -9,7 +9,7 @@ from abi_pin.core.environment import Environment
 from abi_pin.core.variants import release_list
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Project
-from abi_pin.database import outcomes
+from abi_pin.database import catalog, outcomes
 from abi_pin.database.assert_table import AssertTable
 from abi_pin.formats import needs_record, pin_file
 from abi_pin.formats.assert_strings import Assert
@@ -55,6 +55,11 @@ def test_the_local_database(home):
 def test_exported_records():
     report("db", "merge", V1 / "team.abidb")
     assert exporters() == ["0.5.1"]
+
+
+def test_exported_records_with_gpu_code():
+    (added,) = report("db", "merge", V1.with_name("v2") / "team.abidb")["builds"]
+    assert catalog.find(added["id"]).gpu_code["libtorch_cuda.so"].architectures == ["sm_80", "sm_90"]
 
 
 def test_the_needs_of_a_wheel(make_venv):

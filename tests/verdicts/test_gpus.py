@@ -102,6 +102,14 @@ def test_nvidia_s_own_libraries_are_not_judged(make_venv, nvcc, tmp_path):
     assert checked(binary, make_venv(), "--gpu", "sm_90")["verdict"] == "compatible"
 
 
+@pytest.mark.parametrize(("name", "verdict"), [("search", "incompatible"), ("cublas", "compatible")])
+def test_kernels_in_a_vendored_library_count(make_venv, nvcc, tmp_path, name, verdict):
+    vendored = nvcc.library(tmp_path / f"lib{name}-6b43fd57.so", "sm_80")
+    main = library(tmp_path / "libext.so", needs=[vendored], options=["-Wl,-rpath,$ORIGIN/../ext.libs"])
+    wheel = make_wheel(tmp_path, "ext", "1", {"ext/libext.so": main, f"ext.libs/{vendored.name}": vendored})
+    assert checked(wheel, make_venv(), "--gpu", "sm_90")["verdict"] == verdict
+
+
 def test_a_missing_driver_is_assumed_unless_there_is_no_gpu(make_venv, tmp_path):
     binary, venv = (
         library(tmp_path / "libdriven.so", uses=["cuInit"], needs=["libnvidia-toy.so.1"]),

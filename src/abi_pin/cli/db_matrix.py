@@ -8,6 +8,7 @@ from typing import Any
 
 from abi_pin.check.matrix import Matrix, Row
 from abi_pin.cli import output
+from abi_pin.core.machine import Machine
 from abi_pin.core.problems import Kind
 from abi_pin.database.record import Record
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict, gpu_fit
@@ -165,7 +166,7 @@ def _conclusions(matrix: Matrix) -> list[str]:
                 named = counted(len(builds), "build") if len(builds) > _MOST_NAMED else ", ".join(builds)
                 parts.append(f"{wanted} {word} {named}")
         lines.append(f"{title}: {'; '.join(parts) or 'uses none of these builds'}.")
-    return lines
+    return [*lines, _gpu_and_driver(matrix.machine)]
 
 
 def _assumed(matrix: Matrix) -> str:
@@ -173,13 +174,16 @@ def _assumed(matrix: Matrix) -> str:
     system = "the machine that made this table"
     if not machine.is_this_one:
         system = f"an {machine.architecture} machine with glibc {machine.glibc}"
-    text = (
+    return (
         f"Assumed: Python {matrix.python}, and the system libraries of {system}. A record does not hold them."
     )
+
+
+def _gpu_and_driver(machine: Machine) -> str:
     if machine.gpus == ():
-        return f"{text} GPU: none."
+        return "GPU: none."
     gpus = ", ".join(machine.gpus or ["assumed to fit"])
-    return f"{text} GPU: {gpus}. Driver: {machine.driver or 'assumed to fit'}."
+    return f"GPU: {gpus}. Driver: {machine.driver or 'assumed to fit'}."
 
 
 def _markdown_text(text: str) -> str:

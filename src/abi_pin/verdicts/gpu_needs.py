@@ -38,8 +38,9 @@ def of_package(case: Case, rows: Sequence[BinaryVerdict], linked: Sequence[str])
     if package.name.startswith("nvidia-"):
         return []
     used = {row.path for row in rows if row.counts}
-    own = [each for each in package.binaries if each.path in used and not _is_nvidias(each.name)]
-    own = list(filter(is_shared_object, own))
+    # auditwheel moves a project's main library among the vendored ones, kernels and all.
+    own = [each for each in package.binaries if each.path in used or each.vendored]
+    own = [each for each in own if not _is_nvidias(each.name) and is_shared_object(each)]
     abis = [abi for name in linked if frameworks.get(name).is_imported and (abi := target.abi(name))]
     of_frameworks = [reason for abi in abis for reason in _of_framework(case, abi)]
     if case.own_framework:
@@ -78,6 +79,7 @@ def _kernels(binaries: Sequence[Binary], abis: Sequence[ABI]) -> Kernels:
 
 def _is_nvidias(library: str) -> bool:
     """Their fat binaries are for one GPU each, or stubs, and say nothing of what the library serves."""
+    library = re.sub(r"[-.][0-9a-f]{8}(?=\.so)", "", library)  # The hash in a vendored library's name.
     framework = frameworks.of_library(library)
     return bool(
         accelerator_of(library) or library.startswith("libnv") or (framework and not framework.is_imported)
