@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import time
@@ -22,6 +23,11 @@ Progress = Callable[[str], None]
 _LAUNCHER_PREFIXES = ("PMI", "OMPI_", "PRTE_", "HYDRA_", "MPI_LOCAL", "SLURM_", "TORCHELASTIC_")
 _LAUNCHER_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _HEARTBEAT_SECONDS = 15
+_CAUSE = r"\n +(?:cause:|Caused by:) "
+_FIRST_ERROR = (
+    r"(?im)^(?P<error>.*(?:error:|undefined reference|cannot find -l).*)"
+    rf"(?P<causes>(?:{_CAUSE}.*)*)"
+)
 _running: set[int] = set()
 
 
@@ -55,10 +61,15 @@ class Finished(NamedTuple):
 
     @property
     def first_error(self) -> str:
-        """The line that most likely names the cause: the first error, else the last line."""
-        marks = ("error:", "undefined reference", "cannot find -l")
-        lines = (line.strip() for line in self.output.splitlines())
-        return next((line for line in lines if any(mark in line.lower() for mark in marks)), self.last_line)
+        """The line that most likely names the cause: the first error, else the last line.
+
+        uv says first what it was doing, and then why that failed, with the root last.
+        """
+        found = re.search(_FIRST_ERROR, self.output)
+        if not found:
+            return self.last_line
+        root = re.split(_CAUSE, found["causes"])[-1]
+        return ": ".join(part.strip() for part in (found["error"], root) if part)
 
 
 def child_environment(extra: Mapping[str, str | None] | None = None) -> dict[str, str]:
