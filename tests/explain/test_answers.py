@@ -200,7 +200,7 @@ ANSWERS = [
     (
         undefined(GONE, f"{SITE}/ext-0.1-py3.11.egg/ext/_C.so"),
         "framework-version",
-        "pip install --no-build-isolation --no-deps --force-reinstall .",
+        "python setup.py clean --all && pip install --no-build-isolation --no-deps --force-reinstall .",
     ),
     (
         f"[{SITE}/ext/a.py](https://localhost:8080/#) in <module>\nlibtorch_cuda.so{LOST}",
@@ -320,6 +320,25 @@ ANSWERS = [
         "build-failure",
         "export LIBRARY_PATH=/usr/local/cuda/lib64/stubs",
     ),
+    ("OSError: CUDA_HOME environment variable is not set.", "build-failure", None),
+    (
+        f"{frame(CONDA + '/a.py')}torch.version.cuda = 10.2\nnvcc: not found",
+        "build-failure",
+        "sudo apt-get install cuda-toolkit-10-2",
+    ),
+    (
+        f"{frame('/usr/lib64/python3.11/a.py')}g++: not found",
+        "build-failure",
+        "sudo dnf install gcc-c++ make",
+    ),
+    (undefined(OLD_STRING, "op.so"), "cxx11-abi", "abi-pin doctor --fix"),
+    (frame(rf"{WINDOWS}\ext\a.py") + "OSError: [WinError 193]", "system-runtime", None),
+    (
+        frame(r"C:\Users\u\AppData\Roaming\Python\Python37\site-packages\ext\a.py")
+        + "OSError: [WinError 193]",
+        "system-runtime",
+        REINSTALL,
+    ),
     ("ld: cannot find -lcudart: No such file", "build-failure", "export CUDA_HOME=/usr/local/cuda"),
     (f"{NO_TORCH}\n{FAILED}", "build-failure", "pip install --no-build-isolation --no-deps my-ops"),
     (
@@ -382,7 +401,7 @@ ANSWERS = [
     (
         undefined(GONE, f"{SITE}/nvdiffrast/_C.so"),
         "framework-version",
-        "pip install --no-build-isolation --no-deps --force-reinstall .",
+        "python setup.py clean --all && pip install --no-build-isolation --no-deps --force-reinstall .",
     ),
     ("No module named 'ext.ops'; 'ext' is not a package", "shadowed", "export PYTHONSAFEPATH=1"),
     ("cannot import name 'a' from 'ext' (unknown location)", "shadowed", "export PYTHONSAFEPATH=1"),

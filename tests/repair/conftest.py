@@ -12,4 +12,7 @@ def tool():
 @pytest.fixture
 def scene(tool, own_settings, make_venv, toy, tmp_path, shared):
     with Server() as server:
-        yield Scene(make_venv(pip=tool == "pip"), toy, server, tmp_path, shared)
+        scene = Scene(make_venv(pip=tool == "pip"), toy, server, tmp_path, shared)
+        yield scene
+        if scene.system:
+            scene.system.close()

@@ -1,6 +1,9 @@
 """Each kind of Fix, typed as it is printed and carried out by `doctor --fix`. The problem must be gone."""
 
+import json
 import re
+import shlex
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -8,7 +11,9 @@ import pytest
 from support import breakage
 from support.breakage import LEFT_TO_THE_USER, REPAIRED, extension_without_its_framework
 from support.cli import report
-from support.environments import run
+from support.environments import UV, Venv, run
+from support.fix_kinds import kinds_in_the_code
+from support.installing import without_abi_pin
 from support.judging import library
 from support.server import Server
 from support.wheels import make_pure_sdist, make_wheel
@@ -89,10 +94,38 @@ def test_the_fixes_of_resolve(scene):
     assert scene.runs("import vision")
 
 
+def fix_in_the_system(scene, *words):
+    words = ["abi-pin", *words, "--json", "--python", str(scene.venv.prefix)]
+    found = json.loads(scene.shell(shlex.join(words), check=False).stdout)
+    return (found.get("problems") or found["resolutions"])[0]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("manager", "is_updated", "start"),
+    [
+        ("apt-get", True, "apt-get install"),
+        ("apt-get", False, "apt-get update && apt-get install"),
+        pytest.param("dnf", False, "dnf install", marks=pytest.mark.slow),
+    ],
+)
+def test_a_library_of_the_system(scene, manager, is_updated, start):
+    statement = breakage.library_of_the_system(scene, manager)
+    if is_updated:
+        scene.system.run("apt-get", "update")
+    assert not scene.runs(statement)
+    fix = fix_in_the_system(scene, "doctor")
+    assert fix.startswith(start)
+    scene.type(fix, answer="y\n")
+    assert scene.runs(statement)
+    scene.shell(f"abi-pin doctor --python {scene.venv.prefix}")
+
+
 def test_a_release_that_lacks_only_a_system_library(scene):
-    binary = library(scene.folder / "codec.abi3.so", needs=["libavcodec.so.99"])
-    scene.offer("codec", "1.0", {"codec/__init__.py": "from . import codec", "codec/codec.abi3.so": binary})
-    assert "apt-get install ffmpeg && abi-pin resolve codec --install" in fix_of(scene, "resolve", "codec")
+    """On a Debian that has a dnf too."""
+    statement = breakage.library_of_the_system(scene, installed=False)
+    scene.system.run("ln", "-sf", "false", "/usr/bin/dnf")
+    scene.type(fix_in_the_system(scene, "resolve", "gui"))
+    assert scene.runs(statement)
 
 
 def test_the_fix_for_drift(scene):
@@ -101,6 +134,61 @@ def test_the_fix_for_drift(scene):
     report("resolve", "vision", "--pin", pins, "--python", scene.venv.prefix, env=scene.variables)
     scene.type(fix_of(scene, "doctor", "--pin", pins))
     scene.doctor("--pin", pins)
+    scene.uninstall("torch")
+    scene.toy.install(scene.venv, "2.7.1", False)
+    assert not scene.runs("import vision")
+    problems = scene.doctor("--pin", pins, status=1)["problems"]
+    scene.type(next(each["fix"] for each in problems if "was resolved for" in each["detail"]))
+    assert scene.runs("import vision")
+    scene.doctor("--pin", pins)
+
+
+def test_a_variable_that_names_no_framework(scene):
+    scene.variables["ABI_PIN_NCCL_HOME"] = str(scene.cwd)
+    command = ("probe", "--python", scene.venv.prefix)
+    scene.type(report(*command, env=scene.variables, status=2)["error"]["fix"])
+    assert report(*command, env=scene.variables)["frameworks"]
+
+
+def test_a_smoke_test_gives_the_evidence_that_was_lacking(scene):
+    scene.extension("unpinned", "1.0", "2.7.1", requires=[], installed=True)
+    fix = fix_of(scene, "check", "unpinned")
+    operation = "import ctypes, unpinned; assert ctypes.CDLL(unpinned.__path__[0] + '/_C.so').apply(20) == 41"
+    scene.type(fix.replace("CODE_THAT_RUNS_AN_OPERATION", shlex.quote(operation)))
+    report("check", "unpinned", "--strict", "--python", scene.venv.prefix)
+
+
+def test_a_uv_project_gains_the_framework_that_it_lacks(scene):
+    scene.extension("vision", "1.0", "2.7.1", requires=scene.torch_requires)
+    project = '[project]\nname = "job"\nversion = "0"\ndependencies = ["vision"]\n'
+    (scene.cwd / "pyproject.toml").write_text(project)
+    scene.variables["UV_PYTHON"] = str(scene.venv.python.resolve())
+    scene.shell(f"{UV} sync")
+    scene.venv = Venv(scene.cwd / ".venv")
+    assert not scene.runs("import vision")
+    (fix,) = {each["fix"] for each in scene.doctor(status=1)["problems"]}
+    assert fix.startswith("uv add")
+    scene.type(fix)
+    scene.shell("uv run --locked python -c 'import vision'")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        pytest.param("ABI_PIN_NO_BUILD", "1", marks=pytest.mark.slow),
+        pytest.param("CXX", "absent", marks=pytest.mark.slow),
+        ("ABI_PIN_VARIANT", "torch=torch2.13.cxx11abi1.cpu"),
+    ],
+)
+def test_a_variable_that_stops_the_loader(scene, wheelhouse, name, value):
+    if name == "ABI_PIN_VARIANT":
+        scene.toy.install(scene.venv, "2.5.1")
+    for pattern in ("toyext-1.0-*.whl", "toyext_torch-1.0-*.whl"):
+        scene.venv.unpack(next(wheelhouse.glob(pattern)))
+    scene.variables |= {name: value, **without_abi_pin()}
+    error = scene.venv.run("import toyext.torch", check=False, env=scene.variables).stderr
+    scene.type(error.rpartition("Fix: ")[2].strip())
+    assert scene.runs("import toyext.torch")
 
 
 @pytest.mark.parametrize(
@@ -119,10 +207,7 @@ def test_the_fix_for_drift(scene):
 )
 def test_a_fix_that_names_a_page(scene, name, label, page):
     """The page is a copy of the project's, on loopback."""
-    (scene.venv.site / "torch/version.py").write_text("__version__ = '2.7.1+cu124'\ncuda = '12.4'\n")
-    (scene.venv.site / "torch-2.7.1.dist-info").rename(scene.venv.site / "torch-2.7.1+cu124.dist-info")
-    metadata = scene.venv.site / "torch-2.7.1+cu124.dist-info/METADATA"
-    metadata.write_text(metadata.read_text().replace("Version: 2.7.1", "Version: 2.7.1+cu124"))
+    scene.label_torch("cu124")
     scene.extension(name, "2.0", "2.5.1", installed=True)
     code = {f"{name}/__init__.py": "fits = True"}
     wheel = make_wheel(scene.folder / "page", name, f"2.0+{label}", code, requires=["torch==2.7.1"])
@@ -165,3 +250,68 @@ def test_a_library_from_conda(conda, publish, tmp_path, how, name, soname, is_th
         (problem,) = report("doctor", "--python", conda.prefix, status=1)["problems"]
         run("bash", "-c", problem["fix"], env={"MAMBA_ALWAYS_YES": "true"})
     conda.run("import job")
+
+
+def test_a_package_of_conda_over_the_frameworks_library(scene, publish):
+    (scene.venv.prefix / "conda-meta").mkdir()
+    (scene.venv.prefix / "conda-meta/history").touch()
+    scene.variables |= {"HOME": str(scene.folder), "MAMBA_ROOT_PREFIX": str(scene.folder / "root")}
+    channel = publish("main", "nvidia", "1", files={breakage.NCCL: scene.old_nccl})
+    scene.shell(f"micromamba install -qy -p {scene.venv.prefix} -c {channel} nvidia")
+    assert not scene.runs("import torch")
+    (fix,) = {each["fix"] for each in scene.doctor(status=1)["problems"]}
+    assert " remove " in fix
+    scene.type(fix, answer="y\n")
+    assert scene.runs("import torch")
+    scene.doctor()
+
+
+RUN_BY = {
+    "test_the_printed_fix": {
+        "abi-pin resolve --install",
+        "pip install",
+        "pip install --force-reinstall --no-deps",
+        "pip install --no-build-isolation --no-deps -e",
+        "pip uninstall -y",
+        *(f"export {name}" for name in ("GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONSAFEPATH")),
+        *(f"{verb} {name}" for verb in ("export", "unset") for name in ("LD_LIBRARY_PATH", "PYTHONPATH")),
+    },
+    "test_the_repair": {"abi-pin doctor --fix"},
+    "test_the_fixes_of_resolve": {"abi-pin resolve --allow-unproven --install"},
+    "test_the_fix_for_drift": {"pip install -r", "pip install --force-reinstall -r"},
+    "test_a_smoke_test_gives_the_evidence_that_was_lacking": {
+        "abi-pin check --smoke CODE_THAT_RUNS_AN_OPERATION"
+    },
+    "test_a_variable_that_stops_the_loader": {"unset", "unset ABI_PIN_NO_BUILD", "unset ABI_PIN_VARIANT"},
+    "test_a_uv_project_gains_the_framework_that_it_lacks": {"uv add"},
+    "test_a_uv_project_stays_repaired": {"uv remove --no-sync"},
+    "test_a_library_from_conda": {"conda install", "conda update"},
+    "test_a_package_of_conda_over_the_frameworks_library": {"conda remove --force"},
+    "test_a_damaged_framework_comes_back_from_its_channel": {"conda install --force-reinstall --no-deps"},
+    "test_after_kill_9_each_command_offers_to_restore": {"abi-pin restore"},
+    "test_later_changes_are_not_restored_over": {"abi-pin restore --keep"},
+    "test_a_variable_that_names_no_framework": {"unset ABI_PIN_NCCL_HOME"},
+    "build_that_sees_no_gpu": {"export TORCH_CUDA_ARCH_LIST"},
+    "toolkit_that_is_elsewhere": {"export CUDA_HOME"},
+}
+NOT_RUN = {
+    "It only looks, or is the command that the user meant": {
+        *(f"abi-pin {words}" for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE")),
+        *(f"abi-pin {words}" for words in ("init", "recipes", "build", "build --matrix --manylinux")),
+        *(f"abi-pin db {words}" for words in ("add", "list", "list --local")),
+        "-n 2 python YOUR_SCRIPT",
+        "nvidia-smi --query-gpu=compute_cap,driver_version --format=csv",
+    },
+    "It fetches a tool that abi-pin itself lacks": {
+        "-m ensurepip",
+        "conda install -c conda-forge conda-build",
+        "uv python install",
+    },
+}
+
+
+def test_each_kind_of_fix_is_run_or_is_said_not_to_be():
+    """A new kind needs a test that types it. Those of `explain` are in test_fixes_of_explain.py."""
+    assert kinds_in_the_code() == set().union(*RUN_BY.values(), *NOT_RUN.values())
+    tests = "".join(path.read_text() for path in Path(__file__).parents[1].glob("*/test_*.py"))
+    assert [name for name in RUN_BY if f"def {name}(" not in tests] == []

@@ -5,6 +5,7 @@ Each fault returns its culprit, and a statement that fails.
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from support.cli import report
 from support.environments import UV, run
 from support.judging import NUMPY_1, array_module, library, numpy_2
+from support.system import LIBRARIES, System
 from support.toy import compile_library
 from support.wheels import make_wheel
 
@@ -24,7 +26,7 @@ class Scene:
 
     def __init__(self, venv, toy, server, folder, shared):
         self.venv, self.toy, self.server, self.folder, self.shared = venv, toy, server, folder, shared
-        self.cwd = folder / "work"
+        self.cwd, self.system = folder / "work", None
         self.cwd.mkdir()
         self.variables = {
             "PIP_INDEX_URL": server.index,
@@ -87,18 +89,28 @@ class Scene:
         )
 
     def runs(self, code):
-        return self.venv.run(code, check=False, env=self.variables, cwd=self.cwd).returncode == 0
+        return self.shell(shlex.join([str(self.venv.python), "-c", code]), check=False).returncode == 0
 
-    def type(self, command):
+    def label_torch(self, label):
+        site, version = self.venv.site, f"2.7.1+{label}"
+        (site / "torch/version.py").write_text(f"__version__ = '{version}'\ncuda = '12.4'\n")
+        metadata = (site / "torch-2.7.1.dist-info").rename(site / f"torch-{version}.dist-info") / "METADATA"
+        metadata.write_text(metadata.read_text().replace("Version: 2.7.1", f"Version: {version}"))
+
+    def enter(self, manager="apt-get"):
+        """From now on, `shell` and `type` work in a throw-away copy of the system."""
+        self.system = System(self.folder / "system", manager)
+        self.variables |= self.system.variables
+        return self.system
+
+    def shell(self, command, **options):
+        enter = self.system.enter if self.system else []
+        return run(*enter, "bash", "-ec", command, env=self.variables, cwd=self.cwd, **options)
+
+    def type(self, command, answer=""):
         """In a shell. What it exports holds from then on."""
         show = f"{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))'"
-        printed = run(
-            "bash",
-            "-ec",
-            f"({command}) >&2 </dev/null\n{_settings_in(command)}\n{show}",
-            env=self.variables,
-            cwd=self.cwd,
-        )
+        printed = self.shell(f"({command}) >&2\n{_settings_in(command)}\n{show}", input=answer)
         after = json.loads(printed.stdout)
         self.variables = {name: after.get(name, "") for name in (*self.variables, *after)}
 
@@ -287,6 +299,11 @@ def library_path_with_an_older_copy(scene):
     return "torch", "import torch"
 
 
+def library_path_with_other_folders_too(scene):
+    scene.variables["LD_LIBRARY_PATH"] = f"{scene.old_nccl.parent}:{scene.cwd}"
+    return "torch", "import torch"
+
+
 def too_much_thread_local_storage(scene):
     source = 'static __thread char room[9000] __attribute__((tls_model("initial-exec")));'
     source += "char* use() { return room; }"
@@ -338,6 +355,14 @@ def checkout_on_the_python_path(scene):
     return "torch", "import torch; torch.__version__"
 
 
+def python_path_with_other_folders_too(scene):
+    checkout_on_the_python_path(scene)
+    (scene.folder / "own").mkdir()
+    (scene.folder / "own/own.py").touch()
+    scene.variables["PYTHONPATH"] += f":{scene.folder / 'own'}"
+    return "torch", "import own, torch; torch.__version__"
+
+
 def stale_editable_build(scene):
     """Its backend copies the library that a compiler would make."""
     project = scene.folder / "mine"
@@ -359,6 +384,18 @@ def stale_editable_build(scene):
     scene.venv.uv("install", "--no-deps", "--no-cache", "-e", project)
     shutil.copy(stale, project / "mine")
     return "mine", "import mine"
+
+
+def library_of_the_system(scene, manager="apt-get", *, installed=True):
+    """Unlike the others, it returns only the statement, which fails in the scene's copy of the system."""
+    mesa = scene.built("libOSMesa.so.8", library)
+    scene.enter(manager).offer(
+        "libosmesa6" if manager == "apt-get" else "mesa", {f"{LIBRARIES}/{mesa.name}": mesa}
+    )
+    binary = scene.built("gui.abi3.so", library, (), (), [mesa])
+    files = {"gui/__init__.py": LOADS.format(binary.name), "gui/gui.abi3.so": binary}
+    scene.offer("gui", "1.0", files, installed=installed)
+    return "import gui"
 
 
 REPAIRED = (
@@ -384,10 +421,12 @@ REPAIRED = (
 )
 LEFT_TO_THE_USER = (
     library_path_with_an_older_copy,
+    library_path_with_other_folders_too,
     too_much_thread_local_storage,
     older_copy_that_is_found_first,
     script_named_like_a_package,
     checkout_in_the_current_folder,
     checkout_on_the_python_path,
+    python_path_with_other_folders_too,
     stale_editable_build,
 )

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 from . import frameworks, tools
 from .elf import ElfError
 from .environment import Distribution, Environment, name_in, normalize
+from .files import list_folder
 from .frameworks import ABI, Framework
 from .log import without_credentials
 from .problems import Word
@@ -72,8 +73,16 @@ def steps_of(fix: str | None) -> tuple[Step, ...]:
 
 def from_the_system(debian: Sequence[str], fedora: Sequence[str]) -> str:
     """The command that installs these, by their names in the one or the other family."""
-    words = ["dnf", "install", *fedora] if os.path.exists("/usr/bin/dnf") else ["apt-get", "install", *debian]
-    return shlex.join(words if os.geteuid() == 0 else ["sudo", *words])
+    commands = [["dnf", "install", *fedora] if is_for_dnf() else ["apt-get", "install", *debian]]
+    # A container's image has no lists of packages, and without them apt-get finds nothing.
+    if not is_for_dnf() and not any("_Packages" in name for name in list_folder("/var/lib/apt/lists")):
+        commands.insert(0, ["apt-get", "update"])
+    return " && ".join(shlex.join(words if os.geteuid() == 0 else ["sudo", *words]) for words in commands)
+
+
+def is_for_dnf() -> bool:
+    """Whether dnf manages this system. Debian has a package of it too."""
+    return os.path.exists("/usr/bin/dnf") and not os.path.exists("/etc/debian_version")
 
 
 def for_abi_pin(*requirements: str) -> str:
@@ -210,6 +219,9 @@ class Fixes:
             return shlex.join(["uv", "pip", *words, "--python", environment.python])
         program = ["pip"] if self._is_active else [environment.python, "-m", "pip"]
         return shlex.join([*program, *words])
+
+    def python(self, *words: str) -> str:
+        return shlex.join(["python" if self._is_active else self._environment.python, *words])
 
     def conda(self, verb: str, *words: str) -> str:
         program = tools.find_conda(self._environment) or "conda"

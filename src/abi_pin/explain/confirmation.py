@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from abi_pin.core import frameworks, inert
 from abi_pin.core.errors import InputError
+from abi_pin.core.fixes import is_for_dnf
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.target import Target
 from abi_pin.database.errors import DatabaseError
@@ -31,8 +32,10 @@ _KIND_OF_DIFFERENCE = {
 def facts_here(facts: Facts, target: Target) -> Facts:
     """`facts`, and what a Fix for this environment must know of it."""
     environment = target.environment
-    known = {name: value for name, value in facts.items() if name not in ("conda", "by_conda", "held")}
+    known = {name: value for name, value in facts.items() if name not in ("conda", "by_conda", "held", "rpm")}
     known["here"] = "yes"
+    if is_for_dnf():
+        known["rpm"] = "yes"
     if not os.environ.get("LD_LIBRARY_PATH"):
         known["no_library_path"] = "yes"
     if environment.conda_packages:
@@ -47,6 +50,8 @@ def facts_here(facts: Facts, target: Target) -> Facts:
         if abi.accelerator.startswith("cuda"):
             known["cuda"] = abi.accelerator.removeprefix("cuda")
     known = with_known(known)
+    if caller := environment.distributions.get(known.get("upgradable", "")):
+        known["later_release"] = f"{caller.name}>{caller.version.partition('+')[0]}"
     module = known.get("lone") or known.get("module")
     if module and "of_framework" not in known:
         for distribution in environment.distributions.values():
@@ -87,7 +92,7 @@ def causes(
         else:
             others.append(Cause(_with_real_fix(reason, ())))
     for clue in unexplained.values():
-        found += _from_file(clue, target) or _from_framework(clue, target)
+        found += _from_file(clue, target, guesses) or _from_framework(clue, target)
     found.sort(key=lambda cause: not cause.confirmed)
     if found:
         return found + [guess for guess in guesses if _is_another_error(guess, found)]
@@ -116,24 +121,29 @@ def _refit(file: str, target: Target) -> str | None:
     return fixes.first(["replace"], known, target)
 
 
-def _from_file(clue: Clue, target: Target) -> list[Cause]:
+def _from_file(clue: Clue, target: Target, guesses: Sequence[Cause]) -> list[Cause]:
     """Judge the very file that the error names, if it is here. It is read, never loaded."""
     from abi_pin.formats.opening import open_package
 
     path = _locate(clue.file, target)
     if path is None:
         return []
+    fix = _refit(path, target)
     try:
         with open_package(path) as package:
             # A bare file's verdict cannot say how to replace it, and its path may.
-            verdict = judge(package, target, fix=_refit(path, target))
+            verdict = judge(package, target, fix=fix)
     except DatabaseError:
         raise
     except InputError:
         return []
     if not any(clue.name in (*each.missing_symbols, *each.missing_versions) for each in verdict.binaries):
         return []
-    return [_confirmed(reason, [clue.name]) for reason in verdict.reasons if reason.is_error]
+    errors = [reason for reason in verdict.reasons if reason.is_error]
+    if fix is None and "local" in reading.of_path(path):  # The user built it, and a flag may mend the build.
+        stated = {guess.kind: guess.fix for guess in guesses if clue.name in guess.reason.lacking}
+        errors = [reason._replace(fix=stated.get(reason.kind) or reason.fix) for reason in errors]
+    return [_confirmed(reason, [clue.name]) for reason in errors]
 
 
 def _locate(file: str, target: Target) -> str | None:

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from abi_pin.core.fixes import Fixes
+from abi_pin.core.fixes import Fixes, from_the_system, in_turn
 from abi_pin.core.target import Target
 from abi_pin.explain.cause import Facts
 from abi_pin.explain.paste import is_shortened
@@ -19,7 +19,9 @@ def first(templates: Iterable[str], facts: Facts, target: Target | None) -> str 
     facts = {name: value for name, value in facts.items() if _can_be_typed(value)}
     for template in applicable(templates, facts):
         if template not in shared:
-            return _command([word.format_map(facts) for word in shlex.split(template)], facts, target)
+            parts = map(shlex.split, template.split(" && "))
+            commands = [_command([word.format_map(facts) for word in each], facts, target) for each in parts]
+            return commands[0] if len(commands) == 1 else in_turn(*commands)
         if fix := first(shared[template], facts, target):
             return fix
     return None
@@ -55,6 +57,10 @@ def _for_environment(program: str, words: list[str], fixes: Fixes) -> str | None
     if program == "abi-pin":
         is_plain = words[0] == "resolve" and words[2:] == ["--install"]
         return fixes.resolve(words[1]) if is_plain else fixes.abi_pin(*words)
+    if program == "python":
+        return fixes.python(*words)
+    if program == "sudo" and words[1:2] == ["install"]:  # `rpm` has chosen the names for this system.
+        return from_the_system(words[2:], words[2:])
     if program == "conda-install":
         return fixes.install(*words, by_conda=True)
     return fixes.update(*words) if program == "conda-update" else None
