@@ -425,9 +425,14 @@ def build_that_sees_no_gpu(user):
     return f"{cached('torch-2.7.1').python} -c {shlex.quote(code)}"
 
 
+def with_toolkit(user, folder):
+    user.enter().run("mkdir", "-p", "/usr/local/cuda")
+    user.system.run("mount", "--bind", folder, "/usr/local/cuda")
+
+
 @mended_by("export CUDA_HOME", slow=True, here=False)
 def toolkit_that_is_elsewhere(user):
-    user.enter().run("ln", "-sfT", cached("cuda-13").site / "nvidia/cu13", "/usr/local/cuda")
+    with_toolkit(user, cached("cuda-13").site / "nvidia/cu13")
     user.variables["CUDA_HOME"] = "/opt/gone"
     code = "import subprocess; from torch.utils.cpp_extension import CUDA_HOME; "
     code += "subprocess.check_call([CUDA_HOME + '/bin/nvcc', '-V'])"
@@ -436,9 +441,9 @@ def toolkit_that_is_elsewhere(user):
 
 @mended_by("export LIBRARY_PATH")
 def link_with_no_driver(user):
-    system, stubs = user.enter(), "/usr/local/cuda/lib64/stubs"
-    system.run("sh", "-c", f"rm -f {LIBRARIES}/libcuda.so; mount -t tmpfs none /usr/local; mkdir -p {stubs}")
-    system.run("cp", library(user.folder / "libcuda.so"), stubs)
+    library(user.folder / "toolkit/lib64/stubs/libcuda.so")
+    with_toolkit(user, user.folder / "toolkit")
+    user.system.run("rm", "-f", f"{LIBRARIES}/libcuda.so")
     return "g++ -shared -x c++ /dev/null -lcuda"
 
 
