@@ -198,6 +198,8 @@ def resolve(
     channel: _Paths = (),
     pin: _Path | None = None,
     pre: bool = False,
+    requirement: _Paths = (),
+    against: str | None = None,
     max_download: str | int | None = None,
     no_import: bool = False,
     import_timeout: float = 120,
@@ -207,7 +209,7 @@ def resolve(
     platform: str | None = None,
     progress: Progress = silent,
 ) -> ResolveResult:
-    """What fits the installed framework. Without `install`, nothing is changed or built."""
+    """What fits the installed framework, or a whole stack. Without `install`, nothing is changed."""
     from abi_pin.resolve import resolver
     from abi_pin.resolve.context import Options
     from abi_pin.transaction import lock, recovery
@@ -224,6 +226,8 @@ def resolve(
             channels=_texts(channel),
             pin=os.fspath(pin) if pin else None,
             pre=pre,
+            requirement_files=_texts(requirement),
+            against=against,
             max_download=None if max_download is None else str(max_download),
             no_import=no_import,
             import_timeout=import_timeout,

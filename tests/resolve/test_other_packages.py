@@ -223,13 +223,11 @@ def test_credentials_are_neither_shown_nor_pinned(make_venv, release, tmp_path, 
     assert not any(b"hunter2" in content for content in stored if not content.startswith(b"\x7fELF"))
 
 
-def test_a_verdict_is_remembered_until_a_library_changes(make_venv, release, links, toy):
+def test_a_wheel_is_judged_anew_when_a_library_changes(make_venv, release, links, toy):
     venv = make_venv("2.7.1")
     release("vision", "1.0", "2.7.1", ["torch==2.7.1"])
-    arguments = ("resolve", "vision", "--no-index", "-f", links, "--python", venv.prefix, "--debug")
-    first, second = abi_pin(*arguments), abi_pin(*arguments)
-    assert "is compatible on" in first.stderr and "is compatible on" not in second.stderr
-    assert first.stdout == second.stdout
+    arguments = ("resolve", "vision", "--no-index", "-f", links, "--python", venv.prefix)
+    assert abi_pin(*arguments).stdout == "vision 1.0: would install torch2.7.cxx11abi1.cpu\n"
     library = "torch/lib/libtorch_cpu.so"
     (venv.site / library).write_bytes((toy.tree("2.5.1", True) / library).read_bytes())
     assert "incompatible" in abi_pin(*arguments, status=1).stdout

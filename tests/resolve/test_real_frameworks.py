@@ -1,12 +1,15 @@
 """Installs of public packages beside real releases of torch."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from abi_pin.core.environment import Environment
 from abi_pin.indexes.index import Index
 from abi_pin.indexes.usable import usable_files
 from support.cli import abi_pin, report
-from support.environments import clone
+from support.environments import clone, real
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +49,30 @@ def test_torchao_gets_a_release_that_imports(tmp_path):
     venv = clone("torch-2.7.1", tmp_path / "env")
     report("resolve", "torchao", "--install", "--python", venv.python)
     venv.run("import torch, torchao.quantization; assert torch.__version__.startswith('2.7.1')")
+
+
+def chosen(*arguments):
+    data = report("resolve", *arguments, env={"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""})
+    return {each["name"]: each for each in (*data["resolutions"], *data["dependencies"])}
+
+
+def test_torchvision_chooses_torch_and_no_torch_is_downloaded(make_venv):
+    found = chosen("torch", "torchvision==0.22.1", "--max-download", "100MB", "--python", make_venv().python)
+    assert found["torch"]["version"] == "2.7.1"
+
+
+def test_a_stack_for_an_old_gpu_has_code_for_it(make_venv):
+    machine = ("--gpu", "sm_70", "--driver", "535", "--python", make_venv().python)
+    found = chosen("torch", "torchvision", "xformers", *machine)
+    wheel = next(Path(os.environ["ABI_PIN_HOME"]).glob(f"downloads/*/{found['torchvision']['file']}"))
+    (target,) = report("check", wheel, "--against", f"torch=={found['torch']['version']}", *machine)[
+        "targets"
+    ]
+    assert any("sm_70" in each["gpu_architectures"] for each in target["binaries"])
+
+
+def test_vllm_and_onnxruntime_on_a_machine_with_no_driver():
+    python = ("--python", real("torch-2.7.1").python, "--max-download", "1.5GB")
+    found = chosen("vllm", *python)
+    assert found["vllm"]["version"] == "0.10.1.1" and "numba" in found["numpy"]["replaced_for"]
+    assert chosen("onnxruntime-gpu", *python)["onnxruntime-gpu"]["action"] == "pick"

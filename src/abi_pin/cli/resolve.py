@@ -17,6 +17,8 @@ from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL
 @click.option(
     "--install", is_flag=True, help="Carry the decision out. Without it, nothing is changed or built."
 )
+@click.option("--requirement", "-r", multiple=True, metavar="FILE", help="A requirements file. Repeatable.")
+@click.option("--against", metavar="BUILD", help="Choose for a recorded build, such as torch==2.7.1.")
 @choosing_options
 @click.option("--pin", metavar="FILE", help="Write exact versions and hashes, for pip and uv.")
 @click.option("--pre", is_flag=True, help="Also consider pre-releases and nightly builds.")
@@ -33,11 +35,14 @@ from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL
 def command(arguments: tuple[str, ...], as_json: bool, verbose: bool, **options: Any) -> int:
     """Pick, or else build, what fits the installed framework. The framework itself is never changed.
 
+    Where none is installed, it is chosen with the packages, for the GPU and the driver.
+
     With no argument: the project in this folder's [tool.abi-pin], else the installed abi-pin packages.
     """
     outcome = api.resolve(*arguments, progress=output.note, **options)
     if as_json:
         output.emit_json(outcome.to_json())
     else:
-        resolve_report.show(outcome, verbose=verbose, wanted_install=options["install"])
+        is_here = not any(options[name] for name in ("against", "python_version", "platform"))
+        resolve_report.show(outcome, verbose=verbose, wanted_install=options["install"], can_install=is_here)
     return 0 if outcome.ok else 1

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from abi_pin.cli import output
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.resolve.resolution import Resolution, ResolveResult
+from abi_pin.verdicts.verdict import listed
 
 _MOST_NAMED = 8
 _VERBS = {
@@ -18,6 +19,7 @@ _BY_FACT = {
     Fact.OTHER_BUILD: "for another framework version",
     Fact.UNUSABLE: "not installable here",
     Fact.UNBUILT: "not prebuilt",
+    Fact.UNRECORDED: "with no record",
 }
 _BY_KIND = {
     Kind.FRAMEWORK_VERSION: "for another framework version",
@@ -32,13 +34,19 @@ _BY_KIND = {
 }
 
 
-def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool) -> None:
+def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool, can_install: bool) -> None:
     plain = []
+    failing: dict[str, list[Resolution]] = {}
     for each in outcome.resolutions:
-        _show_one(each, done=outcome.installed, verbose=verbose)
+        if each.action == "none":
+            failing.setdefault(each.reason, []).append(each)
+        else:
+            _show_success(each, done=outcome.installed, verbose=verbose)
+    for group in failing.values():
+        _show_failure(group, verbose=verbose)
     for each in outcome.dependencies:
         if each.variant or each.replaces or each.action == "build":
-            _show_one(each, done=outcome.installed, verbose=verbose)
+            _show_success(each, done=outcome.installed, verbose=verbose)
         else:
             plain.append(f"{each.name} {each.version}")
     if len(plain) > _MOST_NAMED and not verbose:
@@ -47,28 +55,46 @@ def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool) -> None
         output.say(f"Also {_VERBS['pick'][outcome.installed]}: {', '.join(plain)}")
     for warning in outcome.warnings:
         output.say(f"Warning: {warning.headline}", fg="yellow")
+    for assumption in outcome.assumptions:
+        output.say(f"Assumed: {assumption}")
     if outcome.ok and not wanted_install and any(each.action != "keep" for each in outcome.resolutions):
-        output.note("Nothing was changed. Add --install to carry this out.")
+        output.note(f"Nothing was changed. {_next_step(outcome, can_install=can_install)}")
 
 
-def _show_one(resolution: Resolution, *, done: bool, verbose: bool) -> None:
-    fails = resolution.action == "none"
-    if fails:
-        output.say(f"{resolution.name}: nothing fits", bold=True, fg="red")
-    else:
-        output.say(_success(resolution, done=done))
-    if fails or verbose:
-        output.say(f"  {resolution.reason}")
+def _next_step(outcome: ResolveResult, *, can_install: bool) -> str:
+    if not can_install:
+        return "--pin FILE writes these releases for pip or uv."
+    return f"Add {listed([*outcome.unasked, '--install'])} to carry this out."
+
+
+def _show_success(resolution: Resolution, *, done: bool, verbose: bool) -> None:
+    output.say(_success(resolution, done=done))
     if verbose:
+        output.say(f"  {resolution.reason}")
         _show_details(resolution)
-    elif fails:
-        for words, group in _by_reason(resolution.rejected).items():
-            lead = f"{len(group)} {words}, such as" if len(group) > 1 else "rejected"
-            output.say(f"  {lead} {group[0].subject}: {group[0].detail}")
-    if resolution.fix:
-        output.say(f"  Fix: {resolution.fix}")
-    if resolution.choice:
-        output.say(f"  Your choice, since it changes the framework: {resolution.choice}")
+
+
+def _show_failure(group: Sequence[Resolution], *, verbose: bool) -> None:
+    """These fail for one reason."""
+    first = group[0]
+    output.say(f"{listed([each.name for each in group], _MOST_NAMED)}: nothing fits", bold=True, fg="red")
+    output.say(f"  {first.reason}")
+    for resolution in group:
+        if verbose:
+            _show_details(resolution)
+            continue
+        for words, alike in _by_reason(resolution.rejected).items():
+            if len(alike) == 1 and alike[0].detail in first.reason:
+                continue
+            lead = f"{len(alike)} {words}, such as" if len(alike) > 1 else "rejected"
+            output.say(f"  {lead} {alike[0].subject}: {alike[0].detail}")
+    for number, (requirement, version) in enumerate(first.relax):
+        change = f"relax {requirement}: {version} would do" if version else f"leave out {requirement}"
+        output.say(f"  Or {change}" if number else f"  {change[0].upper()}{change[1:]}")
+    for fix in dict.fromkeys(each.fix for each in group if each.fix):
+        output.say(f"  Fix: {fix}")
+    for choice in dict.fromkeys(each.choice for each in group if each.choice):
+        output.say(f"  Your choice, since it changes the framework: {choice}")
 
 
 def _success(resolution: Resolution, *, done: bool) -> str:

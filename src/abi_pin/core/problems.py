@@ -67,6 +67,8 @@ class Fact(Flag):
     """Its requirements or its label name another build of the framework."""
     UNUSABLE = auto()
     """No installer would take the file here: it is yanked, forbidden, or for another Python or platform."""
+    UNRECORDED = auto()
+    """It is a build of a framework, and has no record."""
     SMOKE_TEST = auto()
     """It is the outcome of running the package."""
     OF_FRAMEWORK = auto()

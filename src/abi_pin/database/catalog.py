@@ -72,12 +72,15 @@ def matching(spec: str) -> list[Record]:
     ]
 
 
-def for_release(name: str, version: str, architecture: str, origin: str = "pip") -> Record | None:
+def for_release(
+    name: str, version: str, architecture: str, origin: str = "pip", among: Iterable[Record] | None = None
+) -> Record | None:
     """The record of that release, else that of its minor. `name` is the distribution's.
 
     A label such as `+cpu`, or a pre-release, names a build of its own, which no other stands in for.
     """
-    known = [each for each in builds(None, architecture) if each.origin == origin]
+    known = builds() if among is None else list(among)
+    known = [each for each in known if (each.machine, each.origin) == (architecture, origin)]
     known = [each for each in known if each.distribution == normalize(name)]
     if exact := [each for each in known if each.version == version]:
         return exact[-1]

@@ -27,11 +27,16 @@ def read_requirements(
     Following the hashes is left to the caller.
     """
     found = _read(addresses, "the requirements file", settings, progress)
+    return found, with_requirements(found, settings)
+
+
+def with_requirements(found: RequirementsFile, settings: Settings) -> Settings:
+    """`settings` with the options and the constraints of the files of `-r`."""
     for option in found.options:
         settings = _with_option(settings, option, f"the requirements file {printable(option.file)}")
     constraints = _stated(found.constraints, "the constraint file")
     policy = settings.policy._replace(constraints=(*settings.policy.constraints, *constraints))
-    return found, settings._replace(policy=policy)
+    return settings._replace(policy=policy)
 
 
 def with_files_read(settings: Settings, progress: Progress) -> Settings:

@@ -83,6 +83,14 @@ def verify(path: str, hashes: Hashes) -> None:
             pass
 
 
+def require_one_of(path: str, allowed: Hashes) -> None:
+    for each in allowed:
+        with suppress(ExternalError):
+            verify(path, [each])
+            return
+    raise ExternalError(f"{os.path.basename(path)} has none of the hashes in the requirements file")
+
+
 def verified(chunks: Iterable[bytes], hashes: Hashes, what: str) -> Iterator[bytes]:
     """Pass `chunks` on, and raise after the last if they are not what was promised."""
     if not hashes:

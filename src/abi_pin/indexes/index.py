@@ -189,6 +189,11 @@ class Index:
         """A path to the file under its own name, with its hash checked. Do not change or move it."""
         if file not in self._downloaded:
             self._downloaded[file] = self._fetch(file)
+        allowed = self.settings.policy.hashes.get(file.name, ())
+        if allowed and not set(file.hashes[:1]) & set(allowed):
+            from abi_pin.indexes import downloads
+
+            downloads.require_one_of(self._downloaded[file], allowed)
         return self._downloaded[file]
 
     def download_all(self, files: Iterable[IndexFile]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from abi_pin.core.errors import InputError
 from abi_pin.indexes.addresses import is_remote, printable
 from abi_pin.indexes.listing import IndexFile
@@ -11,12 +13,27 @@ from abi_pin.indexes.settings import Settings
 
 def with_refusals(files: list[IndexFile], index_url: str | None, settings: Settings) -> list[IndexFile]:
     """`index_url` is None for the files of a find-links place."""
+    if settings.policy.hashes:
+        files = [_by_hash(file, settings.policy.hashes.get(file.name, ())) for file in files]
     if not settings.policy.formats and not settings.policy.cutoffs:
         return files
     return [
-        file._replace(forbidden=_by_format(file, settings) or _by_date(file, index_url, settings))
+        file._replace(
+            forbidden=file.forbidden or _by_format(file, settings) or _by_date(file, index_url, settings)
+        )
         for file in files
     ]
+
+
+def _by_hash(file: IndexFile, allowed: Sequence[tuple[str, str]]) -> IndexFile:
+    """A file of which the page states no such hash is checked when it is read."""
+    if not allowed:
+        return file
+    algorithms = {algorithm for algorithm, _ in allowed}
+    comparable = [each for each in file.hashes if each[0] in algorithms]
+    if comparable and not set(comparable) & set(allowed):
+        return file._replace(forbidden="its hash is not among those in the requirements file")
+    return file._replace(hashes=tuple(comparable)) if comparable else file
 
 
 def _by_format(file: IndexFile, settings: Settings) -> str | None:

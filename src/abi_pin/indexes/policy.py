@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
@@ -50,6 +50,8 @@ class Policy(NamedTuple):
     excludes: tuple[Stated, ...] = ()
     build_constraint_files: tuple[str, ...] = ()
     build_constraints: tuple[Stated, ...] = ()
+    hashes: Mapping[str, Sequence[tuple[str, str]]] = {}
+    """By package, the algorithms and digests of which a file must have one."""
 
     def format_of(self, name: str) -> Format | None:
         """The only kind of file that may be taken, if there is such a rule."""

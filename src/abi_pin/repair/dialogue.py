@@ -39,7 +39,8 @@ def repair(
             misfits = found._replace(problems=tuple(unfit))
             found = examine(Target(current))._replace(assumptions=found.assumptions)
         if found.problems:
-            repairing = Repair(found, examine, Context(current, options, cleanup, progress))
+            context = Context(current, options._replace(chooses_frameworks=False), cleanup, progress)
+            repairing = Repair(found, examine, context)
             found = repairing.proposal()
             if any(row.action != "manual" for row in found.plan) and agrees(found):
                 found = repairing.apply(agrees)

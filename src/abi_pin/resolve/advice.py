@@ -87,7 +87,7 @@ def _other_builds(package: Package, framework: Framework, context: Context) -> I
     """Those from PyPI that the package's pin admits, newest first."""
     installed = context.target.abi(framework.name)
     pin = claims.pin_of(package, framework, context.environment)
-    for record in reversed(catalog.builds(framework.name)):
+    for record in reversed(catalog.builds(framework.name, context.environment.machine.architecture)):
         if record.origin != "pip" or (installed and record.describes(installed)):
             continue
         if pin is None or pin.admits_series(record.series):

@@ -29,6 +29,7 @@ class Candidate(NamedTuple):
     """Its binaries need another release of an installed package, which its metadata does not say."""
     is_presumed: bool = False
     """Only its metadata has been read. It is downloaded and judged once the solver has chosen it."""
+    has_gpu_code: bool = False
     replaces: str | None = None
     replaced_for: str | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_text
-from abi_pin.core.frameworks import ABI
+from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
@@ -26,6 +26,7 @@ from abi_pin.indexes.index import Index
 from abi_pin.indexes.policy import Format, Prereleases
 from abi_pin.indexes.settings import Settings
 from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL, read_size
+from abi_pin.resolve.builds import Build, StackTarget
 from abi_pin.resolve.limits import Limit, configured, installed_requirements
 
 if TYPE_CHECKING:
@@ -47,6 +48,18 @@ class Options(NamedTuple):
     no_import: bool = False
     import_timeout: float = 120
     max_download: str | None = None
+    requirement_files: Sequence[str] = ()
+    against: str | None = None
+    chooses_frameworks: bool = True
+    """False for a repair, which never brings one in."""
+    repeated: Sequence[str] = ()
+    """The arguments that say what was asked for, for a Fix that asks again."""
+    listed_places: Sequence[tuple[str, str]] = ()
+    """The options of the requirements files that name a place, with their values."""
+
+
+class FrameworkNeeded(Exception):
+    """A release needs a framework that is not there, so that has to be chosen first."""
 
 
 class Context:
@@ -56,9 +69,8 @@ class Context:
         options: Options,
         cleanup: ExitStack,
         progress: Progress,
-        folders: Sequence[str] = (),
+        settings: Settings | None = None,
     ) -> None:
-        """`folders` are the projects that were asked for."""
         self.environment = environment
         self.options = options
         self.progress = progress
@@ -70,7 +82,7 @@ class Context:
             options.no_index,
             environment,
             progress,
-            settings_of(environment, folders),
+            settings or settings_of(environment),
         )
         self.settings = self.index.settings
         _require_supported(self.settings, options)
@@ -80,12 +92,26 @@ class Context:
         self.ruled_out: dict[tuple[str, str], Reason] = {}
         """By name and version, the releases that were installed here and failed."""
         self.verdicts: dict[object, Verdict] = {}
-        self.stack: dict[str, object] = {}
+        self.stack: Mapping[str, Build] = {}
+        """By framework, the builds that are taken to be installed."""
+        self.watches_for_frameworks = False
+        self._targets: dict[tuple[Environment, frozenset[Build]], Target] = {}
 
     def varied(self, **options: Any) -> Context:
         """The same places and failures, with other options."""
         twin = copy.copy(self)
         twin.options = self.options._replace(**options)
+        return twin
+
+    def assuming(self, builds: Mapping[str, Build]) -> Context:
+        twin = copy.copy(self)
+        twin.stack = {**self.stack, **builds}
+        return twin
+
+    def watching_for_frameworks(self) -> Context:
+        """One in which `FrameworkNeeded` is raised, where a release would be rejected for lack of one."""
+        twin = copy.copy(self)
+        twin.watches_for_frameworks = True
         return twin
 
     def holding_release_of(self, name: str) -> Context:
@@ -97,12 +123,15 @@ class Context:
     def refresh(self) -> None:
         """Forget what was read of the environment, after an installer has run."""
         self.environment = self.environment.reread()
-        for name in ("target", "holding"):
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("holding", None)
+        self._targets = {}
 
-    @cached_property
+    @property
     def target(self) -> Target:
-        return Target(self.environment)
+        key = self.environment, frozenset(self.stack.values())
+        if key not in self._targets:
+            self._targets[key] = StackTarget(self.environment, self.stack.values())
+        return self._targets[key]
 
     @property
     def label(self) -> str | None:
@@ -169,6 +198,14 @@ class Context:
         framework = frameworks.of_distribution(name)
         abis = self.target.abis(framework.name) if framework else []
         return next((abi for abi in abis if abi.origin != "system"), None)
+
+    def absent(self, name: str) -> Framework | None:
+        """The framework that `name` is, if it is the user's choice and is not there."""
+        framework = frameworks.of_distribution(name)
+        return framework if framework and framework.is_never_installed and not self.held(name) else None
+
+    def build_named(self, name: str) -> Build | None:
+        return next((each for each in self.stack.values() if each.name == name), None)
 
     def accepts(self, verdict: Verdict) -> bool:
         """Whether a package with this verdict may be picked."""

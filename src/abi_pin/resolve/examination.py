@@ -7,21 +7,19 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from abi_pin.core import frameworks
-from abi_pin.core.environment import normalize
+from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.database.errors import DatabaseError
-from abi_pin.formats.opening import open_package
 from abi_pin.formats.package import Package
 from abi_pin.formats.requirements import applicable
 from abi_pin.indexes.index import IndexFile
 from abi_pin.indexes.usable import usable_files
-from abi_pin.resolve import remembered
 from abi_pin.resolve.candidate import Candidate, with_implied
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.resolution import refused
 from abi_pin.resolve.streaks import Fault
-from abi_pin.verdicts import INCOMPATIBLE, Verdict, judge
+from abi_pin.verdicts import INCOMPATIBLE, Verdict, judge, needs
 
 
 class Examined(NamedTuple):
@@ -33,13 +31,17 @@ class Examined(NamedTuple):
 
 
 def fetch(wheels: Iterable[IndexFile], context: Context) -> None:
-    """Get them all at once, so that `opened` need not wait for each."""
-    context.index.download_all(wheels)
+    """Get those whose needs have no record all at once, so that `opened` need not wait for each."""
+    remote = (each for each in wheels if each.path is None)
+    unread = [
+        each for each in remote if not needs.recorded(needs.sha256_of(each, context.index), each.filename)
+    ]
+    context.index.download_all(unread)
 
 
 def opened(wheel: IndexFile, context: Context) -> Package:
     fetch([wheel], context)
-    return open_package(context.index.download(wheel))
+    return needs.open_wheel(wheel, context.index, context.environment)
 
 
 def examine(wheel: IndexFile, candidate: Candidate, context: Context, *, asked: bool) -> Examined:
@@ -65,6 +67,7 @@ def weigh(
     candidate, verdict = with_implied(candidate, verdict, context.environment)
     if not asked and not verdict.frameworks:
         return candidate
+    candidate = candidate._replace(has_gpu_code=any(each.gpu_architectures for each in verdict.binaries))
     if context.accepts(verdict) or (lenient and verdict.verdict != INCOMPATIBLE):
         reason = f"{verdict.verdict}: {verdict.summary}"
         return candidate._replace(reason=reason, variant=context.variant_of(verdict))
@@ -79,32 +82,44 @@ def damaged(wheel: IndexFile, error: InputError) -> Reason:
 
 
 def _judge(wheel: IndexFile, requires: Sequence[str], context: Context, *, asked: bool) -> Verdict:
-    fetch([wheel], context)
-    path = context.index.download(wheel)
-    if earlier := remembered.recall(path, context.target):
-        return earlier
     with ExitStack() as stack:
         package = stack.enter_context(opened(wheel, context))
         verdict = judge(package, context.target)
-        remembered.keep(path, verdict, context.target)
-        missing = {name for binary in verdict.binaries for name in binary.missing_libraries}
-        is_beyond_help = any(each.is_never_installed for each in frameworks.of_libraries(missing))
-        matters = asked or bool(verdict.frameworks)
-        if verdict.verdict == INCOMPATIBLE and missing and matters and not is_beyond_help:
-            # The libraries may come with a package that it requires.
-            wheels = list(_companions(requires, context))
+        if not asked and not verdict.frameworks:
+            return verdict
+        companions: dict[IndexFile, Package] = {}
+        while verdict.verdict == INCOMPATIBLE:
+            wheels = [each for each in _suppliers(verdict, requires, context) if each not in companions]
+            if not wheels:
+                break
             fetch(wheels, context)
-            companions = [stack.enter_context(opened(each, context)) for each in wheels]
-            verdict = judge(package, context.target, companions) if companions else verdict
+            companions |= {each: stack.enter_context(opened(each, context)) for each in wheels}
+            verdict = judge(package, context.target, list(companions.values()))
         return verdict
 
 
-def _companions(requires: Sequence[str], context: Context) -> Iterator[IndexFile]:
+def _suppliers(verdict: Verdict, requires: Sequence[str], context: Context) -> Iterator[IndexFile]:
+    """The wheels that it requires and that have a library which it lacks, by their tables of contents."""
+    missing = {name for binary in verdict.binaries for name in binary.missing_libraries}
+    if not missing or any(each.is_never_installed for each in frameworks.of_libraries(missing)):
+        return
+    for wheel in _required_wheels(requires, context):
+        with needs.open_outline(wheel, context.index, context.environment) as outline:
+            is_supplier = any(binary.name in missing for binary in outline.binaries)
+        if is_supplier:
+            yield wheel
+
+
+def _required_wheels(requires: Sequence[str], context: Context) -> Iterator[IndexFile]:
     environment = context.environment
+    present = set(environment.distributions)
+    for file in filter(None, (each.file for each in context.stack.values())):  # Its record holds these.
+        lines = header_values(context.index.metadata(file), "Requires-Dist")
+        present.update(normalize(each.name) for each in applicable(lines, environment))
     for requirement in applicable(requires, environment):
         name = normalize(requirement.name)
         framework = frameworks.of_distribution(name)
-        if name not in environment.distributions and not (framework and framework.is_never_installed):
+        if name not in present and not (framework and framework.is_never_installed):
             wheels = usable_files(context.index_for(name).offered(name), environment).wheels
             specifier = requirement.specifier & context.constraint_on(name)
             best = next((file for file in wheels if file.version in specifier), None)

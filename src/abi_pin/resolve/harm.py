@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.problems import Kind, Reason
+from abi_pin.indexes.index import IndexFile
 from abi_pin.resolve.candidate import Candidate
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.limits import Limit
@@ -24,19 +25,25 @@ def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Con
         file = candidate.file
         if file is None or not file.is_wheel:
             continue
-        # A report downloads nothing for this. An install looks at every wheel.
+        # A report looks only at those that it has judged. An install looks at every wheel.
         is_at_hand = file.path or (not candidate.is_presumed and (name in asked or not file.is_pure))
         if is_at_hand or context.options.install:
             files.append(file)
-    context.index.download_all(files)
-    scheme = Scheme.of(environment)
-    wheels = [Footprint.of(context.index.download(file), scheme) for file in files]
+    if context.options.install:
+        context.index.download_all(files)
+    wheels = [_footprint(file, context) for file in files]
     reasons = []
     for limit in broken_limits(releases, [name for name in asked if name not in releases], context):
         version = releases[limit.name].version
         weigh = Reason.warning if limit.loosened().admits(version) else Reason.error
         reasons.append(weigh(Kind.DEPENDENCY_SKEW, f"{limit}, not {version}").about(limit.name))
     return [*reasons, *overwrites(wheels, environment), *_taken_from_conda(changing, environment)]
+
+
+def _footprint(wheel: IndexFile, context: Context) -> Footprint:
+    """Its table of contents is enough, so one that has been pruned is read by range."""
+    with context.index.open(wheel) as stream:
+        return Footprint.of(wheel.path or wheel.address, Scheme.of(context.environment), stream)
 
 
 def broken_limits(

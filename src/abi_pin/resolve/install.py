@@ -27,6 +27,7 @@ from abi_pin.resolve.plan import Plan, make_plan
 from abi_pin.resolve.request import Request
 from abi_pin.resolve.resolution import ResolveResult
 from abi_pin.resolve.solver import solve_frameworks
+from abi_pin.resolve.stack import plan_with_frameworks
 from abi_pin.transaction.changes import Changes, transaction
 
 
@@ -48,7 +49,7 @@ def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[
             if not _rule_out(failure, requests, context):
                 raise
             last = failure
-        plan = make_plan(requests, context)
+        plan = plan_with_frameworks(requests, context)
         if not plan.outcome.ok:
             return plan.outcome, plan
     tried = ", ".join(f"{name} {version}" for name, version in context.ruled_out)
@@ -79,8 +80,9 @@ def _carry_out(
         if each.action == "pick" and frameworks.of_distribution(name)
     }
     warnings: list[Reason] = []
-    if plan.frameworks:
-        warnings += _install_frameworks(plan.frameworks, changes, context)
+    chosen = plan
+    if plan.frameworks or plan.stack:
+        warnings += _install_frameworks(_first(plan), changes, context)
         plan = make_plan(requests, context)
         if plan.frameworks:
             raise ExternalError(
@@ -109,16 +111,34 @@ def _carry_out(
     uv_lock.keep_in_step([*resolutions, *picked], changes, context)
     for name in compiled & resolutions.keys():
         resolutions[name] = resolutions[name]._replace(action="build")
-    for name in new_frameworks:
+    for name in new_frameworks & resolutions.keys():
         resolutions[name] = resolutions[name]._replace(action="pick")
+    rows = {each.name: each for each in (*chosen.outcome.resolutions, *chosen.outcome.dependencies)}
+    dependencies = {each.name: each for each in plan.outcome.dependencies}
+    for name in {*chosen.first, *(each.name for each in chosen.stack.values())} & rows.keys():
+        if name not in picked:  # It came with the framework, so the second plan found it installed.
+            (resolutions if name in chosen.resolutions else dependencies)[name] = rows[name]
+    warnings += [each for each in chosen.warnings if chosen.stack and each.subject in new_frameworks]
     outcome = ResolveResult(
         list(resolutions.values()),
-        plan.outcome.dependencies,
+        sorted(dependencies.values(), key=lambda each: each.name),
         True,
         list(dict.fromkeys(warnings)),
-        plan.outcome.files,
+        list(dict.fromkeys((*chosen.outcome.files, *plan.outcome.files)))
+        if chosen.stack
+        else plan.outcome.files,
+        assumptions=chosen.assumptions,
     )
     return outcome, plan._replace(packages=packages, resolutions={})
+
+
+def _first(plan: Plan) -> list[str]:
+    """The requirements for the frameworks, and for what must come with them."""
+    exact = {each.name: each.version for each in plan.stack.values()}
+    exact |= {
+        name: str(each.version) for name in plan.first if (each := plan.releases[name]).action == "pick"
+    }
+    return [*(f"{name}==={version}" for name, version in exact.items()), *plan.frameworks]
 
 
 def _install_frameworks(requirements: Sequence[str], changes: Changes, context: Context) -> list[Reason]:

@@ -25,7 +25,7 @@ from abi_pin.verdicts.claims import frameworks_and_their_needs
 
 def write_pins(path: str, plan: Plan, context: Context) -> None:
     _require_hashable(path, plan)
-    chosen = _chosen(plan)
+    chosen, context = _chosen(plan), context.assuming(plan.stack)
     installed = context.environment.distributions
     entries, sources = [], []
     for name in dict.fromkeys([*chosen, *frameworks_and_their_needs(context.environment)]):
@@ -33,13 +33,16 @@ def write_pins(path: str, plan: Plan, context: Context) -> None:
             files, version = [file], str(file.version)
         elif name in installed:
             files, version = _files_of(installed[name], context), installed[name].version
+        elif build := context.build_named(name):
+            files, version = [], build.version
         else:
             continue
         if not files:
             context.progress(f"{name} {version} is on no index, so {path} only notes it")
         entries.append(Pin(name, version, [_sha256(file, context) for file in files]))
         sources += files
-    abis = [abi for abi in context.target.every_abi if abi.origin != "system"]
+    unknown = [name for name, build in context.stack.items() if build.is_borrowed]
+    abis = [abi for abi in context.target.every_abi if abi.origin != "system" and abi.name not in unknown]
     pin_file.write(path, entries, abis, _options(sources, context))
 
 
@@ -95,6 +98,7 @@ def _options(files: list[IndexFile], context: Context) -> Iterator[tuple[str, st
     def address(place: str) -> str:
         return file_url(os.path.abspath(path)) if (path := local_path(place)) else printable(place)
 
+    yield from ((f"--{name}", address(place)) for name, place in options.listed_places)
     if options.index_url:
         yield "--index-url", address(options.index_url)
     yield from (("--extra-index-url", address(url)) for url in options.extra_index_urls)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from packaging.requirements import Requirement
+
 from abi_pin.core import frameworks, log
+from abi_pin.core.environment import normalize
 from abi_pin.core.fixes import in_turn
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.formats.requirements import admits
+from abi_pin.resolve.builds import Build
 from abi_pin.resolve.components import ComponentPlan, plan_components
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.request import Request
@@ -28,23 +33,41 @@ class Plan(NamedTuple):
     releases: Mapping[str, Candidate]
     """Every other package that is needed, dependencies included."""
     warnings: Sequence[Reason] = ()
+    stack: Mapping[str, Build] = {}
+    """By framework, the builds that it was planned against, and that are not installed."""
+    first: Sequence[str] = ()
+    """The releases that are installed with those builds, before the rest is planned again."""
+    unasked: Sequence[str] = ()
+    assumptions: Sequence[str] = ()
 
     @property
     def outcome(self) -> ResolveResult:
         others = [each for name, each in sorted(self.releases.items()) if name not in self.resolutions]
         needed = [_chosen(each, ()) for each in others if each.action != "keep"]
         files = [each.file for each in self.releases.values() if each.file]
-        return ResolveResult(list(self.resolutions.values()), needed, warnings=self.warnings, files=files)
+        return ResolveResult(
+            list(self.resolutions.values()),
+            needed,
+            False,
+            self.warnings,
+            files,
+            self.unasked,
+            self.assumptions,
+        )
 
 
-def make_plan(requests: Sequence[Request], context: Context) -> Plan:
+def make_plan(requests: Sequence[Request], context: Context, besides: Sequence[Requirement] = ()) -> Plan:
+    """`besides` is what the builds in `context.stack` need beside them."""
     resolutions: dict[str, Resolution] = {}
     absent: dict[str, Sequence[str]] = {}
     packages: list[ComponentPlan] = []
     ordinary: list[Request] = []
     for request in requests:
         framework = frameworks.of_distribution(request.name)
-        if framework and (framework.is_never_installed or _is_held(request.name, context)):
+        build = context.build_named(request.name)
+        if build and admits(request.requirement, build.version):
+            ordinary.append(request)
+        elif framework and (framework.is_never_installed or _is_held(request.name, context)):
             resolutions[request.name] = _framework(request, context)
             if resolutions[request.name].action == "pick":
                 absent[framework.name] = [str(request.requirement)]
@@ -62,15 +85,18 @@ def make_plan(requests: Sequence[Request], context: Context) -> Plan:
     releases: dict[str, Candidate] = {}
     # A report on an abi-pin package needs no index: only installing or pinning it needs its dependencies.
     thorough = context.options.install or context.options.pin
+    besides = [*besides, *(Requirement(each.name) for each in context.stack.values())]
+    first: Collection[str] = ()
     if absent:
         resolutions |= {each.name: _chosen_later(each, list(absent), context) for each in ordinary}
-    elif ordinary or (thorough and packages):
-        releases = _solve(ordinary, packages if thorough else [], resolutions, context)
+    elif ordinary or besides or (thorough and packages):
+        releases, first = _solve(ordinary, packages if thorough else [], besides, resolutions, context)
     warnings = _judge(releases, resolutions, context)
     for each in resolutions.values():
         log.debug("decided on %s: %s, since %s", each.name, each.action, each.reason)
     in_order = {request.name: resolutions[request.name] for request in requests}
-    return Plan(in_order, [each for entry in absent.values() for each in entry], packages, releases, warnings)
+    lacking = [each for entry in absent.values() for each in entry]
+    return Plan(in_order, lacking, packages, releases, warnings, first=sorted(first))
 
 
 def _is_held(name: str, context: Context) -> bool:
@@ -112,6 +138,10 @@ def _framework(request: Request, context: Context) -> Resolution:
         return Resolution(request.name, None, "pick", None, "it is not installed, so the installer picks it")
     if admits(request.requirement, abi.version):
         return Resolution(request.name, abi.version, "keep", abi.label, f"{abi.distribution} is installed")
+    if abi.name in context.stack:
+        return Resolution(
+            request.name, None, "none", None, f"--against names {abi.title}, not {request.requirement}"
+        )
     reason = f"{abi.title} is installed, and abi-pin never changes a framework"
     choice = context.target.fixes.switch(frameworks.get(abi.name), str(request.requirement.specifier))
     return Resolution(
@@ -135,15 +165,21 @@ def _folder(request: Request, context: Context) -> Resolution:
 def _solve(
     ordinary: Sequence[Request],
     packages: Sequence[ComponentPlan],
+    besides: Sequence[Requirement],
     resolutions: dict[str, Resolution],
     context: Context,
-) -> dict[str, Candidate]:
-    """Choose the releases, and add the decision for each request to `resolutions`."""
+) -> tuple[dict[str, Candidate], set[str]]:
+    """The releases, and the names for `Plan.first`. The decision for each request goes in `resolutions`."""
+    from abi_pin.resolve.relaxing import relaxations
     from abi_pin.resolve.solver import ConflictError, Solver
 
-    solver = Solver(context, [each.name for each in ordinary], list(resolutions))
+    new_solver = partial(Solver, context, [each.name for each in ordinary], list(resolutions))
+    solver = new_solver()
+    first = {normalize(each.name) for each in besides}
+    for abi in (abi for abi in context.target.imported_abis if abi.name in context.stack):
+        first.update(frameworks.get(abi.name).unstated_bounds(abi))
     packages = [each for each in packages if each.resolution.action != "none"]
-    besides = [requirement for package in packages for requirement in package.dependencies(context)]
+    besides = [*besides, *(each for package in packages for each in package.dependencies(context))]
     solver.look_ahead(each.requirement for each in ordinary)
     possible = _possible(ordinary, solver, resolutions, context)
     while True:
@@ -153,28 +189,32 @@ def _solve(
         except ConflictError as error:
             # The wheels that were judged on the way may have been a request's last.
             tried, possible = possible, _possible(possible, solver, resolutions, context)
-            if len(possible) == len(tried):
-                for package in packages:
-                    name = package.request.name
-                    resolutions[name] = Resolution(name, None, "none", None, str(error))
-                for request in possible:
-                    rejected = list(solver.releases(request.name).rejected.values())
-                    resolutions[request.name] = Resolution(
-                        request.name, None, "none", None, str(error), rejected
-                    )
-                return {}
+            if len(possible) < len(tried):
+                continue
+            conflict = Resolution("", None, "none", None, str(error))
+            if context.options.chooses_frameworks and not packages:
+                wanted = [each.requirement for each in possible]
+                conflict = conflict._replace(relax=relaxations(wanted, error.names, new_solver))
+            for package in packages:
+                resolutions[package.request.name] = conflict._replace(name=package.request.name)
+            for request in possible:
+                rejected = list(solver.releases(request.name).rejected.values())
+                resolutions[request.name] = conflict._replace(name=request.name, rejected=rejected)
+            if all(each.action != "none" for each in resolutions.values()):
+                raise
+            return {}, set()
     releases = {name: _with_cause(each, solver, context) for name, each in releases.items()}
     for request in possible:
         chosen, rejected = releases[request.name], []
         for better in _candidates(request, solver):
             if better.version == chosen.version:
                 break
-            conflict = excluded("it conflicts with another requirement", Fact.NONE)
-            rejected.append(conflict.about(f"{better.name} {better.version}"))
+            refusal = excluded("it conflicts with another requirement", Fact.NONE)
+            rejected.append(refusal.about(f"{better.name} {better.version}"))
         resolutions[request.name] = _chosen(
             chosen, [*rejected, *solver.releases(request.name).rejected.values()]
         )
-    return releases
+    return releases, (first | solver.parts_of_frameworks()) & releases.keys()
 
 
 def _candidates(request: Request, solver: Solver) -> Iterator[Candidate]:
@@ -231,6 +271,12 @@ def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
         required = next(pin.text for _, owner, pin in releases.pins if owner is framework)
         fix = target.fixes.abi_pin("resolve", *required.split(", "), str(request.requirement), "--install")
         return nothing._replace(reason=f"it requires {framework.name}, which is not installed", fix=fix)
+    if releases.framework_misfit:
+        from abi_pin.verdicts import gpu_fit
+
+        abi = next(abi for abi in target.imported_abis if abi.accelerator.startswith("cuda"))
+        reason = f"{abi.title} itself does not fit this GPU or driver. To use only the CPU, add --gpu none"
+        return nothing._replace(reason=reason, choice=None if context.stack else gpu_fit.choice(target, abi))
     if not releases.rejected:
         listed = context.index_for(request.name).files(request.name)
         reason = f"no release is {request.requirement}" if listed else not_found(request.name, context)
@@ -244,7 +290,7 @@ def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
         reason=reason,
         would_work_with=[each.title for each in fits],
         fix=_next_to_try(request, nothing.rejected, context),
-        choice=advice.choice(request.name, fits, context),
+        choice=None if context.stack else advice.choice(request.name, fits, context),
     )
 
 

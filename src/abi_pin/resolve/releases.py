@@ -22,7 +22,8 @@ from abi_pin.indexes.index import IndexFile
 from abi_pin.indexes.usable import python_refusal, usable_files
 from abi_pin.resolve import examination, prereleases, source_builds, streaks
 from abi_pin.resolve.candidate import Candidate, displacing_last
-from abi_pin.resolve.context import Context
+from abi_pin.resolve.context import Context, FrameworkNeeded
+from abi_pin.resolve.examination import Examined
 from abi_pin.resolve.limits import Limit
 from abi_pin.resolve.resolution import excluded
 from abi_pin.resolve.streaks import Fault
@@ -49,6 +50,8 @@ class Releases:
         self.failed: list[IndexFile] = []
         """The wheels that were downloaded, and that did not fit."""
         self.absent_framework: Framework | None = None
+        self.framework_misfit: Reason | None = None
+        """The framework does not fit the GPU or the driver, so no other release is tried."""
 
     def matching(
         self, specifier: SpecifierSet, limits: Sequence[Limit], extras: Collection[str] = ()
@@ -79,6 +82,10 @@ class Releases:
         """Whether it is among the likeliest not to fit, which are confirmed before the rest is fetched."""
         return self._asked or bool(self._pins(candidate.requires))
 
+    def is_vouched_for(self, candidate: Candidate) -> bool:
+        """Whether its metadata names one series of a framework, which is enough for advice."""
+        return any(pin.series for _, pin in self._pins(candidate.requires))
+
     def confirm(self, wheel: IndexFile, specifier: SpecifierSet, limits: Sequence[Limit]) -> None:
         """Judge a chosen wheel. If it does not fit, go on through the older ones until one does."""
         if wheel.path:  # Reading each of the user's own files costs little.
@@ -105,12 +112,22 @@ class Releases:
     def _fault(self, wheel: IndexFile) -> Fault | None:
         candidate = self._candidate(wheel)
         if isinstance(candidate, Candidate) and candidate.is_presumed:
-            examined = examination.examine(wheel, candidate, self._context, asked=self._asked)
+            examined = self._examined(wheel, candidate)
             self._seen[wheel], self._faults[wheel] = examined.outcome, examined.fault
             if isinstance(examined.outcome, Reason):
                 self.failed.append(wheel)
+                if examined.outcome.is_error and Fact.OF_FRAMEWORK in examined.outcome.facts:
+                    self.framework_misfit = examined.outcome
                 self._reject(wheel.filename, examined.outcome)
         return self._faults.get(wheel)
+
+    def _examined(self, wheel: IndexFile, candidate: Candidate) -> Examined:
+        examined = examination.examine(wheel, candidate, self._context, asked=self._asked)
+        if isinstance(examined.outcome, Reason) and self._context.watches_for_frameworks:
+            linked = (frameworks.get(name).distributions[0] for name in examined.frameworks)
+            if any(map(self._context.absent, linked)):
+                raise FrameworkNeeded
+        return examined
 
     def _pass_over(self, wheel: IndexFile, like: IndexFile) -> None:
         candidate, outcome = self._candidate(wheel), self._seen[like]
@@ -160,6 +177,8 @@ class Releases:
     def _listed(
         self, specifier: SpecifierSet, limits: Sequence[Limit], extras: Collection[str]
     ) -> Iterator[Candidate]:
+        if self.framework_misfit:
+            return
         sdists: list[IndexFile] = []
         postponed: list[IndexFile] = []
         newest_native: Version | None = None
@@ -286,6 +305,8 @@ class Releases:
         for framework, pin in pins:
             self.pins[version, framework, pin] = None
             if (abi := self._context.target.abi(framework.name)) is None:
+                if self._context.watches_for_frameworks:
+                    raise FrameworkNeeded
                 self.absent_framework = framework
                 return f"it requires {framework.name}, which is not installed"
             if not pin.admits(abi.version):
@@ -294,11 +315,13 @@ class Releases:
 
     def _may_fit_anyway(self, wheel: IndexFile, extras: Collection[str]) -> bool:
         """A pin on another patch release still names this line. Anything else is unproven at best."""
+        pins = self._pins(self._requires(wheel), extras) if not wheel.version.local else []
+        if any(each.name in self._context.stack for each, _ in pins):
+            return False  # An installer is to read the plan, and would refuse the pair.
         if self._context.options.allow_unproven:
             return not wheel.is_pure
         if wheel.version.local or wheel.is_pure:
             return False
-        pins = self._pins(self._requires(wheel), extras)
         return all(
             (abi := self._context.target.abi(each.name)) and pin.series == abi.series for each, pin in pins
         )

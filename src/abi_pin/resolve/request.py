@@ -115,7 +115,9 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
     place, extras = (suffixed[1], suffixed[2]) if suffixed else (argument, egg[1] if egg else "")
     if not named and _is_list_of_requirements(argument):
         problem = "is a file that lists packages, and resolve takes the packages themselves"
-        raise InputError(f"{argument} {problem}: name them as its arguments")
+        is_requirements = argument.endswith((".txt", ".in", ".pip"))
+        advice = "pass it with -r" if is_requirements else "name them as its arguments, or give it to `check`"
+        raise InputError(f"{argument} {problem}: {advice}")
     if named:
         place, extras = named[2], ",".join(_requirement(named[1]).extras)
     # As to pip, a bare name is a requirement even when a folder has that name.

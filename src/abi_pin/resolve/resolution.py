@@ -25,6 +25,14 @@ class Part(NamedTuple):
     variant: str | None
 
 
+class Relaxation(NamedTuple):
+    """A change to one requirement, after which all of them can hold."""
+
+    requirement: str
+    version: str | None
+    """The release that would do. None: the package has to be left out."""
+
+
 class Resolution(NamedTuple):
     name: str
     version: str | None
@@ -44,6 +52,10 @@ class Resolution(NamedTuple):
     """The installed version, where it does not stay."""
     replaced_for: str | None = None
     """The requirement that the installed version does not meet, with whose it is."""
+    assumed: str | None = None
+    """For a framework that has no record: the release whose record stood in, such as `torch 2.7.1`."""
+    relax: Sequence[Relaxation] = ()
+    """When the requirements conflict. Any one of these is enough."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -58,6 +70,7 @@ class Resolution(NamedTuple):
             ],
             "would_work_with": list(self.would_work_with),
             "components": [each._asdict() for each in self.components],
+            "relax": [each._asdict() for each in self.relax],
         }
 
 
@@ -71,6 +84,9 @@ class ResolveResult(NamedTuple):
     """The `subject` of each is a package."""
     files: Sequence[IndexFile] = ()
     """The wheels and sdists that were chosen, dependencies included. They are not in the JSON."""
+    unasked: Sequence[str] = ()
+    """The frameworks that were chosen, and that an install would need named. They are not in the JSON."""
+    assumptions: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -81,6 +97,7 @@ class ResolveResult(NamedTuple):
             resolutions=[each.to_json() for each in self.resolutions],
             dependencies=[each.to_json() for each in self.dependencies],
             installed=self.installed,
+            assumptions=list(self.assumptions),
             warnings=[
                 {"package": each.subject, "kind": each.kind, "detail": each.detail} for each in self.warnings
             ],
@@ -91,7 +108,8 @@ class ResolveResult(NamedTuple):
 
         def fixed(each: Resolution) -> Resolution:
             lists = {
-                name: tuple(getattr(each, name)) for name in ("rejected", "components", "would_work_with")
+                name: tuple(getattr(each, name))
+                for name in ("rejected", "components", "would_work_with", "relax")
             }
             return each._replace(**lists)  # type: ignore[arg-type]
 
@@ -101,6 +119,8 @@ class ResolveResult(NamedTuple):
             self.installed,
             tuple(self.warnings),
             tuple(self.files),
+            tuple(self.unasked),
+            tuple(self.assumptions),
         )
 
 
@@ -112,6 +132,8 @@ def excluded(detail: str, facts: Fact = Fact.UNEXAMINED) -> Reason:
 def refused(verdict: Verdict) -> Reason:
     """A candidate's binaries were judged. One that is only unproven is a doubt."""
     reason = Reason(verdict.reasons[0].severity, verdict.kind, f"{verdict.verdict}: {verdict.summary}")
+    if Fact.OF_FRAMEWORK in verdict.reasons[0].facts:
+        return reason._replace(facts=Fact.OF_FRAMEWORK)
     if reason.is_error and all(Fact.NO_SUPPLIER in each.facts for each in verdict.reasons if each.is_error):
         return reason._replace(fix=verdict.fix, facts=Fact.NO_SUPPLIER)
     return reason

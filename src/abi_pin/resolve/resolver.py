@@ -8,11 +8,15 @@ from contextlib import ExitStack
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
+from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
+from abi_pin.indexes.configuration import settings_of
+from abi_pin.resolve import stack
 from abi_pin.resolve.context import Context, Options
-from abi_pin.resolve.plan import make_plan
+from abi_pin.resolve.listed import read_listed
 from abi_pin.resolve.request import Request, read_requests
 from abi_pin.resolve.resolution import ResolveResult
+from abi_pin.verdicts.described import emptied
 
 
 def resolve(
@@ -25,15 +29,44 @@ def resolve(
         raise InputError(
             f"cannot write the pin file {options.pin}: it is a folder, or its folder does not exist"
         )
+    _require_agreement(options)
+    # An environment that is only described follows the configuration of the one that is here.
+    here = Environment.locate(environment.python) if environment.is_imagined else environment
+    if options.against:
+        environment = emptied(environment)
     with ExitStack() as cleanup:
-        requests = read_requests(arguments, environment, cleanup, progress)
+        listed = read_listed(options.requirement_files, here, progress)
+        requests = []
+        if arguments or listed.arguments or not options.requirement_files:
+            requests = read_requests([*arguments, *listed.arguments], environment, cleanup, progress)
         links = [*options.find_links, *(house for request in requests for house in request.wheelhouses)]
-        options = options._replace(find_links=list(dict.fromkeys(links)))
+        files = [word for file in options.requirement_files for word in ("-r", file)]
+        options = options._replace(
+            find_links=list(dict.fromkeys(links)),
+            repeated=[without_credentials(each) for each in (*arguments, *files)],
+            listed_places=listed.places,
+        )
         folders = [
             folder for each in requests if (folder := each.project.root if each.project else each.folder)
         ]
-        context = Context(environment, options, cleanup, progress, folders)
-        return resolve_requests(requests, context)
+        context = Context(
+            environment, options, cleanup, progress, listed.applied_to(settings_of(here, folders))
+        )
+        return resolve_requests(
+            requests, stack.against(options.against, context) if options.against else context
+        )
+
+
+def _require_agreement(options: Options) -> None:
+    if options.against and options.install:
+        raise InputError(
+            "--against names a build that is not installed, so it cannot go with --install. "
+            "Ask for that build as a requirement, or write --pin FILE"
+        )
+    if options.against and options.channels:
+        raise InputError(
+            "--channel solves for the conda environment as it is, so it cannot go with --against"
+        )
 
 
 def requests_in(arguments: Sequence[str], context: Context) -> list[Request]:
@@ -49,12 +82,12 @@ def resolve_requests(requests: Sequence[Request], context: Context) -> ResolveRe
     if context.options.channels:
         from abi_pin.resolve.conda import resolve_in_channels
 
-        return resolve_in_channels(requests, context, _from_indexes)
+        return resolve_in_channels(requests, context.varied(chooses_frameworks=False), _from_indexes)
     return _from_indexes(requests, context)
 
 
 def _from_indexes(requests: Sequence[Request], context: Context) -> ResolveResult:
-    plan = make_plan(requests, context)
+    plan = stack.plan_with_frameworks(requests, context)
     outcome = plan.outcome
     if outcome.ok and context.options.install:
         from abi_pin.resolve.install import install

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import resolvelib
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
 import abi_pin
@@ -23,6 +23,7 @@ from abi_pin.indexes import listing, parallel
 from abi_pin.resolve import examination, limits
 from abi_pin.resolve.candidate import Candidate, exactly
 from abi_pin.resolve.context import Context
+from abi_pin.resolve.framework_releases import ChosenFramework
 from abi_pin.resolve.harm import broken_limits
 from abi_pin.resolve.limits import Limit
 from abi_pin.resolve.releases import Releases, UnjudgedReleases
@@ -34,6 +35,11 @@ _MOST_LINES = 8
 
 class ConflictError(AbiPinError):
     """No choice of releases satisfies every requirement."""
+
+    def __init__(self, message: str, causes: Collection[Any]) -> None:
+        super().__init__(message)
+        self.names = {normalize(each.requirement.name) for each in causes}
+        self.names |= {each.parent.candidate.name for each in causes if each.parent}
 
 
 class _Choice(NamedTuple):
@@ -66,6 +72,11 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         self._limits: dict[str, list[Limit]] = defaultdict(list)
         for limit in limits.of_frameworks(environment):
             self._limits[limit.name].append(limit)
+        for abi in context.target.imported_abis:
+            for name, bound in frameworks.get(abi.name).unstated_bounds(abi).items():
+                self._limits[name].append(
+                    Limit(abi.title, name, SpecifierSet(bound), abi.name in context.stack)
+                )
         for name, stated in context.constraints.items():
             self._limits[name] += [Limit(origin, name, each.specifier, True) for origin, each in stated]
 
@@ -80,15 +91,40 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         """Those for one of the user's requests, the best first."""
         wanted = self._open([Requirement(f"{name}{specifier}")]) if name in self._asked else []
         if wanted:
-            specifier = _combined(wanted)
+            specifier = combined(wanted)
         return self._candidates(name, specifier, extras)
 
     def solve(self, requirements: Sequence[Requirement]) -> dict[str, Candidate]:
         """Choose by metadata, judge the wheels that were chosen, and choose again until all are judged."""
         while True:
             chosen = self._by_metadata(self._open(requirements))
-            if not self._confirm(chosen):
+            if not self._confirm(chosen, chosen.keys() - self.parts_of_frameworks()):
                 return chosen
+
+    def solve_roughly(
+        self, requirements: Sequence[Requirement], judged: Collection[str]
+    ) -> dict[str, Candidate]:
+        """For advice. Only the `judged` packages are downloaded, and only where metadata leaves a doubt."""
+        while True:
+            chosen = self._by_metadata(self._open(requirements))
+            names = chosen.keys() & set(judged) - self.parts_of_frameworks()
+            if not self._context.environment.machine.gpus:
+                names = {name for name in names if not self.releases(name).is_vouched_for(chosen[name])}
+            if not self._confirm(chosen, names):
+                return chosen
+
+    def parts_of_frameworks(self) -> set[str]:
+        """The frameworks in the last choice, and all that they require. Their records stand for these."""
+        found = {
+            name for name in self.demands if self._context.build_named(name) or self._context.absent(name)
+        }
+        while more := {
+            name
+            for name, demands in self.demands.items()
+            if name not in found and any(each.by and each.by.name in found for each in demands)
+        }:
+            found |= more
+        return found
 
     def look_ahead(self, requirements: Iterable[Requirement]) -> None:
         """Ask the servers about all of these packages at once."""
@@ -97,14 +133,14 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         if len(walks) > 1 and self._context.index.has_servers and self._context.index.has_cheap_metadata:
             parallel.each(lambda walk: walk[0].look_ahead(walk[1]), walks)
 
-    def _confirm(self, chosen: Mapping[str, Candidate]) -> bool:
-        """Judge some of those that are only presumed to fit. False if there are none."""
-        presumed = [each for each in chosen.values() if each.file and self._is_presumed(each)]
+    def _confirm(self, chosen: Mapping[str, Candidate], names: Collection[str]) -> bool:
+        """Judge some of the `names` that are only presumed to fit. False if there are none."""
+        presumed = [each for each in chosen.values() if each.name in names and self._is_presumed(each)]
         delicate = [each for each in presumed if self.releases(each.name).is_delicate(each)]
         wheels = [each.file for each in delicate or presumed if each.file]
         examination.fetch(wheels, self._context)
         for wheel in wheels:
-            specifier = _combined(each.requirement for each in self.demands[wheel.name])
+            specifier = combined(each.requirement for each in self.demands[wheel.name])
             self.releases(wheel.name).confirm(wheel, specifier, tuple(self._limits[wheel.name]))
         return bool(wheels)
 
@@ -148,11 +184,12 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
             except Restart:
                 continue
             except resolvelib.ResolutionImpossible as error:
-                raise ConflictError(self._explain(error.causes)) from None
+                raise ConflictError(self._explain(error.causes), error.causes) from None
             except resolvelib.ResolutionTooDeep:
                 last = self._explain(self._watcher.last_causes)
                 raise ConflictError(
-                    f"no choice of releases was found in {_MOST_ROUNDS} rounds: {last}"
+                    f"no choice of releases was found in {_MOST_ROUNDS} rounds: {last}",
+                    self._watcher.last_causes,
                 ) from None
             self.demands = defaultdict(list)
             for identifier in result.mapping:
@@ -178,7 +215,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
     ) -> tuple[bool | int | str, ...]:
         """Where not every package can have its newest release, this order decides. It is the installer's."""
         clauses = [clause for each in information[identifier] for clause in each.requirement.specifier]
-        is_pinned = any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+        is_pinned = is_exact(clauses)
         is_bounded = any(each.operator in ("<", "<=", "~=", "==") for each in clauses)
         in_conflict = any(
             self.identify(each) == identifier
@@ -210,7 +247,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         name = identifier.partition("[")[0]
         self._first_seen.setdefault(name, len(self._first_seen))
         wanted = list(requirements[identifier])
-        specifier = _combined([*wanted, *(requirements.get(name, ()) if name != identifier else ())])
+        specifier = combined([*wanted, *(requirements.get(name, ()) if name != identifier else ())])
         refused = {each.candidate.version for each in incompatibilities[identifier]}
         extras = frozenset(wanted[0].extras)
         return lambda: (
@@ -238,6 +275,8 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         return self._dependencies[candidate]
 
     def _new_releases(self, name: str) -> Releases:
+        if build := self._context.build_named(name):
+            return ChosenFramework(build, self._context)
         return Releases(name, self._context, asked=name in self._asked)
 
     def _candidates(self, name: str, specifier: SpecifierSet, extras: Collection[str]) -> Iterator[Candidate]:
@@ -264,7 +303,9 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         return found
 
     def _is_open(self, name: str) -> bool:
-        """A framework is never a choice: it stays as it is, and the releases are chosen to fit it."""
+        """An installed framework is never a choice: it stays, and the releases are chosen to fit it."""
+        if self._context.build_named(name):
+            return True
         if name in self._settled:
             return False
         framework = frameworks.of_distribution(name)
@@ -301,14 +342,16 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         return Candidate("abi-pin", Version(wheel.version), "pick", requires, "it is required", file)
 
     def _explain(self, causes: Collection[Any]) -> str:
+        alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for requirement, parent in causes:
+            by = parent.candidate if parent else None
+            alike[by.name if by else "", normalize(requirement.name)][self._in_words(requirement, by)] = None
         lines = []
-        for cause in causes:
-            parent = cause.parent.candidate if cause.parent else None
-            requirement = f"{cause.requirement.name}{cause.requirement.specifier}"
-            lines.append(
-                f"{parent.name} {parent.version} requires {requirement}"
-                if parent
-                else f"{requirement} is required"
+        for first, *others in alike.values():
+            lines += (
+                [f"{first}, and {len(others)} other releases do no better"]
+                if len(others) > 1
+                else [first, *others]
             )
         notes = []
         for name in dict.fromkeys(normalize(cause.requirement.name) for cause in causes):
@@ -316,10 +359,20 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
             rejected = [each for each in self.releases(name).rejected.values() if each.detail not in notes]
             if rejected:
                 notes.append(f"{rejected[0].subject} does not fit: {rejected[0].detail}")
-            elif name not in self._context.environment.distributions:
+            elif name not in self._context.environment.distributions and not self._has_each(name, causes):
                 notes += self._absence(name)
         notes = list(dict.fromkeys(notes))[: _MOST_LINES // 2]
         return "; ".join([*list(dict.fromkeys(lines))[: _MOST_LINES - len(notes)], *notes])
+
+    def _in_words(self, requirement: Requirement, parent: Candidate | None) -> str:
+        text = f"{requirement.name}{requirement.specifier}"
+        return f"{parent.name} {parent.version} requires {text}" if parent else f"{text} is required"
+
+    def _has_each(self, name: str, causes: Collection[Any]) -> bool:
+        """Whether each of the requirements on `name` could be met by itself."""
+        versions = {file.version for file in self._context.index_for(name).offered(name)}
+        own = (each.requirement for each in causes if normalize(each.requirement.name) == name)
+        return all(any(each.specifier.filter(versions, prereleases=True)) for each in own)
 
     def _absence(self, name: str) -> list[str]:
         offered = self._context.index_for(name).offered(name)
@@ -349,7 +402,11 @@ def not_found(name: str, context: Context) -> str:
     return f"{name} was not found in {places}" if places else f"no place was given to look for {name} in"
 
 
-def _combined(requirements: Iterable[Requirement]) -> SpecifierSet:
+def is_exact(clauses: Iterable[Specifier]) -> bool:
+    return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+
+
+def combined(requirements: Iterable[Requirement]) -> SpecifierSet:
     specifier = SpecifierSet()
     for requirement in requirements:
         specifier &= requirement.specifier

@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from abi_pin.core.environment import Distribution, Environment, distributions_in, normalize
 from abi_pin.core.frameworks.abi import minor_series
@@ -75,9 +75,10 @@ class Footprint(NamedTuple):
     """Where its C headers may go, and where uv unpacks its `.data` before it moves the files on."""
 
     @classmethod
-    def of(cls, wheel: str, scheme: Scheme) -> Footprint:
+    def of(cls, wheel: str, scheme: Scheme, stream: IO[bytes] | None = None) -> Footprint:
+        """With a `stream`, `wheel` is only its name."""
         files, commands, has_headers = {}, [], False
-        with WheelArchive(wheel) as archive:
+        with WheelArchive(wheel, stream) as archive:
             info = archive.info_folder()
             metadata = archive.metadata().decode(errors="replace")
             if (entry_points := f"{info}/entry_points.txt") in archive.members:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from abi_pin.core.environment import Environment
@@ -53,4 +54,10 @@ def target_of(environment: Environment, build: str | None = None) -> Target:
     if environment.is_imagined:
         environment.options += ("--against", build)
     origin = "conda" if environment.is_conda else "pip"
-    return RecordedTarget(environment, catalog.find(build, origin, environment.machine.architecture))
+    architecture = environment.machine.architecture
+    release = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d+\.\d+\.\d+)\s*", build)
+    if release and not catalog.matching(build):
+        record = catalog.for_release(release[1], release[2], architecture, origin)
+        if record is not None:
+            return RecordedTarget(environment, record, release[2])
+    return RecordedTarget(environment, catalog.find(build, origin, architecture))

@@ -96,6 +96,10 @@ class Framework:
         """What only this framework has to tell, such as its pybind11 tag. It may read whole files."""
         return {}
 
+    def unstated_bounds(self, abi: ABI) -> dict[str, str]:
+        """By package, the versions that this build works with, where its metadata does not say."""
+        return {}
+
     def owns_distribution(self, name: str) -> bool:
         """Whether the normalised `name` is one of this framework's."""
         return name in self.distributions

@@ -123,6 +123,10 @@ class Torch(PythonFramework):
             process.load(path)
         process.withdraw_offers()
 
+    def unstated_bounds(self, abi: ABI) -> dict[str, str]:
+        """NumPy 2 came out after 2.2, and refuses what was compiled for NumPy 1."""
+        return {"numpy": "<2"} if numbers(abi.version) < (2, 3) else {}
+
     def extras(self, abi: ABI) -> dict[str, str | None]:
         from .details import pybind11_tag
 
