@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from abi_pin.core.problems import Kind
+from abi_pin.database import catalog
 from abi_pin.explain.cause import Rank
 from abi_pin.explain.explanation import explain
 from abi_pin.explain.templates import data
@@ -584,8 +585,11 @@ def test_a_path_cannot_be_an_option_or_act_on_a_terminal(folder):
 @pytest.mark.parametrize(
     ("text", "choice"),
     [
-        ("CUDA capability sm_120 is not compatible with the current PyTorch install", f"{ANY_TORCH}/cu128"),
-        (f"GeForce GTX 1080\n{frame(f'{SITE}/pure/a.py')}{NO_KERNEL}", f"{ANY_TORCH}/cu126"),
+        (
+            "CUDA capability sm_120 is not compatible with the current PyTorch install",
+            f"pip install {catalog.find('torch@pip').requirement}",
+        ),
+        (f"GeForce GTX 1080\n{frame(f'{SITE}/pure/a.py')}{NO_KERNEL}", "pip install torch==2.7.1"),
         (
             f"torch 2.7.1+cu126, RTX 5090\n{NO_KERNEL}",
             f"pip install torch==2.7.1+cu128 --index-url {INDEX}/cu128",
