@@ -9,7 +9,8 @@ import pytest
 from support.cli import abi_pin, refusal, report
 from support.installing import names_in
 from support.server import Server
-from support.wheels import make_wheel
+from support.toy import compile_library
+from support.wheels import make_pure_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("own_settings")
 
@@ -267,3 +268,45 @@ def test_a_bad_requirements_file_is_named(content, words, places, tmp_path):
     if content:
         (tmp_path / "r.txt").write_text(content)
     assert words in refusal("resolve", "-r", tmp_path / "r.txt", *places)
+
+
+def test_an_sdist_is_planned_and_then_built_against_the_chosen_framework(torch, links, resolve, empty):
+    torch("2.7.1"), make_pure_sdist(links, "tool", "1.0", requires=["torch>=2"])
+    assert row(resolve("torch", "tool"), "tool")["action"] == "build"
+    resolve("torch", "tool", "--install")
+    assert names_in(empty) == {"torch", "tool"}
+
+
+def test_releases_that_each_want_another_build_in_vain_are_not_all_downloaded(torch, release, links, empty):
+    abi_pin("db", "add", torch("2.7.1"), torch("2.5.1"))
+    for number in range(1, 4):
+        release("vision", f"{number}.0", "2.5.1", ["torch<2.6"])
+    for minor in range(24):
+        release("ops", f"1.{minor}", "2.7.1" if minor else "2.5.1", ["torch"])
+    with Server() as server:
+        for wheel in links.iterdir():
+            server.publish(wheel)
+        found = report(
+            "resolve", "vision", "ops", "--allow-unproven", "-i", server.index, "--python", empty.python
+        )
+    assert versions(found) == {"vision": "3.0", "ops": "1.0", "torch": "2.5.1"}
+    assert (
+        sum(
+            "/files/ops" in each.path and each.path.endswith("whl") and "Range" not in each.headers
+            for each in server.requests
+        )
+        < 14
+    )
+
+
+def test_a_missing_system_library_is_named_and_no_older_sdist_is_built(torch, toy, links, resolve, tmp_path):
+    torch("2.13.0"), torch("2.7.1"), make_pure_sdist(links, "codec", "0.0.1")
+    library = compile_library(tmp_path / "libmovies.so.9", "")
+    binary = toy.extension(tmp_path / "_C.so", "2.7.1", arguments=[library])
+    make_wheel(links, "codec", "1.0", {"codec/__init__.py": "from . import _C", "codec/_C.so": binary})
+    assert "needs libmovies.so.9" in row(resolve("torch", "codec", status=1), "codec")["reason"]
+    toy_build = next(
+        each["id"] for each in report("db", "list", "--local")["builds"] if each["version"] == "2.7.1"
+    )
+    failed = resolve("codec", "--against", toy_build, status=1)
+    assert "libmovies.so.9" in row(failed, "codec")["rejected"][0]["reason"]

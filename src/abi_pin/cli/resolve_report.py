@@ -19,6 +19,7 @@ _BY_FACT = {
     Fact.OTHER_BUILD: "for another framework version",
     Fact.UNUSABLE: "not installable here",
     Fact.UNBUILT: "not prebuilt",
+    Fact.NO_SUPPLIER: "lacking a system library",
     Fact.UNRECORDED: "with no record",
 }
 _BY_KIND = {

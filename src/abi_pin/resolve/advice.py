@@ -86,9 +86,12 @@ def _by_symbols(releases: Releases, context: Context) -> Iterator[Fit]:
 def _other_builds(package: Package, framework: Framework, context: Context) -> Iterator[Record]:
     """Those from PyPI that the package's pin admits, newest first."""
     installed = context.target.abi(framework.name)
+    own = context.target.record_of(framework.name)
     pin = claims.pin_of(package, framework, context.environment)
     for record in reversed(catalog.builds(framework.name, context.environment.machine.architecture)):
-        if record.origin != "pip" or (installed and record.describes(installed)):
+        if record.origin != "pip" or (
+            own.id == record.id if own else installed and record.describes(installed)
+        ):
             continue
         if pin is None or pin.admits_series(record.series):
             yield record

@@ -18,6 +18,7 @@ from abi_pin.database.errors import DatabaseError
 from abi_pin.database.record import Record
 from abi_pin.formats.matchspec import nearest_version
 from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.policy import Prereleases
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.resolve.builds import Build
 from abi_pin.resolve.candidate import Candidate
@@ -27,6 +28,9 @@ from abi_pin.resolve.releases import UnjudgedReleases
 from abi_pin.resolve.resolution import excluded
 from abi_pin.verdicts import claims, gpu_fit
 
+_MOST_RECORDED = 2
+"""In one run, from servers."""
+
 
 class FrameworkReleases(UnjudgedReleases):
     def __init__(self, framework: Framework, name: str, context: Context, *, records_any: bool) -> None:
@@ -35,6 +39,7 @@ class FrameworkReleases(UnjudgedReleases):
         self.framework = framework
         self._records_any = records_any
         self._builds: dict[IndexFile, Build | Reason | None] = {}
+        self._recorded = 0
         self.has_unrecorded = False
         """Whether any release was passed over for want of a record."""
 
@@ -55,7 +60,7 @@ class FrameworkReleases(UnjudgedReleases):
             build = self._known(wheel)
             if wants_gpu and self._is_for_cpu(wheel):
                 build = Reason.error(Kind.GPU_ARCH, "it is a build for the CPU", facts=Fact.UNEXAMINED)
-            elif build is None and not (self._records_any or wheel.path or _is_special(wheel)):
+            elif build is None and not self._may_record(wheel, specifier):
                 self.has_unrecorded = True
                 add = f"abi-pin db add {self.name}=={wheel.version}"
                 build = excluded(f"it has no record, which `{add}` makes", Fact.UNEXAMINED | Fact.UNRECORDED)
@@ -78,6 +83,7 @@ class FrameworkReleases(UnjudgedReleases):
         from abi_pin.database.fetching import WheelRecorder
 
         environment = self._context.environment
+        self._recorded += wheel.path is None
         self._context.progress(f"Recording {self.name} {wheel.version}, of which no record is known")
         recorder = WheelRecorder(self._index, minor_series(environment.python_version), environment.machine)
         try:
@@ -94,6 +100,15 @@ class FrameworkReleases(UnjudgedReleases):
     ) -> Iterator[Candidate]:
         for wheel in self.wheels(specifier, limits):
             yield from self._admit(wheel.filename, self._candidate(wheel))
+
+    def _may_record(self, wheel: IndexFile, specifier: SpecifierSet) -> bool:
+        """That takes most of the wheel, and of the CUDA wheels that it requires."""
+        if wheel.path:
+            return True
+        is_wanted = specifier.prereleases or self._context.prereleases_of(self.name) is Prereleases.ALLOW
+        if (wheel.version.is_prerelease and not is_wanted) or self._recorded >= _MOST_RECORDED:
+            return False
+        return self._records_any or wheel.version.is_prerelease or _is_special(wheel)
 
     def _known(self, wheel: IndexFile) -> Build | Reason | None:
         if wheel not in self._builds:

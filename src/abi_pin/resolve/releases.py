@@ -25,7 +25,7 @@ from abi_pin.resolve.candidate import Candidate, displacing_last
 from abi_pin.resolve.context import Context, FrameworkNeeded
 from abi_pin.resolve.examination import Examined
 from abi_pin.resolve.limits import Limit
-from abi_pin.resolve.resolution import excluded
+from abi_pin.resolve.resolution import excluded, lacks_only_system_library
 from abi_pin.resolve.streaks import Fault
 from abi_pin.verdicts import claims, judge
 
@@ -212,7 +212,14 @@ class Releases:
         for wheel in postponed:
             if self._may_fit_anyway(wheel, extras):
                 yield from self._admit(wheel.filename, self._candidate(wheel))
-        yield from self._from_sdists(sdists, extras)
+        yield from self._from_sdists(self._not_outdone(sdists), extras)
+
+    def _not_outdone(self, sdists: Sequence[IndexFile]) -> list[IndexFile]:
+        """Where a wheel lacks only a library of the system's, building an older release is no cure."""
+        for wheel in self.failed:
+            if isinstance(refusal := self._seen[wheel], Reason) and lacks_only_system_library(refusal):
+                return [each for each in sdists if each.version >= wheel.version]
+        return list(sdists)
 
     def _read_ahead(self, version: Version, specifier: SpecifierSet) -> None:
         """Where the metadata rules one release out, it often does the next ones too."""
@@ -340,7 +347,8 @@ class Releases:
         return candidate._replace(is_presumed=self._asked or not wheel.is_pure)
 
     def _from_sdist(self, sdist: IndexFile, extras: Collection[str]) -> Candidate | Reason:
-        if wheel := source_builds.cached(self._index, sdist, self._context):
+        # Nothing has been built against a framework that is not installed.
+        if not self._context.stack and (wheel := source_builds.cached(self._index, sdist, self._context)):
             with open_package(wheel.path or "") as package:
                 candidate = Candidate(self.name, sdist.version, "pick", package.requires, "", wheel)
                 verdict = judge(package, self._context.target)
@@ -430,4 +438,4 @@ def _objecting(limits: Sequence[Limit], version: Version) -> Limit | None:
 
 def passed_over(like: IndexFile, refusal: Reason) -> Reason:
     detail = f"it was not downloaded, and is taken to fail as {like.version} does: {refusal.detail}"
-    return Reason(Severity.DOUBT, refusal.kind, detail, facts=Fact.UNEXAMINED)
+    return Reason(Severity.DOUBT, refusal.kind, detail, facts=refusal.facts | Fact.UNEXAMINED)

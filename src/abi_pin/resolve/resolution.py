@@ -137,3 +137,12 @@ def refused(verdict: Verdict) -> Reason:
     if reason.is_error and all(Fact.NO_SUPPLIER in each.facts for each in verdict.reasons if each.is_error):
         return reason._replace(fix=verdict.fix, facts=Fact.NO_SUPPLIER)
     return reason
+
+
+def lacks_only_system_library(refusal: Reason) -> bool:
+    return Fact.NO_SUPPLIER in refusal.facts and refusal.kind is not Kind.CUDA_MISMATCH
+
+
+def is_near_miss(refusal: Reason) -> bool:
+    """It fits the framework. Of several refusals, such a one tells the user the most."""
+    return refusal.kind is Kind.NO_EVIDENCE or lacks_only_system_library(refusal)

@@ -27,6 +27,7 @@ from abi_pin.resolve.framework_releases import ChosenFramework
 from abi_pin.resolve.harm import broken_limits
 from abi_pin.resolve.limits import Limit
 from abi_pin.resolve.releases import Releases, UnjudgedReleases
+from abi_pin.resolve.resolution import is_near_miss
 from abi_pin.resolve.restarts import Restart, Watcher
 
 _MOST_ROUNDS = 20_000
@@ -357,6 +358,7 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         for name in dict.fromkeys(normalize(cause.requirement.name) for cause in causes):
             notes += [str(limit) for limit in self._limits[name] if limit.specifier]
             rejected = [each for each in self.releases(name).rejected.values() if each.detail not in notes]
+            rejected.sort(key=lambda each: not is_near_miss(each))
             if rejected:
                 notes.append(f"{rejected[0].subject} does not fit: {rejected[0].detail}")
             elif name not in self._context.environment.distributions and not self._has_each(name, causes):

@@ -17,7 +17,7 @@ from abi_pin.resolve.components import plan_components
 from abi_pin.resolve.context import Context, FrameworkNeeded
 from abi_pin.resolve.plan import Plan, make_plan
 from abi_pin.resolve.request import Request
-from abi_pin.resolve.resolution import Resolution
+from abi_pin.resolve.resolution import Resolution, lacks_only_system_library
 
 
 def plan_with_frameworks(requests: Sequence[Request], context: Context) -> Plan:
@@ -58,8 +58,8 @@ def _choose(requests: Sequence[Request], context: Context) -> Plan:
     try:
         try:
             solver.solve(wanted)
-        except ConflictError:
-            if not any(each.has_unrecorded for each in solver.absent):
+        except ConflictError as conflict:
+            if not any(each.has_unrecorded and each.name in conflict.names for each in solver.absent):
                 raise
             solver = new_solver(records_any=True)
             solver.solve(wanted)
@@ -67,8 +67,9 @@ def _choose(requests: Sequence[Request], context: Context) -> Plan:
         relax = relaxations(wanted, error.names, new_solver)
         failed = {}
         for name in (*(each.name for each in requests), *(each.name for each in solver.absent)):
-            rejected = [] if name in settled else list(solver.releases(name).rejected.values())
-            failed[name] = Resolution(name, None, "none", None, str(error), rejected, relax=relax)
+            rejected = list(solver.releases(name).rejected.values()) if name in error.names else []
+            fix = _cure(rejected, context)
+            failed[name] = Resolution(name, None, "none", None, str(error), rejected, fix=fix, relax=relax)
         return Plan(failed, (), (), {})
     unasked = [each for each in solver.stack.values() if not _is_asked_for(each, wanted)]
     if unasked and context.options.install:
@@ -81,6 +82,15 @@ def _choose(requests: Sequence[Request], context: Context) -> Plan:
     }
     plan = _described(make_plan(requests, chosen, for_variants), passed_over, chosen)
     return plan._replace(unasked=[each.name for each in unasked])
+
+
+def _cure(rejected: Sequence[Reason], context: Context) -> str | None:
+    for each in filter(lacks_only_system_library, rejected):
+        if each.fix:
+            return each.fix
+    if any(each.kind is Kind.NO_EVIDENCE for each in rejected):
+        return context.target.fixes.abi_pin("resolve", *context.options.repeated, "--allow-unproven")
+    return None
 
 
 def _requirements(

@@ -27,7 +27,7 @@ from abi_pin.resolve.examination import Examined
 from abi_pin.resolve.framework_releases import FrameworkReleases
 from abi_pin.resolve.limits import Limit
 from abi_pin.resolve.releases import Releases
-from abi_pin.resolve.resolution import excluded
+from abi_pin.resolve.resolution import excluded, is_near_miss
 from abi_pin.resolve.solver import Solver, combined, is_exact
 from abi_pin.verdicts import claims
 from abi_pin.verdicts.verdict import listed
@@ -131,6 +131,7 @@ class _OpenReleases(Releases):
         super().__init__(name, context, asked=asked)
         self._solver = solver
         self._fitting: set[tuple[IndexFile, frozenset[Build]]] = set()
+        self._asked_for_another: set[Version] = set()
 
     def is_confirmed(self, candidate: Candidate) -> bool:
         return (candidate.file, frozenset(self._solver.stack.values())) in self._fitting
@@ -175,28 +176,53 @@ class _OpenReleases(Releases):
         linked = [frameworks.get(name) for name in first.frameworks]
         if unnamed := [each for each in linked if self._is_absent(each) and each.name not in stack]:
             return Examined(self._requiring(candidate, unnamed[0], ()))
-        if not stack or first.outcome.kind in _OF_THE_WHEEL_ALONE:
+        # If a newer release asked for another build in vain, each older one would be downloaded to ask too.
+        has_lost = any(version > candidate.version for version in self._asked_for_another)
+        if not stack or has_lost or first.outcome.kind in _OF_THE_WHEEL_ALONE:
             return first
         varied = next((each for each in linked if each.name in stack), next(iter(stack.values())).framework)
-        misfits = [stack[varied.name]]
-        for other in self._admitted(varied, candidate):
-            build = self._solver.releases_of(varied).build_of(other)
-            is_known = build is not None and any(each.record is build.record for each in misfits)
-            if build is None or not (
-                is_known or self._fails({**stack, varied.name: build}, wheel, candidate)
-            ):
-                return Examined(self._requiring(candidate, varied, misfits))
-            misfits.append(build)
-        return first
+        misfits = {stack[varied.name]: first}
+        if self._may_fit_another(varied, stack, candidate, misfits):
+            self._asked_for_another.add(candidate.version)
+            return Examined(self._requiring(candidate, varied, misfits))
+        near = (
+            each
+            for each in misfits.values()
+            if isinstance(each.outcome, Reason) and is_near_miss(each.outcome)
+        )
+        return next(near, first)
+
+    def _may_fit_another(
+        self,
+        framework: Framework,
+        stack: Mapping[str, Build],
+        candidate: Candidate,
+        misfits: dict[Build, Examined],
+    ) -> bool:
+        """Adds to `misfits`. The first time it stops at a build that fits, and after that it tries them all."""
+        assert candidate.file is not None
+        may_fit = False
+        for other in self._admitted(framework, candidate):
+            if may_fit and candidate.version not in self._asked_for_another:
+                break
+            if (build := self._solver.releases_of(framework).build_of(other)) is None:
+                may_fit = True
+                continue
+            alike = (each for known, each in misfits.items() if known.record is build.record)
+            found = next(alike, None) or self._under(
+                {**stack, framework.name: build}, candidate.file, candidate
+            )
+            if isinstance(found.outcome, Reason):
+                misfits[build] = found
+            else:
+                may_fit = True
+        return may_fit
 
     def _under(self, stack: Mapping[str, Build], wheel: IndexFile, candidate: Candidate) -> Examined:
         examined = examination.examine(wheel, candidate, self._context.assuming(stack), asked=self._asked)
         if isinstance(examined.outcome, Candidate):
             self._fitting.add((wheel, frozenset(stack.values())))
         return examined
-
-    def _fails(self, stack: Mapping[str, Build], wheel: IndexFile, candidate: Candidate) -> bool:
-        return isinstance(self._under(stack, wheel, candidate).outcome, Reason)
 
     def _stack_for(self, wheel: IndexFile) -> dict[str, Build] | None:
         """The chosen builds, with the best other in place of any that the wheel's requirements exclude."""
