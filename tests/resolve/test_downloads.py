@@ -46,13 +46,6 @@ def resolve(server, venv, links):
     return arguments
 
 
-def downloaded(server):
-    whole = (
-        each.path for each in server.requests if each.path.endswith(".whl") and "Range" not in each.headers
-    )
-    return sorted("-".join(os.path.basename(path).split("-")[:2]) for path in whole)
-
-
 def large(links, name, size=1 << 20, requires=()):
     files = {f"{name}/ballast": hashlib.shake_128(name.encode()).digest(size)}
     return make_wheel(links, name, "1.0", files, requires=requires)
@@ -67,13 +60,13 @@ def test_only_the_chosen_wheels_are_downloaded_and_none_twice(release, pure, res
     assert first.startswith("ops 1.0: would install")
     shutil.rmtree(home / "downloads")
     assert abi_pin(*arguments).stdout == first
-    assert downloaded(server) == ["core-1.0", "ops-1.0"]
+    assert server.downloaded == ["core-1.0", "ops-1.0"]
 
 
 def test_the_dependencies_of_a_wheel_that_does_not_fit_are_not_downloaded(release, links, resolve, server):
     release("ops", "1.0", "2.5.1", ["torch", "heavy"]), large(links, "heavy")
     abi_pin(*resolve("ops"), status=1)
-    assert downloaded(server) == ["ops-1.0"]
+    assert server.downloaded == ["ops-1.0"]
 
 
 def test_a_required_wheel_may_supply_a_library(links, resolve, server, tmp_path):
@@ -94,7 +87,7 @@ def test_releases_that_keep_failing_alike_are_passed_over(release, resolve, serv
     for minor in range(30):
         release("ops", f"1.{minor}", "2.5.1", ["torch"])
     (ops,) = report(*resolve("ops"), status=1)["resolutions"]
-    assert len(downloaded(server)) == 7
+    assert len(server.downloaded) == 7
     assert (len(ops["rejected"]), sum(each["examined"] for each in ops["rejected"])) == (30, 7)
     shown = abi_pin(*resolve("ops"), status=1).stdout
     assert shown.count("\n") < 6 and "  30 for the other C++ ABI, such as ops-1.29" in shown
@@ -106,7 +99,7 @@ def test_the_newest_that_fits_is_found_behind_a_streak(release, resolve, server)
         release("ops", f"1.{minor}", "2.7.1" if minor < 9 else "2.5.1", ["torch"])
     shown = abi_pin(*resolve("ops", "--allow-unproven")).stdout
     assert shown == "ops 1.8: would install torch2.7.cxx11abi1.cpu (passed over 21 for the other C++ ABI)\n"
-    assert len(downloaded(server)) < 12
+    assert len(server.downloaded) < 12
 
 
 @given(st.integers(1, 60), st.integers(0, 60), st.integers(0, 60))
@@ -119,11 +112,18 @@ def test_a_walk_finds_the_first_that_fits_between_two_faults(too_new, fitting, t
         examined.add(at)
         return faults[at]
 
-    streaks.walk(0, iter(range(1, len(faults))), examine, lambda at, like: passed.add((at, like)))
+    def walk():
+        older = iter(range(1, len(faults)))
+        streaks.walk(0, older, examine, lambda at, like: passed.add((at, like)), examined.__contains__)
+
+    walk()
     assert all(faults[at] == faults[like] for at, like in passed)
     settled = too_new + 1 if fitting else len(faults)
     assert examined | {at for at, _ in passed} >= set(range(settled))
     assert len(examined) <= 22
+    first = set(examined)
+    walk()
+    assert examined == first
 
 
 def test_releases_for_the_same_other_cuda_are_passed_over(links, make_venv, toy, server, tmp_path):
@@ -144,7 +144,7 @@ def test_releases_for_the_same_other_cuda_are_passed_over(links, make_venv, toy,
         "runner 1.0: would"
         in abi_pin("resolve", "runner", "-i", server.index, "--python", venv.python).stdout
     )
-    assert downloaded(server) == ["runner-1.0", "runner-1.5"]
+    assert server.downloaded == ["runner-1.0", "runner-1.5"]
 
 
 def test_the_limit_is_a_refusal_that_leaves_the_environment(links, resolve, venv, home):
@@ -165,7 +165,7 @@ def test_sizes_on_the_page_refuse_a_file_before_it_is_asked_for(links, resolve, 
     page = server.content["/simple/heavy/"]
     server.content["/simple/heavy/"] = page.replace(b'"yanked"', f'"size": {size}, "yanked"'.encode())
     refusal(*arguments, status=1)
-    assert not downloaded(server)
+    assert not server.downloaded
 
 
 @pytest.mark.parametrize("size", ["", "lots", "-1MB", "1.5.2GB", "9" * 400])

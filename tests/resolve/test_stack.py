@@ -290,13 +290,7 @@ def test_releases_that_each_want_another_build_in_vain_are_not_all_downloaded(to
             "resolve", "vision", "ops", "--allow-unproven", "-i", server.index, "--python", empty.python
         )
     assert versions(found) == {"vision": "3.0", "ops": "1.0", "torch": "2.5.1"}
-    assert (
-        sum(
-            "/files/ops" in each.path and each.path.endswith("whl") and "Range" not in each.headers
-            for each in server.requests
-        )
-        < 14
-    )
+    assert sum(name.startswith("ops") for name in server.downloaded) < 12
 
 
 def test_a_missing_system_library_is_named_and_no_older_sdist_is_built(torch, toy, links, resolve, tmp_path):

@@ -84,6 +84,13 @@ class Server:
             self.types[page] = "text/html"
         return path
 
+    @property
+    def downloaded(self):
+        """NAME-VERSION of a wheel, for each time that it was asked for whole."""
+        whole = (each.path for each in self.requests if "Range" not in each.headers)
+        wheels = (Path(path).name for path in whole if path.endswith(".whl"))
+        return sorted("-".join(name.split("-")[:2]) for name in wheels)
+
     def asked_for(self, path):
         return [request for request in self.requests if request.path == path]
 

@@ -32,11 +32,11 @@ class Examined(NamedTuple):
 
 def fetch(wheels: Iterable[IndexFile], context: Context) -> None:
     """Get those whose needs have no record all at once, so that `opened` need not wait for each."""
-    remote = (each for each in wheels if each.path is None)
-    unread = [
-        each for each in remote if not needs.recorded(needs.sha256_of(each, context.index), each.filename)
-    ]
-    context.index.download_all(unread)
+    context.index.download_all([each for each in wheels if not is_at_hand(each, context)])
+
+
+def is_at_hand(wheel: IndexFile, context: Context) -> bool:
+    return bool(wheel.path or needs.recorded(needs.sha256_of(wheel, context.index), wheel.filename))
 
 
 def opened(wheel: IndexFile, context: Context) -> Package:

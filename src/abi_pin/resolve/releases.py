@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -91,7 +91,8 @@ class Releases:
         if wheel.path:  # Reading each of the user's own files costs little.
             self._fault(wheel)
         else:
-            streaks.walk(wheel, self._older(wheel, specifier, limits), self._fault, self._pass_over)
+            is_free = partial(examination.is_at_hand, context=self._context)
+            streaks.walk(wheel, self._older(wheel, specifier, limits), self._fault, self._pass_over, is_free)
 
     def _older(
         self, wheel: IndexFile, specifier: SpecifierSet, limits: Sequence[Limit]

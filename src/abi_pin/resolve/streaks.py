@@ -50,11 +50,13 @@ def walk(
     older: Iterator[IndexFile],
     examine: Callable[[IndexFile], Fault | None],
     pass_over: Callable[[IndexFile, IndexFile], None],
+    is_free: Callable[[IndexFile], bool],
 ) -> None:
     """Examine the `older` wheels until one fits.
 
     In a streak the steps double. Where one lands on the same fault, `pass_over` is given each wheel in
     between, with the one that it is taken to be like. Where it does not, the stretch is halved.
+    No step goes past a wheel that `is_free` to examine, so a second walk follows the first one's track.
     """
     wheels = [failed]
     at, streak, step = 0, 1, 1
@@ -66,6 +68,7 @@ def walk(
         ahead = min(at + step, len(wheels) - 1)
         if ahead == at:
             return
+        ahead = next((each for each in range(at + 1, ahead) if is_free(wheels[each])), ahead)
         found = examine(wheels[ahead])
         if found and found.is_like(fault):
             for wheel in wheels[at + 1 : ahead]:
