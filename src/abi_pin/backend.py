@@ -48,6 +48,8 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: _
 
 def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
     with _current_project() as project:
+        if not project.ships_sources:
+            raise InputError(f"{project.name} has ship-sources = false, so it has no sdist: build a wheel")
         extra = carried_extra(".")
         return (
             (sdists.extra_sdist(project, extra) if extra else sdists.base_sdist(project))
@@ -60,7 +62,7 @@ def build_editable(
     wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None
 ) -> str:
     """Nothing is compiled: the loader builds from the checkout, and again after each change."""
-    with _current_project() as project:
+    with _current_project(is_editable=True) as project:
         files = {
             f"_{project.package}_editable.pth": os.fsencode(os.path.dirname(project.package_dir)) + b"\n"
         }
@@ -70,10 +72,10 @@ def build_editable(
 
 
 @contextmanager
-def _current_project() -> Iterator[Project]:
+def _current_project(*, is_editable: bool = False) -> Iterator[Project]:
     """An installer shows whatever the hook prints, and a traceback would bury the cause."""
     try:
-        project = read_project(".")
+        project = read_project(".", to_ship=not is_editable)
         if project.whole:
             raise InputError(f"{project.name} is built by its own backend: name that in [build-system]")
         yield project

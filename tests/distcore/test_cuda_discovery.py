@@ -54,7 +54,7 @@ def toolkit(root, mark, major=13):
         "-",
         "-o",
         root / "mark.o",
-        input=f"int cuda_library_mark() {{ return {mark}; }}",
+        input=f'char driver[] = "libcuda.so.1"; int cuda_library_mark() {{ return {mark}; }}',
     )
     run("ar", "rcs", root / "lib/libcudart_static.a", root / "mark.o")
     (root / "bin").mkdir(exist_ok=True)

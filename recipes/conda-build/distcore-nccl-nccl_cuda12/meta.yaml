@@ -6,7 +6,7 @@ source:
   path: "../../../src/distcore"
   folder: "source"
 build:
-  number: 0
+  number: 100
   string: "nccl_cuda12_0"
   script:
     - "ABI_PIN_HOME=abi-pin-home \"$BUILD_PREFIX/bin/python\" -m abi_pin recipes source --run-conda distcore-nccl --python \"$PREFIX\" || (cat abi-pin-home/logs/*; exit 1)"
@@ -33,6 +33,7 @@ requirements:
     - "python >=3.10"
     - "distcore ==0.2.0 base_0"
     - "nccl"
+    - "__cuda"
   run_constrained:
     - "cuda-version 12.*"
 test:

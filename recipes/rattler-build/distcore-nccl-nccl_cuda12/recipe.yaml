@@ -8,7 +8,7 @@ source:
   target_directory: "source"
   use_gitignore: false
 build:
-  number: 0
+  number: 100
   string: "nccl_cuda12_0"
   script:
     - "ABI_PIN_HOME=abi-pin-home \"$BUILD_PREFIX/bin/python\" -m abi_pin recipes source --run-conda distcore-nccl --python \"$PREFIX\" || (cat abi-pin-home/logs/*; exit 1)"
@@ -35,6 +35,7 @@ requirements:
     - "python >=3.10"
     - "distcore ==0.2.0 base_0"
     - "nccl"
+    - "__cuda"
   run_constraints:
     - "cuda-version 12.*"
 tests:

@@ -13,7 +13,7 @@ from packaging.version import Version
 from abi_pin.building import pep517, stub_wheel
 from abi_pin.core import frameworks
 from abi_pin.core.compile import Toolchain
-from abi_pin.core.compile.cached import build_once, plan_variant
+from abi_pin.core.compile.cached import build_once, plan_variant, possible_runtimes
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError, InputError
@@ -55,8 +55,8 @@ def build_whole(
         )
         return _collect(project, planned, wheel, Path(out), chooser.process)
 
-    inputs = json.dumps([planned.to_json(), project.version, tools], sort_keys=True)
-    return build_once(planned, inputs, chooser, make)
+    inputs = json.dumps([planned.to_json(), project.version, tools, component.variables], sort_keys=True)
+    return build_once(planned, inputs, chooser, make, possible_runtimes(project, component, abi))
 
 
 def _variables(

@@ -17,7 +17,7 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.variants.manifest import is_inside
 from abi_pin.core.variants.naming import all_variants_name
 from abi_pin.core.variants.project import Project
-from abi_pin.formats.wheel_writer import files_under, stem, tar, write_if_changed
+from abi_pin.formats.wheel_writer import stem, tar, write_if_changed
 
 _POINTER = """[build-system]
 requires = ["abi-pin"]
@@ -69,7 +69,7 @@ def source_files(project: Project) -> dict[str, bytes]:
         described = [getattr(metadata.readme, "file", None), getattr(metadata.license, "file", None)]
         paths |= {os.path.relpath(path, project.root) for path in described if path}
         paths |= {path.as_posix() for path in metadata.license_files or ()}
-        files = files_under(project.package_dir, os.path.relpath(project.package_dir, project.root))
+        files = wheels.python_files(project, os.path.relpath(project.package_dir, project.root))
     for path in sorted(paths):
         if not is_inside(path):
             raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
 import threading
@@ -15,7 +16,8 @@ from abi_pin.building.wheels import package_files, requires_abi_pin, variant_fil
 from abi_pin.core import processes
 from abi_pin.core.compile import Toolchain, build_variant
 from abi_pin.core.compile.cached import discard
-from abi_pin.core.errors import ExternalError
+from abi_pin.core.environment import Environment
+from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
@@ -52,22 +54,28 @@ class VariantBuilder:
         self._places = places
         self._operations = operations
         self._made: dict[tuple[str, str], Variant] = {}
+        self._settings: dict[tuple[str, str], object] = {}
         self._built: dict[str, Variant] = {}
         self._failures: dict[str, ExternalError] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
 
     @property
     def variants(self) -> list[Variant]:
-        return sorted(self._made.values(), key=lambda variant: variant.folder_name)
+        by_folder = {variant.folder_name: variant for _, variant in sorted(self._made.items(), reverse=True)}
+        return [by_folder[name] for name in sorted(by_folder)]
 
     def make(self, component: Component, abi: ABI | None, target: Target, *, stable: bool = False) -> Variant:
         """The variant for the line of `abi`, tested on `abi` even if it was built for another of the line."""
         chain: dict[str, Variant] = {}
-        for each in self.project.with_links([component.name]):
+        if component.variables:
+            target = Target(for_component(target.environment, component))
+        for each in (*self.project.with_links(component.links), component):
             own_abi, is_asked = abi if each.framework else None, each.name == component.name
             linked = [chain[link.name] for link in self.project.with_links(each.links)]
             key = each.name, "stable" if stable and is_asked else _line_of(each, own_abi, target)
             with self._lock(key):
+                if is_asked and not stable:
+                    self._require_one_setting(key, each, own_abi)
                 if key not in self._made:
                     variant = self._build(each, own_abi, target, linked, stable and is_asked)
                     if own_abi is None or not is_asked:
@@ -82,6 +90,15 @@ class VariantBuilder:
     def built_at(self, variant: Variant) -> float:
         """When the compiler made it, which is long ago for one from the cache."""
         return os.path.getmtime(self._built[variant.folder].path)
+
+    def _require_one_setting(self, key: tuple[str, str], component: Component, abi: ABI | None) -> None:
+        archs = component.cuda_archs if component.runtime_on(abi) != "cpu" else ()
+        settings = list(archs), list(component.variables)
+        if self._settings.setdefault(key, settings) != settings:
+            raise InputError(
+                f"two entries of {component.name}'s matrix both give {component.label_on(abi)}, "
+                "with different settings: remove one"
+            )
 
     def _lock(self, key: tuple[str, str]) -> threading.Lock:
         return self._locks.setdefault(key, threading.Lock())
@@ -110,6 +127,8 @@ class VariantBuilder:
         except ExternalError as error:
             record("build", project.name, abi.label if abi else "generic", "", abi, str(error), progress)
             raise
+        if variant.accelerator == "cpu" != component.runtime_on(abi):
+            progress(f"note: {variant.title} is a CPU variant: it has no GPU code, and links no CUDA library")
         record("build", project.name, variant.label, variant.sha256, abi, None, progress)
         self._built[variant.folder] = built
         return variant
@@ -126,6 +145,12 @@ class VariantBuilder:
                 discard(variant)
                 discard(self._built[variant.folder])
                 raise
+
+
+def for_component(environment: Environment, component: Component) -> Environment:
+    """With the variables that the component's table sets, which may name a compiler or a toolkit."""
+    own = {pair[0]: pair[1] for pair in component.variables}
+    return copy.copy(environment).using({**own, **environment.variables})
 
 
 def _line_of(component: Component, abi: ABI | None, target: Target) -> str:

@@ -18,6 +18,7 @@ from abi_pin.core.environment import normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.machine import this_machine
 from abi_pin.core.variants import manifest, store
+from abi_pin.core.variants.ignored import is_ignored
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.naming import all_variants_name, slim_name
 from abi_pin.core.variants.project import SHIPPED, SHIPPED_SOURCES, Project
@@ -25,6 +26,8 @@ from abi_pin.core.variants.table import read_pyproject
 from abi_pin.formats.built_package import KEYWORD
 from abi_pin.formats.matchspec import MatchSpec
 from abi_pin.formats.wheel_writer import PURE, Wheel, files_under
+
+_ANY_PYTHON = (None, "abi3")
 
 
 def base_wheel(
@@ -82,12 +85,15 @@ def all_variants_wheel(
 
 
 def slim_wheel(project: Project, variant: Variant, platform: str | None = None) -> Wheel:
-    wheel = variants_wheel(project, slim_name(project, variant), project.version, [variant], platform)
-    if variant.python in (None, "abi3"):
-        return wheel
-    # The builds of one line for several Pythons share a name, and an installer tells them apart.
-    tag = f"{variant.python.rstrip('tm')}-{variant.python}-{platform or this_machine().platform}"
-    return wheel._replace(tag=tag)
+    return variants_wheel(project, slim_name(project, variant), project.version, [variant], platform)
+
+
+def for_each_python(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """What each all-variants wheel holds. An installer takes the one whose tag fits best."""
+    for_any = [each for each in variants if each.python in _ANY_PYTHON]
+    pythons = sorted({str(each.python) for each in variants if each not in for_any})
+    groups = [[each for each in variants if each in for_any or each.python == python] for python in pythons]
+    return [for_any, *groups] if for_any else groups
 
 
 def variants_wheel(
@@ -171,11 +177,29 @@ def package_files(project: Project, sample: Variant | None = None) -> dict[str, 
     if project.whole:
         files = stub_wheel.stubs(project, project.whole, sample)
     else:
-        files = files_under(project.package_dir, project.package)
+        files = python_files(project, project.package)
     files[f"{project.package}/{SHIPPED}"] = project.shipped()
-    for path in {path for component in project.components.values() for path in component.files}:
-        files[f"{project.package}/{SHIPPED_SOURCES}/{path}"] = Path(project.root, path).read_bytes()
+    for path in native_files(project):
+        if project.ships_sources:
+            files[f"{project.package}/{SHIPPED_SOURCES}/{path}"] = Path(project.root, path).read_bytes()
+        elif not project.whole:  # They may lie inside the Python package.
+            inside = os.path.relpath(os.path.join(project.root, path), project.package_dir)
+            files.pop(f"{project.package}/{inside}", None)
     return files
+
+
+def native_files(project: Project) -> list[str]:
+    return sorted({path for component in project.components.values() for path in component.files})
+
+
+def python_files(project: Project, prefix: str) -> dict[str, bytes]:
+    """The Python package of a list of sources, under `prefix`."""
+    folder = os.path.relpath(project.package_dir, project.root)
+    return {
+        name: content
+        for name, content in files_under(project.package_dir, prefix).items()
+        if not is_ignored(folder + name.removeprefix(prefix), project.ignored, project.root)
+    }
 
 
 def variant_files(variants: Iterable[Variant], distribution: str) -> dict[str, bytes]:
@@ -202,5 +226,8 @@ def _added_requirements(project: Project, self_contained: bool) -> dict[str, lis
 
 
 def _tag(variants: Sequence[Variant], platform: str | None) -> str:
-    # The loader chooses among the variants, by Python too, so one wheel serves every Python 3.
-    return f"py3-none-{platform or this_machine().platform}" if variants else PURE
+    if not variants:
+        return PURE
+    python = next((each.python for each in variants if each.python not in _ANY_PYTHON), None)
+    interpreter = f"{python.rstrip('tm')}-{python}" if python else "py3-none"
+    return f"{interpreter}-{platform or this_machine().platform}"

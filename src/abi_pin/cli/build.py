@@ -9,16 +9,15 @@ from typing import Any
 import click
 
 from abi_pin.cli import output
-from abi_pin.release.options import FORMATS, Options, make_release
+from abi_pin.release.options import FORMATS, Options, make_release, shipped_files
+from abi_pin.release.wheelhouse import Artifact
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command("build")
 @click.argument("source", metavar="[PROJECT]", default=".")
-@click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to fill."
-)
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The folder to fill.")
 @click.option(
     "--python", "pythons", multiple=True, metavar="PATH", help="Build for this environment. Repeatable."
 )
@@ -45,9 +44,15 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--cuda-home", type=_FOLDER, help="The CUDA toolkit to use.")
 @click.option("--nccl-home", type=_FOLDER, help="The NCCL to use.")
+@click.option("--list", "only_list", is_flag=True, help="Build nothing, and list the files that would ship.")
 @output.common_options
-def command(source: str, as_json: bool, **flags: Any) -> int:
+def command(source: str, only_list: bool, as_json: bool, **flags: Any) -> int:
     """Build, test and pack the variants of PROJECT, a folder or a git URL."""
+    if only_list:
+        _list(shipped_files(source, output.note), as_json)
+        return 0
+    if flags["out"] is None:
+        raise click.UsageError("Missing option '--out'.", click.get_current_context())
     options = Options(**flags)
     release = make_release(source, options, output.note)
     if not as_json and (options.matrix or options.builder or options.format == "conda"):
@@ -61,8 +66,20 @@ def command(source: str, as_json: bool, **flags: Any) -> int:
     if as_json:
         output.emit_json(release.to_json())
     else:
-        files = [
-            (os.path.basename(each.path), each.kind, ", ".join(each.variants)) for each in release.artifacts
-        ]
+        files = [(os.path.basename(each.path), each.kind, _held(each)) for each in release.artifacts]
         output.table(("file", "kind", "variants"), files)
     return 0
+
+
+def _held(artifact: Artifact) -> str:
+    if artifact.variant and artifact.gpu_architectures:
+        return f"{artifact.variant} ({', '.join(artifact.gpu_architectures)})"
+    return ", ".join(artifact.variants)
+
+
+def _list(paths: list[str], as_json: bool) -> None:
+    if as_json:
+        output.emit_json({"files": paths})
+        return
+    for path in paths:
+        output.say(path)

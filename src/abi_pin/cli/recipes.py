@@ -22,6 +22,8 @@ from abi_pin.release.conda import recipe_script
 # The generated recipes call these.
 @click.option("--run-conda", hidden=True)
 @click.option("--run-wheel", hidden=True)
+@click.option("--entry", hidden=True, default="")
+@click.option("--accelerator", hidden=True, type=click.Choice(["cpu", "cuda"]))
 @click.option("--python", hidden=True, default=sys.executable)
 @output.common_options
 def command(
@@ -30,17 +32,21 @@ def command(
     check: bool,
     run_conda: str | None,
     run_wheel: str | None,
+    entry: str,
+    accelerator: str | None,
     python: str,
     as_json: bool,
 ) -> int:
     """Write PROJECT's matrix as conda-build, rattler-build and cibuildwheel files."""
     project, out = read_project(source), out or Path(source, "recipes")
     if run_conda:
-        recipe_script.run(project, run_conda, Environment.locate(python), output.note)
+        recipe_script.run(project, run_conda, Environment.locate(python), output.note, entry, accelerator)
         return 0
     if run_wheel:
         output.say(
-            cibuildwheel.run_step(project, run_wheel, Environment.locate(python), out, output.note).path
+            cibuildwheel.run_step(
+                project, run_wheel, Environment.locate(python), out, output.note, entry
+            ).path
         )
         return 0
     files = recipes.generate(project, out)

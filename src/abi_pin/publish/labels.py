@@ -11,6 +11,7 @@ from abi_pin.core.frameworks import Framework
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.machine import CONDA_SUBDIRS
 from abi_pin.core.variants import fitness, stamp
+from abi_pin.core.variants.accelerator import CudaUse
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.formats.package import Binary, Package
 from abi_pin.publish.items import Item
@@ -46,18 +47,25 @@ def _of_files(variant: Variant, binaries: Mapping[str, Binary]) -> Iterator[str]
         yield f"its manifest describes {variant.derived_label}, and its folder is {variant.folder}"
     if variant.library not in binaries:
         yield f"{variant.library} is missing"
+    libraries = {}
     for name, binary in binaries.items():
         if name != variant.library and not is_shared_object(binary):
             continue
         if binary.sha256 != variant.files[name]:
             yield fitness.replaced(name).detail
-        library = binary.open()
+        library = libraries[name] = binary.open()
         if (label := stamp.read(library.data)) is None:
             yield f"{name} has been changed since it was built"
         elif label != variant.label:
             yield f"{name} was built for {label}"
         if library.machine != variant.machine:
             yield f"{name} is for {library.machine}, not {variant.machine}"
+    use = CudaUse.of(libraries)
+    if lie := use.contradiction(variant.accelerator):
+        yield lie
+    if variant.gpu_architectures and variant.gpu_architectures != use.architectures:
+        held = ", ".join(use.architectures) or "no GPU"
+        yield f"its manifest names {', '.join(variant.gpu_architectures)}, and its code is for {held}"
 
 
 def _of_claims(

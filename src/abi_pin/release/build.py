@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from abi_pin.building.variant_builder import VariantBuilder
+from abi_pin.building.variant_builder import VariantBuilder, for_component
 from abi_pin.core import frameworks
+from abi_pin.core.compile import cuda
+from abi_pin.core.compile.commands import has_cuda
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError
 from abi_pin.core.frameworks import ABI
-from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.indexes.installer import Places
-from abi_pin.release.matrix_entries import satisfies, with_dependencies
+from abi_pin.release.matrix_entries import entries_of, serves, with_dependencies
 from abi_pin.release.provision import Provision
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
 
@@ -59,7 +61,9 @@ def plan(project: Project, scope: Scope, progress: Progress) -> list[Job]:
         jobs += here
     for component in wanted:
         jobs += _from_matrix(project, component, scope, progress)
-        if component.name in scope.components and not any(job.component is component for job in jobs):
+        if component.name in scope.components and not any(
+            job.component.name == component.name for job in jobs
+        ):
             raise InputError(f"{component.name} was asked for, but no environment has {component.framework}")
     if needed and not any(job.component.framework for job in jobs):
         raise InputError(
@@ -76,7 +80,20 @@ def _in_environment(wanted: Sequence[Component], environment: Environment, scope
                 yield Job(component, "", environment)
             # What happens to lie on the build machine is no part of a release, unless it is asked for.
             elif abi.origin != "system" or component.name in scope.components:
-                yield Job(component, abi.title, environment, abi)
+                title = abi.title
+                if component.builder:
+                    title += f" on Python {minor_series(environment.python_version)}"
+                for each in _as_its_entries_build(component, environment):
+                    yield Job(each, title, environment, abi)
+
+
+def _as_its_entries_build(component: Component, environment: Environment) -> list[Component]:
+    """An environment stands for the entries that it satisfies, and so gets their settings."""
+    found: list[Component] = []
+    for entry, each in entries_of(component):
+        if serves(environment, entry, each) and each not in found:
+            found.append(each)
+    return found or [component]
 
 
 def require_solvable(jobs: Sequence[Job]) -> None:
@@ -99,7 +116,8 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
         return Done([variant.label], builder.built_at(variant) < started)
 
     def exact(job: Job) -> Done:
-        abi, environment = _reach(job)
+        abi, environment = reach(job)
+        environment = _with_toolkit(job, abi, environment)
         done = make(job, abi, environment)
         if abi and (since := job.component.stable_since) and numbers(abi.series) >= numbers(since):
             targets.append((job, abi, environment))
@@ -113,12 +131,12 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
 
 
 def _from_matrix(project: Project, component: Component, scope: Scope, progress: Progress) -> Iterator[Job]:
-    for entry in _entries(component, scope):
+    for entry, own in _entries(component, scope):
         for python in _pythons(project, component):
             given = scope.environments
             if component.builder and python:
                 given = [each for each in given if each.python_version.startswith(f"{python}.")]
-            if any(satisfies(each, entry) for each in given):
+            if any(serves(each, entry, own) for each in given):
                 continue
             provision = Provision(
                 with_dependencies(project, component, entry), python, scope.places, scope.variables, progress
@@ -126,15 +144,15 @@ def _from_matrix(project: Project, component: Component, scope: Scope, progress:
             title = " ".join(entry[:1])
             if component.builder and python:
                 title += f" on Python {python}"
-            yield Job(component, title, provision)
+            yield Job(own, title, provision)
 
 
-def _entries(component: Component, scope: Scope) -> Sequence[Sequence[str]]:
+def _entries(component: Component, scope: Scope) -> Sequence[tuple[Sequence[str], Component]]:
     if component.framework is None:
-        return [] if scope.environments else [[]]
+        return [] if scope.environments else [([], component)]
     # Every install gets the base wheel, so its lines are fetched unasked, if that is quick.
     is_small = component.extra is None and not frameworks.get(component.framework).is_slow_to_fetch
-    return component.matrix if scope.matrix or (is_small and scope.provision) else []
+    return entries_of(component) if scope.matrix or (is_small and scope.provision) else []
 
 
 def _pythons(project: Project, component: Component) -> Sequence[str | None]:
@@ -144,7 +162,17 @@ def _pythons(project: Project, component: Component) -> Sequence[str | None]:
     return project.pythons if component.builder else project.pythons[:1]
 
 
-def _reach(job: Job) -> tuple[ABI | None, Environment]:
+def _with_toolkit(job: Job, abi: ABI | None, environment: Environment) -> Environment:
+    """Only abi-pin's own environments get one. A user's gets a Fix."""
+    component = job.component
+    if not isinstance(job.where, Provision) or abi is None or component.runtime_on(abi) == "cpu":
+        return environment
+    if cuda.is_named(for_component(environment, component)):
+        return environment
+    return job.where.add_toolkit(environment, abi, needs_nvcc=has_cuda(component.files))
+
+
+def reach(job: Job) -> tuple[ABI | None, Environment]:
     if isinstance(job.where, Environment):
         return job.abi, job.where
     environment = job.where.environment()

@@ -5,6 +5,7 @@ Its repair step is abi-pin's: that gives the variant's slim wheel, and the wheel
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -45,19 +46,23 @@ class Run(NamedTuple):
     component: Component
     entry: Sequence[str]
     stable: bool = False
+    key: str = ""
+    """Of its entry's own settings, if it has any."""
 
 
 def runs(project: Project) -> Iterator[Run]:
     for component in project.components.values():
         if component.framework is None:
             yield Run(component.name, component, [])
-        for entry in component.matrix:
-            first = re.sub(r"[^a-z0-9.]+", "-", entry[0].lower()).strip("-.")
-            yield Run(
-                first if first.startswith(f"{component.name}-") else f"{component.name}-{first}",
-                component,
-                entry,
-            )
+        for at, entry in enumerate(component.matrix):
+            name = re.sub(r"[^a-z0-9.]+", "-", entry[0].lower()).strip("-.")
+            if not name.startswith(f"{component.name}-"):
+                name = f"{component.name}-{name}"
+            key = f"matrix.{at}"
+            settings = component.entry_settings.get(key, {})
+            if "accelerator" in settings:
+                name += f"-{settings['accelerator']}"
+            yield Run(name, component.for_entry(key), entry, key=key if settings else "")
         since = numbers(component.stable_since or "")
         if since and (recent := [entry for entry in component.matrix if _version(entry) >= since]):
             yield Run(f"{component.name}-stable", component, min(recent, key=_version), stable=True)
@@ -70,6 +75,8 @@ def configuration(project: Project, run: Run) -> str:
     needed = ["auditwheel", "patchelf", *with_dependencies(project, component, run.entry)]
     needed += map(str, backend_requirements(project) if component.builder else ())
     step = component.name + (_STABLE if run.stable else "")
+    if run.key:
+        step += f" --entry {run.key}"
     settings = {
         "build": json.dumps(
             [f"cp{each.replace('.', '')}-manylinux_*" for each in pythons or [_USUAL_PYTHON]]
@@ -93,10 +100,10 @@ def configuration(project: Project, run: Run) -> str:
 
 
 def run_step(
-    project: Project, step: str, environment: Environment, out: Path, progress: Progress
+    project: Project, step: str, environment: Environment, out: Path, progress: Progress, key: str = ""
 ) -> Artifact:
     """What the configuration's repair command does."""
-    component = project.component(step.removesuffix(_STABLE))
+    component = project.component(step.removesuffix(_STABLE)).for_entry(key)
     target = Target(environment)
     if not (abis := abis_for(component.framework, target)):
         raise InputError(f"{environment.prefix} has no {component.framework}")
@@ -123,9 +130,10 @@ def build(
 
     def make(run: Run, stage: str) -> Done:
         Path(stage, f".{run.id}.toml").write_text(configuration(project, run))
-        done = Path(
-            home.folder("cibuildwheel-v1", run.component.sources_sha256[:24]), project.version, run.id
-        )
+        own = run.component
+        inputs = json.dumps([own.sources_sha256, own.accelerator, own.cuda_archs, own.variables, run.entry])
+        key = hashlib.sha256(inputs.encode()).hexdigest()[:24]
+        done = Path(home.folder("cibuildwheel-v1", key), project.version, run.id)
         if not (cached := done.exists()):
             command = [sys.executable, "-m", "cibuildwheel", "--platform", "linux"]
             command += ["--config-file", f".{run.id}.toml", "--output-dir", f"{done}.part"]
@@ -148,7 +156,7 @@ def build(
         tasks = [
             Task(run.component.name, " ".join(run.entry[:1]), partial(make, run, stage))
             for run in runs(project)
-            if run.component in wanted
+            if run.component.name in {each.name for each in wanted}
         ]
         results = run_tasks(tasks, parallel)
     failed = any(result.error for result in results)

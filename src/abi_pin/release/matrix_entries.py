@@ -10,6 +10,7 @@ from abi_pin.building.wheels import declared_metadata
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
+from abi_pin.core.target import Target
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.core.variants.table import read_pyproject
 
@@ -27,6 +28,19 @@ def satisfies(environment: Environment, entry: Sequence[str]) -> bool:
         installed and each.specifier.contains(installed.version, prereleases=True)
         for each, installed in found
     )
+
+
+def entries_of(component: Component) -> list[tuple[Sequence[str], Component]]:
+    """The requirements of each entry of its matrix, and the component as that entry builds it."""
+    return [(entry, component.for_entry(f"matrix.{at}")) for at, entry in enumerate(component.matrix)]
+
+
+def serves(environment: Environment, entry: Sequence[str], component: Component) -> bool:
+    """Whether the entry can be built there. A CPU build has the version of a CUDA one."""
+    if not satisfies(environment, entry):
+        return False
+    abis = Target(environment).abis(component.framework) if component.framework else []
+    return component.accelerator != "cuda" or any(abi.runtime.startswith("cuda") for abi in abis)
 
 
 def with_dependencies(project: Project, component: Component, entry: Sequence[str]) -> list[str]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abi_pin.building import carried_loader
+from abi_pin.building.sdists import source_files
 from abi_pin.building.variant_builder import VariantBuilder
-from abi_pin.building.wheels import project_metadata
+from abi_pin.building.wheels import native_files, project_metadata
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
@@ -64,7 +65,7 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
     scope, out = _scope(options), options.out
     jobs = options.jobs or max(2, len(os.sched_getaffinity(0)) // 2)
     with source_folder(source, progress) as folder:
-        project = read_project(folder)
+        project = read_project(folder, to_ship=True)
         project_metadata(project)  # A mistake there should not wait for the builds.
         if importers := carried_loader.importers_of_abi_pin(project):
             progress(
@@ -85,6 +86,18 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
 
         channel = Channel(out, options.builder, options.channels, progress)
         return Release(channel.fill(project, scope, jobs), channel.artifacts)
+
+
+def shipped_files(source: str, progress: Progress) -> list[str]:
+    """The project's files that some artifact would hold, by their paths from its root."""
+    with source_folder(source, progress) as folder:
+        project = read_project(folder, to_ship=True)
+        if project.ships_sources:
+            return list(source_files(project))
+        if project.whole:
+            progress(f"note: only what {project.name}'s backend puts in its wheel ships. It is given these")
+            return list(source_files(project))
+        return sorted(set(source_files(project)) - {"pyproject.toml", *native_files(project)})
 
 
 def _require_consistent(options: Options) -> None:

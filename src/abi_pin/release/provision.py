@@ -10,8 +10,10 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 
 from abi_pin.core import home
+from abi_pin.core.compile import cuda
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError
+from abi_pin.core.frameworks import ABI
 from abi_pin.core.processes import Progress
 from abi_pin.indexes.installer import Installer, Places, create_environment
 
@@ -41,6 +43,19 @@ class Provision:
                 installer = Installer(create_environment(scratch, self._interpreter), self._places)
                 self._progress(f"solving {' '.join(self._requirements)}")
                 installer.install(self._requirements, dry_run=True)
+
+    def add_toolkit(self, environment: Environment, abi: ABI, needs_nvcc: bool) -> Environment:
+        """With NVIDIA's wheels in it, so that a release does not depend on the machine's CUDA."""
+        with home.locked(f"{_prefix(self._key)}.lock"):
+            environment = environment.reread()
+            wanted = cuda.toolkit_wheels(environment, abi, needs_nvcc)
+            if not wanted or cuda.has_toolkit_wheels(environment, abi, needs_nvcc):
+                return environment
+            try:
+                Installer(environment, self._places, self._progress).install(wanted)
+            except ExternalError as error:
+                self._progress(f"note: looking for a CUDA toolkit on this machine, since {error}")
+        return environment.reread()
 
     def environment(self) -> Environment:
         def make(prefix: str) -> None:

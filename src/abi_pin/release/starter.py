@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abi_pin.core import frameworks, home
+from abi_pin.core.compile.commands import has_cuda
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.core.variants.project import PEP517
+from abi_pin.core.variants.project import AUTO, PEP517
 from abi_pin.core.variants.table import has_table, read_project
 from abi_pin.database import catalog
 from abi_pin.database.record import Record
@@ -94,7 +95,12 @@ def _for_own_backend(
         "package": usual if usual in tops or not tops else tops[0],
         "pythons": [minor_series(environment.python_version)],
     }
-    component = {"framework": framework.name, "builder": PEP517, **matrix}
+    component = {
+        "framework": framework.name,
+        "builder": PEP517,
+        **_accelerator(found, has_own_backend=True),
+        **matrix,
+    }
     return _table("tool.abi-pin", table) + _component(framework, component, str(table["package"]))
 
 
@@ -122,10 +128,17 @@ def _for_sources(
         "extra": framework.name,
         "sources": globs,
         **({"include-dirs": ["include"]} if os.path.isdir(os.path.join(folder, "include")) else {}),
-        **({"accelerator": "cuda"} if any(path.endswith(".cu") for path in found.sources) else {}),
+        **_accelerator(found, has_own_backend=False),
         **matrix,
     }
     return text + _component(framework, component, os.path.basename(package_dir))
+
+
+def _accelerator(found: Survey, *, has_own_backend: bool) -> dict[str, str]:
+    """A `setup.py` can usually leave its kernels out. A list of sources may not compile without them."""
+    if not has_cuda(found.sources):
+        return {}
+    return {"accelerator": AUTO if has_own_backend else "cuda"}
 
 
 def _matrix(framework: Framework, environment: Environment) -> list[str]:

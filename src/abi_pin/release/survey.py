@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from abi_pin.core import frameworks
 from abi_pin.core.files import read_text
 from abi_pin.core.frameworks import Framework
+from abi_pin.core.variants.ignored import ignored_paths
 from abi_pin.core.variants.project import C_SUFFIXES, CXX_SUFFIXES
 from abi_pin.core.variants.table import read_pyproject
 from abi_pin.core.variants.tree import source_files
@@ -38,7 +39,7 @@ class Survey(NamedTuple):
 
 
 def survey(folder: str) -> Survey:
-    files = source_files(folder, _NOT_SHIPPED)
+    files = source_files(folder, _NOT_SHIPPED, ignored_paths(folder))
     settings = read_pyproject(folder) if "pyproject.toml" in files else {}
     script, modules = _setup_script(read_text(os.path.join(folder, "setup.py")))
     static = settings.get("project")

@@ -27,6 +27,7 @@ class Artifact(NamedTuple):
     """The label, for an artifact that is one variant."""
     variants: list[str]
     sha256: str
+    gpu_architectures: list[str]
 
 
 def write_release(
@@ -51,10 +52,11 @@ def write_release(
             entries.append(release_list.Entry(wheel.name, wheel.file_name, variant))
         for extra in extras:
             own = [e.variant for e in entries if project.component(e.variant.component).extra == extra]
-            if own:
-                planned.append(("all-variants", _next_release(project, extra, own, out, platform, post), own))
+            for held in wheels.for_each_python(own):
+                wheel = _next_release(project, extra, held, out, platform, post)
+                planned.append(("all-variants", wheel, held))
     sources = []
-    if not project.whole:
+    if project.ships_sources and not project.whole:
         sources = [
             sdists.base_sdist(project),
             *(sdists.extra_sdist(project, each) for each in project.extras),
@@ -92,7 +94,9 @@ def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -
 def artifact(path: Path, kind: str, variants: Sequence[Variant]) -> Artifact:
     labels = [variant.label for variant in variants]
     is_one = len(labels) == 1 and kind not in ("base", "all-variants")
-    return Artifact(str(path.absolute()), kind, labels[0] if is_one else None, labels, file_sha256(path))
+    architectures = sorted({each for variant in variants for each in variant.gpu_architectures})
+    label = labels[0] if is_one else None
+    return Artifact(str(path.absolute()), kind, label, labels, file_sha256(path), architectures)
 
 
 def variants_in(project: Project, paths: Iterable[Path], scratch: Path) -> Iterator[Variant]:

@@ -133,6 +133,10 @@ def _decide(
             reason += f", but {choice.doubt.detail}"
         action: Action = "keep" if offer.installed else "pick"
         return Step(component, abi, action, offer.variant.label, reason, choice.rejected, offer)
+    if not offers.can_be_built:
+        return Step(
+            component, abi, "none", None, f"{none_fits(abi)}, and it ships no sources", choice.rejected
+        )
     if context.options.no_build:
         reason = f"{none_fits(abi)}, and --no-build forbids building one"
         return Step(component, abi, "none", None, reason, choice.rejected)
@@ -192,8 +196,10 @@ def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Conte
         return resolution._replace(action=action, variant=main.label)
     others = (each.variant for each in offers.of(main.component))
     served = dict.fromkeys(f"{each.framework} {each.series}" for each in others if each.framework)
-    fix = context.target.fixes.abi_pin("resolve", project.name, "--install")
-    return resolution._replace(would_work_with=list(served), fix=fix)
+    resolution = resolution._replace(would_work_with=list(served))
+    if not project.can_be_built:
+        return resolution
+    return resolution._replace(fix=context.target.fixes.abi_pin("resolve", project.name, "--install"))
 
 
 def _overall_action(base: Base, steps: Sequence[Step], context: Context) -> Action:

@@ -35,6 +35,7 @@ class Offers:
         self._base, self._project, self._context = base, base.project, context
         self._unpacked: dict[IndexFile, str] = {}
         self.unreadable: list[Reason] = []
+        self.can_be_built = base.project.can_be_built
 
     def of(self, component: Component) -> list[Offer]:
         """The nearest first, since the first of two equal variants is chosen."""

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import InputError
 from ..frameworks import Flags
 from ..variants.project import CXX_SUFFIXES, Component
 from .cuda import Cuda
@@ -40,6 +39,7 @@ def commands_for(
     toolchain: Toolchain,
     *,
     cuda: Cuda | None = None,
+    gpu_flags: Sequence[str] = (),
     shares_cudart: bool = False,
     unlinkable: Sequence[str] = (),
 ) -> Commands:
@@ -50,6 +50,8 @@ def commands_for(
     includes = [f"-I{folder}" for folder in (*folders, *component.include_dirs)]
     anonymous = [f"-ffile-prefix-map={folder}=include" for folder in folders]
     defines = [f"-D{define}" for define in (*component.defines, *flags.defines)]
+    if has_cuda(sources) and not any(each.partition("=")[0] == "-DWITH_CUDA" for each in defines):
+        defines.insert(0, "-DWITH_CUDA")  # The other sources are also compiled without the `.cu` files.
     objects = [f"{number}.o" for number in range(len(sources))]
     steps = []
     for source, output in zip(sources, objects, strict=True):
@@ -60,7 +62,14 @@ def commands_for(
         )
         if cuda and has_cuda([source]):
             host = ["-fPIC", *anonymous, *own, *component.compile_args]
-            command = [*_nvcc(cuda, compiler), *includes, "-O2", f"-std={standard}", *_through_nvcc(host)]
+            command = [
+                *_nvcc(cuda, compiler),
+                *gpu_flags,
+                *includes,
+                "-O2",
+                f"-std={standard}",
+                *_through_nvcc(host),
+            ]
         else:
             command = [*compiler, *includes, "-O2", "-fPIC", *anonymous, *own, f"-std={standard}"]
             command += component.compile_args
@@ -90,14 +99,9 @@ def _with_cuda_headers(framework: Sequence[str], cuda: Cuda) -> list[str]:
 
 
 def _nvcc(cuda: Cuda, cxx: Sequence[str]) -> list[str]:
-    """`CUDAARCHS` is CMake's variable: "80;90" gives code for those GPUs, and PTX for later ones."""
-    stated = os.environ.get("CUDAARCHS", "").replace(";", " ").split()
-    if not all(re.fullmatch(r"\d+[a-z]?", number) for number in stated):
-        raise InputError(f"CUDAARCHS must list compute capabilities, such as 80;90, not {' '.join(stated)!r}")
-    targets = [f"-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]" for number in stated]
     # CXX may be "ccache g++" or "g++ -m64", and nvcc takes one program.
     host = next(word for word in reversed(cxx) if shutil.which(word))
-    return [str(cuda.nvcc), "-ccbin", host, "--expt-relaxed-constexpr", *(targets or ["-arch=all-major"])]
+    return [str(cuda.nvcc), "-ccbin", host, "--expt-relaxed-constexpr"]
 
 
 def _through_nvcc(arguments: Sequence[str]) -> list[str]:

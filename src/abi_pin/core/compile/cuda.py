@@ -70,7 +70,7 @@ def find_cuda(environment: Environment, abi: ABI, *, needs_nvcc: bool = False) -
     )
 
 
-def _discover(environment: Environment) -> Iterator[Cuda]:
+def _from_wheels(environment: Environment) -> Iterator[Cuda]:
     for site in environment.path:
         nvidia = os.path.join(site, "nvidia")
         for root in sorted(glob.glob(os.path.join(glob.escape(nvidia), "cu[0-9]*")), reverse=True):
@@ -79,6 +79,10 @@ def _discover(environment: Environment) -> Iterator[Cuda]:
             others = sorted(glob.glob(os.path.join(glob.escape(nvidia), "*")))
             roots = [*(os.path.join(nvidia, name) for name in _SPLIT_WHEELS), *others]
             yield _read([root for root in roots if not re.search(r"/cu\d+$", root)], "NVIDIA's wheels")
+
+
+def _discover(environment: Environment) -> Iterator[Cuda]:
+    yield from _from_wheels(environment)
     if environment.is_conda and (cuda := _read([environment.prefix], "conda's packages")).version:
         yield cuda
     if nvcc := shutil.which("nvcc"):
@@ -134,17 +138,34 @@ def _problem(cuda: Cuda, abi: ABI, needs_nvcc: bool) -> str | None:
     return "lacks bin/nvcc" if needs_nvcc and not cuda.nvcc else None
 
 
+def is_named(environment: Environment) -> bool:
+    """Whether a setting says which toolkit to use."""
+    return any(map(environment.getenv, _SETTINGS))
+
+
+def toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> list[str]:
+    """The requirements that make a toolkit for `abi`. None do, if nvcc is needed before CUDA 13."""
+    major = abi.runtime.removeprefix("cuda")
+    if major.isdecimal() and int(major) >= 13:
+        # The parts must be of one release, and a runtime that is installed is the framework's to pin.
+        runtime = environment.distributions.get("nvidia-cuda-runtime")
+        series = ".".join(runtime.version.split(".")[:2]) if runtime else major
+        parts = ("cuda-runtime", "cuda-crt", "cuda-cccl", *(["cuda-nvcc", "nvvm"] if needs_nvcc else []))
+        return [f"nvidia-{part}=={series}.*" for part in parts]
+    if needs_nvcc:  # The older wheels have only its headers.
+        return []
+    return [f"nvidia-cuda-{part}-cu{major}" for part in ("runtime", "nvcc", "cccl")]
+
+
+def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> bool:
+    return any(not _problem(cuda, abi, needs_nvcc) for cuda in _from_wheels(environment))
+
+
 def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> str:
     major = abi.runtime.removeprefix("cuda")
     fixes = Target(environment).fixes
     if environment.is_conda:
         return fixes.install("cuda-nvcc", "cuda-cudart-dev", f"cuda-version={major}", by_conda=True)
-    if major.isdecimal() and int(major) >= 13:
-        # The parts must be of one release, and a runtime that is installed is the framework's to pin.
-        runtime = environment.distributions.get("nvidia-cuda-runtime")
-        series = ".".join(runtime.version.split(".")[:2]) if runtime else major
-        parts = ("runtime", "crt", "cccl", *(["nvcc"] if needs_nvcc else []))
-        return fixes.install(*(f"nvidia-cuda-{part}=={series}.*" for part in parts))
-    if needs_nvcc:  # The older wheels have no nvcc, only its headers.
-        return f"export CUDA_HOME=/usr/local/cuda-{major}"
-    return fixes.install(*(f"nvidia-cuda-{part}-cu{major}" for part in ("runtime", "nvcc", "cccl")))
+    if wheels := toolkit_wheels(environment, abi, needs_nvcc):
+        return fixes.install(*wheels)
+    return f"export CUDA_HOME=/usr/local/cuda-{major}"

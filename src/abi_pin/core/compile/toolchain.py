@@ -35,21 +35,21 @@ class Toolchain(NamedTuple):
         if finished.status != 0:
             problem = f"the compiler {shlex.join(cxx or cc)} does not work: it {finished.ending}"
             raise NoCompilerError(problem, _install_command(environment))
-        preprocessor = _words("CPPFLAGS")
+        preprocessor = _words("CPPFLAGS", environment)
         return cls(
             cc,
             cxx,
             finished.output.partition("\n")[0].strip(),
-            preprocessor + _words("CFLAGS"),
-            preprocessor + _words("CXXFLAGS"),
-            _words("LDFLAGS"),
+            preprocessor + _words("CFLAGS", environment),
+            preprocessor + _words("CXXFLAGS", environment),
+            _words("LDFLAGS", environment),
         )
 
 
 def _compiler(
     language: str, variable: str, names: tuple[str, ...], environment: Environment
 ) -> tuple[str, ...]:
-    if stated := _words(variable):
+    if stated := _words(variable, environment):
         if found := shutil.which(stated[0]):
             return (os.path.abspath(found), *stated[1:])
         problem = f"there is no {language} compiler: {variable} names {stated[0]}, which is not a program"
@@ -62,9 +62,9 @@ def _compiler(
     raise NoCompilerError(f"no {language} compiler is installed", _install_command(environment))
 
 
-def _words(variable: str) -> tuple[str, ...]:
+def _words(variable: str, environment: Environment) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(os.environ.get(variable, "")))
+        return tuple(shlex.split(environment.getenv(variable) or ""))
     except ValueError as error:
         raise InputError(f"{variable} cannot be split into arguments: {error}") from error
 

@@ -55,6 +55,8 @@ class Framework:
     """The names that it has on package indexes, the usual one first."""
     conda_packages: tuple[str, ...] = ()
     """The names that it has on conda channels, the one to pin first."""
+    conda_cuda_headers: tuple[str, ...] = ()
+    """The conda packages whose headers its own CUDA headers include, beyond the runtime's."""
     library_prefixes: tuple[str, ...] = ()
     """How the names of its libraries begin, in every build."""
     unbundled: tuple[tuple[str, str], ...] = ()

@@ -29,6 +29,7 @@ class Torch(PythonFramework):
     module = "torch"
     distributions = ("torch",)
     conda_packages = ("pytorch", "libtorch", "pytorch-cpu", "pytorch-gpu")
+    conda_cuda_headers = ("libcublas-dev", "libcusparse-dev", "libcusolver-dev")
     library_prefixes = (
         *_LIBRARIES,
         "libtorch_global_deps.so",

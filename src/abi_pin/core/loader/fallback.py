@@ -38,6 +38,8 @@ def build_or_fail(
     fix = resolve
     if forced := forced_label(component):
         obstacle, fix = f"ABI_PIN_VARIANT allows only {forced}", "unset ABI_PIN_VARIANT"
+    elif not project.can_be_built:
+        obstacle, fix, resolve = "it ships no sources to build one from", "", ""
     elif component.builder:
         obstacle = "its build system may need the network, so an import does not run it"
     elif os.environ.get("ABI_PIN_NO_BUILD", "").lower() not in ("", "0", "false", "no"):
@@ -73,7 +75,9 @@ def absent_framework(project: Project, component: Component) -> LoadError:
     needs, requirement = framework.name, framework.distributions[0]
     if shipped:
         needs += f" (it has variants for {_served(shipped)})"
-        if component.builder:  # The newest release may have none, and an import cannot build one.
+        if (
+            component.builder or not project.can_be_built
+        ):  # The newest release may have none, and an import cannot build one.
             requirement = framework.requirement(shipped[0].series)
     detail = f"{project.name} needs {needs}, which is not installed"
     return LoadError(detail, Kind.NOT_BUILT, target.fixes.install(requirement))

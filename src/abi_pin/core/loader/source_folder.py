@@ -33,4 +33,4 @@ def _has_sources_of(installed: Project, folder: str) -> bool:
         folder = os.path.dirname(folder)
     files = {path for component in installed.components.values() for path in component.files}
     same, _, _ = filecmp.cmpfiles(installed.root, folder, files, shallow=False)
-    return len(same) == len(files)
+    return installed.ships_sources and len(same) == len(files)

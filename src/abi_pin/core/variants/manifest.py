@@ -56,6 +56,10 @@ class Variant(NamedTuple):
     compiler: str
     folder: str = ""
     """Where it was read from. Not part of the manifest."""
+    gpu_architectures: tuple[str, ...] = ()
+    """As they were read from its files, such as `sm_80`. Older manifests do not say."""
+    settings_sha256: str = ""
+    """Of the variables that its entry of the matrix sets, if any."""
 
     @property
     def title(self) -> str:
@@ -83,7 +87,12 @@ class Variant(NamedTuple):
         return make_label(self.framework, self.series, self.cxx11_abi, self.accelerator, self.stable)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **{field: getattr(self, field) for field in _TYPES}}
+        data = {"format": FORMAT, **{field: getattr(self, field) for field in _TYPES}}
+        if self.gpu_architectures:
+            data["gpu_architectures"] = list(self.gpu_architectures)
+        if self.settings_sha256:
+            data["settings_sha256"] = self.settings_sha256
+        return data
 
     def manifest(self) -> bytes:
         return (json.dumps(self.to_json(), indent=1, sort_keys=True) + "\n").encode()
@@ -96,12 +105,21 @@ class Variant(NamedTuple):
         for field, expected in _TYPES.items():
             if field not in data or not isinstance(data[field], expected):
                 raise InputError(f"{where} has no valid {field!r}")
-        variant = cls(**{field: data[field] for field in _TYPES}, folder=folder)
+        architectures = data.get("gpu_architectures", [])
+        if not isinstance(architectures, list) or not all(isinstance(each, str) for each in architectures):
+            raise InputError(f"{where} has no valid 'gpu_architectures'")
+        variant = cls(
+            **{field: data[field] for field in _TYPES},
+            folder=folder,
+            gpu_architectures=tuple(architectures),
+            settings_sha256=str(data.get("settings_sha256", "")),
+        )
         texts = (*variant.files.values(), *variant.links)
         if variant.library not in variant.files or not all(isinstance(text, str) for text in texts):
             raise InputError(f"{where} does not list its files and links properly")
         names = (variant.project, variant.package, variant.folder_name, variant.series, variant.machine)
-        if not all(map(_is_name, (*names, variant.accelerator, variant.framework or "", *variant.links))):
+        others = (variant.accelerator, variant.framework or "", *variant.links, *architectures)
+        if not all(map(_is_name, (*names, *others))):
             raise InputError(f"{where} has a name that is too long, or that holds a control character")
         if "/" in variant.folder_name + variant.package or not all(map(is_inside, variant.files)):
             raise InputError(f"{where} names a file outside its folder")

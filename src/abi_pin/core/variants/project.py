@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import InputError, require_format
 from ..frameworks.abi import ABI, make_label
@@ -18,6 +18,11 @@ SHIPPED_SOURCES = "_abi_pin/sources"
 PEP517 = "pep517"
 C_SUFFIXES = (".c",)
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
+AUTO = "auto"
+_OF_THE_SOURCES = (
+    *("sources", "stable_sources", "include_dirs", "files"),
+    *("defines", "compile_args", "link_args", "variables"),
+)
 
 
 class Component(NamedTuple):
@@ -37,6 +42,7 @@ class Component(NamedTuple):
     compile_args: Sequence[str] = ()
     link_args: Sequence[str] = ()
     accelerator: str = "cpu"
+    """`cpu`, `cuda`, or `AUTO`: CUDA wherever the framework has it."""
     default: bool = True
     matrix: Sequence[Sequence[str]] = ()
     conda_matrix: Sequence[Sequence[str]] | None = None
@@ -48,10 +54,40 @@ class Component(NamedTuple):
     """`PEP517` where the project's own backend builds it. Such a variant holds the whole package."""
     variables: Sequence[Sequence[str]] = ()
     """The name and value of each environment variable for that backend."""
+    cuda_archs: Sequence[str] = ()
+    entry_settings: Mapping[str, Mapping[str, Any]] = {}
+    """The fields that one entry of a matrix replaces, by a key such as `matrix.0`."""
+    entry_variables: Sequence[Sequence[str]] = ()
+    """Those of `variables` that an entry has set. `sources_sha256` does not cover them."""
+
+    def for_entry(self, key: str) -> Component:
+        """As one entry of a matrix builds it."""
+        settings = self.entry_settings.get(key, {})
+        variables = {pair[0]: pair[1] for pair in (*self.variables, *settings.get("variables", ()))}
+        component = self._replace(
+            cuda_archs=settings.get("cuda_archs", self.cuda_archs),
+            variables=sorted(variables.items()),
+            entry_variables=settings.get("variables", ()),
+        )
+        return component.needing(settings["accelerator"]) if "accelerator" in settings else component
+
+    def needing(self, accelerator: str) -> Component:
+        """With this accelerator in place of its own. For `cpu`, its `.cu` files are left out."""
+        if accelerator != "cpu":
+            return self._replace(accelerator=accelerator)
+        return self._replace(
+            accelerator=accelerator,
+            sources=[path for path in self.sources if not path.endswith(".cu")],
+            stable_sources=[path for path in self.stable_sources if not path.endswith(".cu")],
+        )
 
     def runtime_on(self, abi: ABI | None) -> str:
         """The accelerator that its variant for `abi` would need."""
-        return abi.runtime if abi and self.accelerator != "cpu" else "cpu"
+        if abi is None or self.accelerator == "cpu":
+            return "cpu"
+        if self.accelerator == AUTO and not abi.runtime.startswith("cuda"):
+            return "cpu"
+        return abi.runtime
 
     def label_on(self, abi: ABI | None) -> str:
         if abi is None:
@@ -73,6 +109,18 @@ class Project(NamedTuple):
     """The versions to build with. Like the next two, it matters only to a release, and is not shipped."""
     conda_requires: Sequence[str] | None = None
     conda_build_number: int = 0
+    ships_sources: bool = True
+    ignored: frozenset[str] = frozenset()
+    """What git ignores, and so never ships: paths from `root`, with a slash after a folder's."""
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether it was read from a built package, and not from a table that the user can change."""
+        return self.root == os.path.join(self.package_dir, SHIPPED_SOURCES)
+
+    @property
+    def can_be_built(self) -> bool:
+        return self.ships_sources or not self.is_installed
 
     @property
     def whole(self) -> Component | None:
@@ -111,8 +159,11 @@ class Project(NamedTuple):
         return f"lib{self.package}_{component.name}.so"
 
     def shipped(self) -> bytes:
-        components = [component._asdict() for component in self.components.values()]
-        data = {"name": self.name, "version": self.version, "package": self.package, "components": components}
+        components = [_described(each, self.ships_sources) for each in self.components.values()]
+        data: dict[str, Any] = {"name": self.name, "version": self.version, "package": self.package}
+        data["components"] = components
+        if not self.ships_sources:
+            data["ships_sources"] = False
         return (json.dumps({"format": FORMAT, **data}, indent=1) + "\n").encode()
 
     @classmethod
@@ -133,7 +184,10 @@ class Project(NamedTuple):
             if not safe:
                 raise InputError(f"{where} names a file outside its package")
             root = os.path.join(package_dir, SHIPPED_SOURCES)
-            return cls(str(data["name"]), str(data["version"]), data["package"], by_name, root, package_dir)
+            project = cls(
+                str(data["name"]), str(data["version"]), data["package"], by_name, root, package_dir
+            )
+            return project._replace(ships_sources=data.get("ships_sources") is not False)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{where} does not describe a project: {error!r}") from error
 
@@ -146,3 +200,14 @@ class Project(NamedTuple):
                 return cls.parse(file.read(), path, package_dir)
         except FileNotFoundError:
             return None
+
+
+def _described(component: Component, with_sources: bool) -> dict[str, Any]:
+    """Settings for one entry matter only to a release."""
+    described = component._asdict()
+    if not with_sources:
+        described |= dict.fromkeys(_OF_THE_SOURCES, ())
+    del described["entry_settings"], described["entry_variables"]
+    if not component.cuda_archs:
+        del described["cuda_archs"]
+    return described

@@ -8,15 +8,16 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NoReturn
 
 from .. import frameworks
-from ..errors import InputError
+from ..errors import ExternalError, InputError
 from . import tree
+from .ignored import ignored_paths, is_ignored
 from .manifest import file_sha256, is_inside
-from .project import C_SUFFIXES, CXX_SUFFIXES, PEP517, Component, Project
+from .project import AUTO, C_SUFFIXES, CXX_SUFFIXES, PEP517, Component, Project
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -65,6 +66,10 @@ class Table:
         values = self.get(key, dict, "a table")
         return None if values is None else Table(values, self._file, f"{self._title}.{key}")
 
+    def item(self, key: str, values: object) -> Table:
+        """A table that lies in the list `key`."""
+        return Table(values, self._file, f"{self._title}.{key}")
+
     def finish(self) -> None:
         for key in (key for key in self._values if key not in self._asked):
             import difflib
@@ -108,8 +113,11 @@ def carried_extra(folder: str) -> str | None:
     return _required_table(folder).text("extra", _NAME, "the name of an extra")
 
 
-def read_project(folder: str) -> Project:
-    """The project in `folder`, or the one that its table points to with `project`."""
+def read_project(folder: str, *, to_ship: bool = False) -> Project:
+    """The project in `folder`, or the one that its table points to with `project`.
+
+    Its version is empty where only its own backend knows that. With `to_ship`, git must answer.
+    """
     folder = os.path.abspath(folder)
     table = _required_table(folder)
     if (inner := table.text("project")) is not None:
@@ -124,10 +132,20 @@ def read_project(folder: str) -> Project:
     )
     name = _stated("name", r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", "a distribution's name", about, table)
     version = _stated("version", _VERSION, "a version with no local part", about, table)
+    if not name:
+        about.fail("needs a static name")
+    try:
+        ignored = ignored_paths(folder, table.texts("ship-ignored"))
+    except ExternalError:
+        if to_ship:
+            raise
+        ignored = frozenset()
     package = table.text("package", r"[A-Za-z_]\w*", "a top-level package's name") or re.sub(
         r"[-.]+", "_", name.lower()
     )
-    project = Project(name, version, package, _components(table, folder), folder, "")
+    project = Project(name, version, package, _components(table, folder, ignored), folder, "")
+    if not version:
+        about.fail("needs a static version")
     if project.whole and len(project.components) > 1:
         table.fail(f'can have no other component beside one with builder = "{PEP517}"')
     pythons = table.texts("pythons")
@@ -142,6 +160,8 @@ def read_project(folder: str) -> Project:
         pythons=pythons,
         conda_requires=conda_requires if "conda-requires" in list(table) else None,
         conda_build_number=number,
+        ships_sources=table.get("ship-sources", bool, "true or false") is not False,
+        ignored=ignored,
     )
     table.finish()
     return project
@@ -178,7 +198,7 @@ def _stated(key: str, pattern: str, expected: str, about: Table, table: Table) -
     standard, own = about.text(key, pattern, expected), table.text(key, pattern, expected)
     if standard and own:
         table.fail(f"repeats the {key} that [project] has")
-    return standard or own or about.fail(f"needs a static {key}")
+    return standard or own or ""
 
 
 def _package_dir(table: Table, root: str, package: str) -> str:
@@ -191,7 +211,7 @@ def _package_dir(table: Table, root: str, package: str) -> str:
     return found
 
 
-def _components(table: Table, root: str) -> dict[str, Component]:
+def _components(table: Table, root: str, ignored: Collection[str]) -> dict[str, Component]:
     """Every component, each after those that it links."""
     declared = table.table("components")
     if declared is None or not list(declared):
@@ -201,7 +221,7 @@ def _components(table: Table, root: str) -> dict[str, Component]:
         if not re.fullmatch(_NAME, name):
             declared.fail(f"{name!r} cannot name a component: use lower-case letters, digits, - and _")
         pending[name] = _component(
-            name, declared.table(name) or declared.fail(f"{name} must be a table"), root
+            name, declared.table(name) or declared.fail(f"{name} must be a table"), root, ignored
         )
     ordered: dict[str, Component] = {}
     for name in _linking_order(pending, declared):
@@ -234,48 +254,78 @@ def _linking_order(components: dict[str, Component], declared: Table) -> list[st
     return order
 
 
-def _component(name: str, table: Table, root: str) -> Component:
+def _component(name: str, table: Table, root: str, ignored: Collection[str]) -> Component:
     names = frameworks.LINKABLE
     framework = table.text("framework", "|".join(names), f"one of {', '.join(names)}")
-    conda_matrix = _matrix(table, "conda-matrix")
+    matrix, settings = _matrix(table, "matrix")
+    conda_matrix, conda_settings = _matrix(table, "conda-matrix")
     common = Component(
         name=name,
         sources_sha256="",
         framework=framework,
         extra=table.text("extra", _NAME, "the name of an extra"),
-        accelerator=table.text("accelerator", "cpu|cuda", '"cpu" or "cuda"') or "cpu",
+        accelerator=_accelerator(table) or "cpu",
+        cuda_archs=_cuda_archs(table),
+        entry_settings=settings | conda_settings,
         default=table.get("default", bool, "true or false") is not False,
-        matrix=_matrix(table, "matrix"),
+        matrix=matrix,
         conda_matrix=conda_matrix if "conda-matrix" in list(table) else None,
         smoke_test=table.text("smoke-test"),
         builder=table.text("builder", PEP517, f'"{PEP517}"'),
     )
     if (common.matrix or conda_matrix) and framework is None:
         table.fail("has a matrix, and so needs a framework")
-    return _built_by_backend(common, table, root) if common.builder else _source_list(common, table, root)
+    for own in common.entry_settings.values():
+        if own.get("cuda_archs") and own.get("accelerator", common.accelerator) == "cpu":
+            table.fail('has an entry with cuda-archs, which needs accelerator = "auto" or "cuda"')
+    accelerators = {common.accelerator, *(own.get("accelerator") for own in common.entry_settings.values())}
+    if common.cuda_archs and accelerators.isdisjoint((AUTO, "cuda")):
+        table.fail('has cuda-archs, and so needs accelerator = "auto" or "cuda"')
+    read = _built_by_backend if common.builder else _source_list
+    return read(common, table, root, ignored)
 
 
-def _built_by_backend(component: Component, table: Table, root: str) -> Component:
+def _accelerator(table: Table) -> str | None:
+    return table.text("accelerator", f"cpu|cuda|{AUTO}", f'"cpu", "cuda" or "{AUTO}"')
+
+
+def _cuda_archs(table: Table) -> list[str]:
+    if not (stated := table.texts("cuda-archs")):
+        return []
+    from ..compile.architectures import parse_architectures
+
+    try:
+        return [str(each) for each in parse_architectures(stated, "cuda-archs")]
+    except InputError as error:
+        table.fail(str(error))
+
+
+def _variables(table: Table) -> list[tuple[str, str]]:
     variables = table.get("environment", dict, "a table of strings") or {}
     for name, value in variables.items():
         if not (name.isidentifier() and isinstance(value, str) and "\0" not in value):
             table.fail("environment must be a table of strings")
-    files = tree.source_files(root, table.texts("exclude"))
+    return sorted(variables.items())
+
+
+def _built_by_backend(component: Component, table: Table, root: str, ignored: Collection[str]) -> Component:
+    variables = _variables(table)
+    files = tree.source_files(root, table.texts("exclude"), ignored)
     table.finish()
     return component._replace(
         extra=component.extra or component.framework or table.fail("needs a framework"),
         files=files,
-        variables=sorted(variables.items()),
+        variables=variables,
     )
 
 
-def _source_list(component: Component, table: Table, root: str) -> Component:
+def _source_list(component: Component, table: Table, root: str, ignored: Collection[str]) -> Component:
     framework, since, stable_sources = component.framework, None, []
     if stable := table.table("stable"):
         if framework is None or not frameworks.get(framework).stable_prefixes:
             stable.fail(f"needs a framework that has a stable ABI, and {framework or 'none'} has not")
         since = stable.text("since", r"\d+\.\d+", 'a version such as "2.10"') or stable.fail("needs since")
-        stable_sources = _sources(stable, root)
+        stable_sources = _sources(stable, root, ignored)
         stable.finish()
     component = component._replace(
         include_dirs=[os.path.normpath(folder) for folder in table.texts("include-dirs")],
@@ -291,12 +341,14 @@ def _source_list(component: Component, table: Table, root: str) -> Component:
     for folder in component.include_dirs:
         if not is_inside(folder) or not os.path.isdir(os.path.join(root, folder)):
             table.fail(f"include-dirs names {folder!r}, which is not a folder inside the project")
-    sources = _sources(table, root)
+    sources = _sources(table, root, ignored)
     files = {*sources, *stable_sources, *_headers(root, [*sources, *stable_sources], component.include_dirs)}
-    return component._replace(sources=sources, files=sorted(files))
+    return component._replace(
+        sources=sources, files=sorted(path for path in files if not is_ignored(path, ignored, root))
+    )
 
 
-def _sources(table: Table, root: str) -> list[str]:
+def _sources(table: Table, root: str, ignored: Collection[str]) -> list[str]:
     found: list[str] = []
     for pattern in table.texts("sources") or table.fail(
         "needs sources: a list of C or C++ files, or of globs"
@@ -304,9 +356,10 @@ def _sources(table: Table, root: str) -> list[str]:
         if not is_inside(pattern):
             table.fail(f"sources names {pattern!r}, which is outside the project")
         matches = sorted(glob.glob(pattern, root_dir=root, recursive=True))
-        found += map(
-            os.path.normpath, matches or table.fail(f"sources names {pattern!r}, which matches no file")
-        )
+        if not matches:
+            table.fail(f"sources names {pattern!r}, which matches no file")
+        kept = [os.path.normpath(path) for path in matches if not is_ignored(path, ignored, root)]
+        found += kept or table.fail(f"sources names {pattern!r}, which git ignores: list it in ship-ignored")
     for path in found:
         if not path.endswith((*C_SUFFIXES, *CXX_SUFFIXES, ".cu")) or not os.path.isfile(
             os.path.join(root, path)
@@ -334,13 +387,24 @@ def _headers(root: str, sources: list[str], include_dirs: Iterable[str]) -> list
     ]
 
 
-def _matrix(table: Table, key: str) -> list[list[str]]:
-    expected = "a list of requirements, or of lists of requirements"
-    entries = [[entry] if isinstance(entry, str) else entry for entry in table.get(key, list, expected) or []]
-    for entry in entries:
+def _matrix(table: Table, key: str) -> tuple[list[list[str]], dict[str, dict[str, Any]]]:
+    """The requirements of each entry, and `Component.entry_settings`."""
+    expected = "a list of requirements, or of lists of requirements, or of tables with requires"
+    entries, settings = [], {}
+    for number, entry in enumerate(table.get(key, list, expected) or []):
+        if isinstance(entry, dict):
+            own = table.item(key, entry)
+            entry = own.get("requires", object, expected)
+            stated: dict[str, Any] = {"accelerator": _accelerator(own), "cuda_archs": _cuda_archs(own)}
+            stated["variables"] = _variables(own)
+            own.finish()
+            settings[f"{key}.{number}"] = {field: value for field, value in stated.items() if value}
+        if isinstance(entry, str):
+            entry = [entry]
         if not (isinstance(entry, list) and entry and all(map(_may_be_requirement, entry))):
             table.fail(f"{key} must be {expected}")
-    return entries
+        entries.append(entry)
+    return entries, settings
 
 
 def _may_be_requirement(text: object) -> bool:
@@ -348,7 +412,8 @@ def _may_be_requirement(text: object) -> bool:
 
 
 def _digest(component: Component, root: str, linked: list[Component]) -> str:
-    files: dict[str, object] = {path: file_sha256(os.path.join(root, path)) for path in component.files}
+    paths = [path for path in component.files if not (component.builder and tree.is_documentation(path))]
+    files: dict[str, object] = {path: file_sha256(os.path.join(root, path)) for path in paths}
     inputs = {
         "files": files,
         "sources": [component.sources, component.stable_sources, component.stable_since],

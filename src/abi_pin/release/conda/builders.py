@@ -96,7 +96,7 @@ class Channel:
             need = recipes.needs(project, build, this_machine().conda_subdir)
             try:
                 solver.solve([spec for spec in need.build if spec != "abi-pin"])
-                solver.solve(need.host, cuda=_needs_cuda(build))
+                solver.solve(need.host, cuda=build.needs_cuda)
             except UnsolvableError as error:
                 problems.append(f"{build.id}: {error}")
         if problems:
@@ -110,7 +110,9 @@ class Channel:
         shipped: object = [each.sources_sha256 for each in build.components]
         if build.role in ("base", "whole"):
             shipped = sources, sorted(carried_loader.files(project).items())
-        key = hashlib.sha256(repr([__version__, texts, shipped, self._upstream]).encode()).hexdigest()[:16]
+        settings = [(each.cuda_archs, each.variables) for each in build.components]
+        described = repr([__version__, texts, shipped, self._upstream, settings])
+        key = hashlib.sha256(described.encode()).hexdigest()[:16]
         name = f"{build.name}-{project.version}-{build.string(project)}.conda"
         kept = Path(home.folder("conda-builds-v1", key), name)
         with home.locked(f"{kept}.lock"):
@@ -142,9 +144,11 @@ class Channel:
             **self._variables,
             "PATH": os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)]),
         }
+        # A recipe must give the same GPU code for everybody, so only `cuda-archs` chooses.
+        variables |= dict.fromkeys(("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"), "")
         # conda-build solves many times for each package, and may fetch each index again every time.
         variables["CONDA_LOCAL_REPODATA_TTL"] = os.environ.get("CONDA_LOCAL_REPODATA_TTL", "1800")
-        if _needs_cuda(build):
+        if build.needs_cuda:
             variables["CONDA_OVERRIDE_CUDA"] = os.environ.get("CONDA_OVERRIDE_CUDA", "999")
         command = self._program(f"{scratch}/recipe", f"{scratch}/out", channels)
 
@@ -171,21 +175,17 @@ def _index(channel: Path) -> None:
 
 
 def _wanted(project: Project, asked: Sequence[str]) -> list[Build]:
-    wanted = project.wanted(asked)
+    wanted = {each.name for each in project.wanted(asked)}
     builds = [
         build
         for build in plan.builds(project)
-        if build.role in ("base", "part") or any(each in wanted for each in build.components)
+        if build.role in ("base", "part") or any(each.name in wanted for each in build.components)
     ]
     for name in set(asked).difference(each.name for build in builds for each in build.components):
         raise InputError(f"{name} was asked for, but it has no conda build: give it a matrix")
     if not any(build.name == normalize(project.name) for build in builds):
         raise InputError(f"{project.name} has no conda build: give its component a matrix")
     return builds
-
-
-def _needs_cuda(build: Build) -> bool:
-    return any(each.accelerator == "cuda" for each in build.components)
 
 
 def _program(builder: str) -> Callable[[str, str, Sequence[str]], list[str]]:

@@ -20,12 +20,24 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.variants.naming import all_variants_name
-from abi_pin.core.variants.project import Component, Project
+from abi_pin.core.variants.project import AUTO, Component, Project
 from abi_pin.formats.matchspec import MatchSpec, plain_form
 from abi_pin.release.matrix_entries import requirements_of
 
 _CUDA = "cuda-version"
+_CHOSEN = "environments"
+"""Among a component's `entry_settings`: the entries that take the place of its matrix."""
+_CUDA_PRIORITY = 100
+_CUDA_BUILDS = "cuda*"
+"""How the build strings of a framework's CUDA builds begin, on conda-forge."""
 _PYTHONS = [f"3.{minor}" for minor in range(10, 16)]
+
+
+class Entry(NamedTuple):
+    specs: list[str]
+    key: str
+    """For `Component.for_entry`."""
+    accelerator: str
 
 
 class Build(NamedTuple):
@@ -42,6 +54,16 @@ class Build(NamedTuple):
     constraints: Sequence[str] = ()
     python: str | None = None
     """The only version that it runs on, if it holds an extension module."""
+    options: Sequence[str] = ()
+    """What its script needs in order to know which entry it builds."""
+
+    @property
+    def needs_cuda(self) -> bool:
+        return any(each.accelerator == "cuda" for each in self.components)
+
+    def number(self, project: Project) -> int:
+        """The solver prefers the higher, and takes a CUDA build only where there is a driver."""
+        return project.conda_build_number + _CUDA_PRIORITY * self.needs_cuda
 
     @property
     def id(self) -> str:
@@ -73,9 +95,9 @@ def _base_and_variants(project: Project) -> Iterator[Build]:
     in_base = [each for each in project.wanted() if each.extra is None]
     for component in (each for each in in_base if each.framework):
         for build in _lines(normalize(f"{name}-{component.name}"), "part", [component]):
-            yield build._replace(
-                name=normalize(f"{build.name}-{build.line.rpartition('_')[0]}"), constraints=()
-            )
+            # A CPU and a CUDA build of one line lie side by side too.
+            line = build.line if "--accelerator" in build.options else build.line.rpartition("_")[0]
+            yield build._replace(name=normalize(f"{build.name}-{line}"), constraints=())
     yield Build(name, "", "base", [each for each in in_base if not each.framework])
     for extra in project.extras:
         own = [each for each in project.components.values() if each.extra == extra]
@@ -116,12 +138,20 @@ def for_environments(project: Project, environments: Sequence[Environment], with
 def _with_lines(component: Component, abis: Sequence[ABI], with_matrix: bool) -> Component:
     if not (component.extra and component.framework):
         return component
-    entries = _entries(component, frameworks.get(component.framework)) if with_matrix else []
-    for abi in abis:
-        spec = f"{_conda_name(abi.distribution)} {minor_series(abi.version)}.*"
-        if abi.name == component.framework and all(entry[0] != spec for entry in entries):
-            entries.append([spec])
-    return component._replace(conda_matrix=entries)
+    listed = _entries(component, frameworks.get(component.framework))
+    entries = list(listed) if with_matrix else []
+    for abi in (each for each in abis if each.name == component.framework):
+        specs = [f"{_conda_name(abi.distribution)} {minor_series(abi.version)}.*"]
+        accelerator = "cpu"
+        if component.runtime_on(abi) != "cpu" or component.accelerator == "cuda":
+            accelerator = "cuda"
+        if accelerator == "cuda" and abi.accelerator.startswith("cuda"):
+            specs.append(f"{_CUDA} {abi.accelerator.removeprefix('cuda')}.*")
+        same = [each for each in listed if (each.specs[0], each.accelerator) == (specs[0], accelerator)]
+        entry = Entry(specs, same[0].key if same else "", accelerator)
+        if not (with_matrix and same) and entry not in entries:
+            entries.append(entry)
+    return component._replace(entry_settings={**component.entry_settings, _CHOSEN: {"entries": entries}})
 
 
 def run_requirements(project: Project, build: Build) -> list[str]:
@@ -166,40 +196,84 @@ def _lines(name: str, role: str, components: Sequence[Component]) -> Iterator[Bu
         yield Build(name, "generic", role, components)
         return
     framework = frameworks.get(linking[0].framework or "")
-    for specs in _entries(linking[0], framework):
-        _, package, version, *_ = MatchSpec.parse(specs[0])
-        if package not in framework.conda_packages:
-            raise InputError(
-                f"conda-matrix must name {framework.name} first, as {framework.conda_packages[0]}"
-            )
-        series = re.match(r"(?:==|>=)?(\d+\.\d+)", version)
-        if framework.needs_evidence and not series:
-            raise InputError(f"a conda build needs the major.minor of {package}, and {specs[0]!r} has none")
-        line = framework.name + series[1] if framework.needs_evidence and series else package.replace("-", "")
-        constraints = (
-            [f"{framework.conda_packages[0]} {series[1]}.*"] if framework.needs_evidence and series else []
-        )
-        accelerator = linking[0].accelerator
-        cuda = next(filter(None, (re.match(rf"{_CUDA} \D*(\d+)", spec) for spec in specs)), None)
-        if accelerator != "cpu" and cuda:
-            accelerator += cuda[1]
-            constraints.append(f"{_CUDA} {cuda[1]}.*")
+    for entry in _entries(linking[0], framework):
+        line, constraints = _line(entry.specs[0], framework)
+        specs, accelerator = list(entry.specs), entry.accelerator
+        if accelerator == "cuda":
+            if major := _cuda_major(specs):
+                accelerator += major
+            if framework.needs_evidence:
+                constraints = [f"{constraints[0]} {_CUDA_BUILDS}"]
+                if MatchSpec.parse(specs[0]).build == "*":
+                    specs[0] += f" {_CUDA_BUILDS}"
+            constraints += [f"{_CUDA} {major}.*"] if major else []
+        options = []
+        if linking[0].entry_settings.get(entry.key):
+            options += ["--entry", entry.key]
+        if entry.accelerator != linking[0].accelerator:
+            options += ["--accelerator", entry.accelerator]
+        own = as_built(components, entry.key, entry.accelerator if "--accelerator" in options else None)
         # Some solvers refuse a dot in a build string.
-        yield Build(name, f"{line}_{accelerator}".replace(".", "_"), role, components, specs, constraints)
+        string = f"{line}_{accelerator}".replace(".", "_")
+        yield Build(name, string, role, own, specs, constraints, options=options)
 
 
-def _entries(component: Component, framework: Framework) -> list[list[str]]:
-    usual = framework.conda_packages[0]
-    if component.conda_matrix is not None:
-        return [
-            [plain_form(f"{usual} {text}" if text[0].isdigit() else text) for text in entry]
-            for entry in component.conda_matrix
-        ]
-    derived = []
-    for entry in component.matrix:
+def as_built(components: Sequence[Component], key: str, accelerator: str | None) -> list[Component]:
+    """The matrix of a package is that of its first component with a framework. Those with `auto` follow."""
+    first = next((each for each in components if each.framework), None)
+    found = []
+    for each in components:
+        follows = each is first or each.accelerator == AUTO
+        own = each.for_entry(key) if each is first else each
+        found.append(own.needing(accelerator) if accelerator and follows else own)
+    return found
+
+
+def _line(spec: str, framework: Framework) -> tuple[str, list[str]]:
+    """The start of the build string, and the run constraints."""
+    _, package, version, *_ = MatchSpec.parse(spec)
+    if package not in framework.conda_packages:
+        raise InputError(f"conda-matrix must name {framework.name} first, as {framework.conda_packages[0]}")
+    if not framework.needs_evidence:
+        return package.replace("-", ""), []
+    if (series := re.match(r"(?:==|>=)?(\d+\.\d+)", version)) is None:
+        raise InputError(f"a conda build needs the major.minor of {package}, and {spec!r} has none")
+    return framework.name + series[1], [f"{framework.conda_packages[0]} {series[1]}.*"]
+
+
+def _cuda_major(specs: Sequence[str]) -> str:
+    stated = (re.match(rf"{_CUDA} \D*(\d+)", spec) for spec in specs)
+    return next((match[1] for match in stated if match), "")
+
+
+def _entries(component: Component, framework: Framework) -> list[Entry]:
+    if _CHOSEN in component.entry_settings:
+        return list(component.entry_settings[_CHOSEN]["entries"])
+    if component.conda_matrix is None:
+        return _from_wheel_matrix(component, framework)
+    usual, entries = framework.conda_packages[0], []
+    for at, stated in enumerate(component.conda_matrix):
+        specs = [plain_form(f"{usual} {text}" if text[0].isdigit() else text) for text in stated]
+        key = f"conda-matrix.{at}"
+        accelerator = component.for_entry(key).accelerator
+        if accelerator == AUTO:
+            names_cuda = _cuda_major(specs) or "cuda" in MatchSpec.parse(specs[0]).build
+            accelerator = "cuda" if names_cuda else "cpu"
+        entries.append(Entry(specs, key, accelerator))
+    return entries
+
+
+def _from_wheel_matrix(component: Component, framework: Framework) -> list[Entry]:
+    """conda has a CPU and a CUDA build of each version, so `auto` calls for both."""
+    derived: dict[tuple[str, str], Entry] = {}
+    for at, entry in enumerate(component.matrix):
         own = [each for each in requirements_of(entry) if framework.owns_distribution(normalize(each.name))]
-        for requirement in own[:1]:
-            pins = [each.version for each in requirement.specifier if each.operator in ("==", "~=")]
-            version = f" {minor_series(pins[0])}.*" if pins else ""
-            derived.append(_conda_name(requirement.name) + version)
-    return [[spec] for spec in dict.fromkeys(derived)]
+        if not own:
+            continue
+        pins = [each.version for each in own[0].specifier if each.operator in ("==", "~=")]
+        spec = _conda_name(own[0].name) + (f" {minor_series(pins[0])}.*" if pins else "")
+        key = f"matrix.{at}"
+        stated = component.for_entry(key).accelerator
+        for accelerator in ("cpu", "cuda") if stated == AUTO else (stated,):
+            derived.setdefault((spec, accelerator), Entry([spec], key, accelerator))
+    return list(derived.values())

@@ -19,8 +19,15 @@ from abi_pin.release.compilers import wrapped
 from abi_pin.release.conda import plan
 
 
-def run(project: Project, name: str, environment: Environment, progress: Progress) -> None:
-    components = plan.components_of(project, name)
+def run(
+    project: Project,
+    name: str,
+    environment: Environment,
+    progress: Progress,
+    key: str = "",
+    accelerator: str | None = None,
+) -> None:
+    components = plan.as_built(plan.components_of(project, name), key, accelerator)
     # Whatever appears in the prefix is packaged.
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     toolchain = wrapped(Toolchain.find(environment))

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from abi_pin.building import carried_loader
 from abi_pin.building.wheels import declared_metadata, requires_abi_pin
+from abi_pin.core import frameworks
+from abi_pin.core.compile.commands import has_cuda
 from abi_pin.core.environment import normalize
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.matchspec import MatchSpec
@@ -54,15 +56,28 @@ def needs(project: Project, build: Build, platform: str) -> Needs:
         base = Build(normalize(project.name), "", "base", ())
         run += [_exactly(project, base), *own] if build.role == "variant" else []
         run += [MatchSpec.parse(spec).name for spec in build.specs[:1]]
+        run += ["__cuda"] if build.needs_cuda else []
         test = list(build.specs[:1])
     if any(carried_loader.imports_abi_pin(code, project) for code in _smoke_tests(project, build).values()):
         test.append("abi-pin")
     if build.role == "whole":  # A builder has no index to fetch them from.
         host += ["pip", *plan.specs_for(backend_requirements(project))]
+    named = {MatchSpec.parse(spec).name for spec in host}
+    host += [name for name in _cuda_packages(build) if name not in named]
     tools = ["abi-pin", *(each.format(platform=platform) for each in COMPILERS)]
     if build.role == "whole":
         tools += ["cmake", "ninja"]
     return Needs(tools, list(dict.fromkeys(host)), list(dict.fromkeys(run)), test, unexported)
+
+
+def _cuda_packages(build: Build) -> list[str]:
+    """They go in the host prefix, which then is one toolkit. The runtime's run export pins CUDA's major."""
+    found = []
+    for each in (each for each in build.components if each.accelerator == "cuda"):
+        found += ["cuda-cudart-dev", "cuda-crt", "cuda-cccl"]
+        found += ["cuda-nvcc-impl"] if has_cuda(each.files) else []
+        found += frameworks.get(each.framework).conda_cuda_headers if each.framework else ()
+    return found
 
 
 def files(project: Project, build: Build, builder: str, source: str) -> dict[str, str]:
@@ -81,7 +96,7 @@ def _for_rattler_build(project: Project, build: Build, source: str, tests: list[
         "package": {"name": build.name, "version": project.version},
         "source": {"path": source, "target_directory": "source", "use_gitignore": False},
         "build": {
-            "number": project.conda_build_number,
+            "number": build.number(project),
             "string": build.string(project),
             "script": _script(build),
             "python": {
@@ -109,7 +124,7 @@ def _for_conda_build(project: Project, build: Build, source: str, tests: list[st
         "package": {"name": build.name, "version": project.version},
         "source": {"path": source, "folder": "source"},
         "build": {
-            "number": project.conda_build_number,
+            "number": build.number(project),
             "string": build.string(project),
             "script": _script(build),
             "python_version_independent": not build.python or None,
@@ -139,6 +154,7 @@ def _exactly(project: Project, build: Build) -> str:
 def _script(build: Build) -> list[str]:
     """The builder deletes its work folder, so a log that is to be read must be printed."""
     step = f'"$BUILD_PREFIX/bin/python" -m abi_pin recipes source --run-conda {build.name} --python "$PREFIX"'
+    step = " ".join([step, *build.options])
     return [f"{_OWN_HOME} {step} || (cat abi-pin-home/logs/*; exit 1)"]
 
 
