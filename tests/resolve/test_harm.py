@@ -228,3 +228,14 @@ def test_secrets_in_a_frameworks_address_stay_there(make_venv, toy, tmp_path, ho
     for text in (*(each.stdout + each.stderr for each in runs), *stored):
         assert "s3cret" not in text
         assert "t0ken" not in text
+
+
+def test_an_empty_placeholder_is_a_warning_and_a_metapackage_is_not(make_venv, links, pure):
+    make_wheel(links, "kernels", "0.0.0", {}, tag="py3-none-any")
+    make_wheel(links, "bundle", "0.0.1", {}, requires=["kernels"], tag="py3-none-any")
+    pure("app", "1.0", ["bundle"])
+    with Server() as server:
+        for wheel in links.iterdir():
+            server.publish(wheel)
+        data = report("resolve", "app", "--index-url", server.index, "--python", make_venv().python)
+    assert [(each["package"], each["kind"]) for each in data["warnings"]] == [("kernels", "not-built")]

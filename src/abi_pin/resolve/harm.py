@@ -27,7 +27,8 @@ def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Con
             continue
         # A report looks only at those that it has judged. An install looks at every wheel.
         is_at_hand = file.path or (not candidate.is_presumed and (name in asked or not file.is_pure))
-        if is_at_hand or context.options.install:
+        may_be_empty = not candidate.requires and candidate.version.release[:2] == (0, 0)
+        if is_at_hand or may_be_empty or context.options.install:
             files.append(file)
     if context.options.install:
         context.index.download_all(files)
@@ -37,7 +38,8 @@ def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Con
         version = releases[limit.name].version
         weigh = Reason.warning if limit.loosened().admits(version) else Reason.error
         reasons.append(weigh(Kind.DEPENDENCY_SKEW, f"{limit}, not {version}").about(limit.name))
-    return [*reasons, *overwrites(wheels, environment), *_taken_from_conda(changing, environment)]
+    reasons += [*overwrites(wheels, environment), *_placeholders(wheels, changing)]
+    return [*reasons, *_taken_from_conda(changing, environment)]
 
 
 def _footprint(wheel: IndexFile, context: Context) -> Footprint:
@@ -60,6 +62,18 @@ def broken_limits(
         if limit.name in replaced and owner not in replaced and owner not in settled
     )
     return list(dict.fromkeys(limit for limit in broken if not limit.admits(replaced[limit.name])))
+
+
+def _placeholders(wheels: Collection[Footprint], changing: Mapping[str, Candidate]) -> Iterator[Reason]:
+    """A project that publishes on its own index often reserves its name on the public one."""
+    for wheel in wheels:
+        if (
+            not (wheel.files or wheel.commands)
+            and wheel.name in changing
+            and not changing[wheel.name].requires
+        ):
+            detail = f"{wheel.title} holds nothing and requires nothing. The real one may be on another index"
+            yield Reason.warning(Kind.NOT_BUILT, detail).about(wheel.name)
 
 
 def _taken_from_conda(changing: Collection[str], environment: Environment) -> Iterator[Reason]:

@@ -199,7 +199,7 @@ class _OpenReleases(Releases):
         candidate: Candidate,
         misfits: dict[Build, Examined],
     ) -> bool:
-        """Adds to `misfits`. The first time it stops at a build that fits, and after that it tries them all."""
+        """Adds to `misfits`. The first time it stops at a build that fits; after that it tries them all."""
         assert candidate.file is not None
         may_fit = False
         for other in self._admitted(framework, candidate):
