@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +13,20 @@ from abi_pin.core.variants.table import read_project
 from abi_pin.release import wheelhouse
 from benchmarks import collectives, installs
 from benchmarks.timing import ABI_PIN, Command, Cost, Row, median, race
-from support.environments import Venv, clone, large, real, run
+from support.environments import UV, Venv, clone, large, real, run
 from support.wheels import make_wheel
 
 AUDITWHEEL = ABI_PIN.with_name("auditwheel")
 DISTCORE = Path(__file__).parents[1] / "src/distcore"
 CPU, CUDA, TORCHVISION = "torch-2.13.0", "torch-2.14.1", "torchvision==0.28.0"
 LABEL = "torch2.13.cxx11abi1.cpu"
+_BROKEN_PROJECT = """
+[project]
+name = "app"
+version = "1"
+requires-python = ">=3.10"
+dependencies = ["torch==2.7.1", "torchaudio==2.11.0"]
+"""
 
 # The loader's own cost is its import and its `load` calls, less the `dlopen` that any package would pay for.
 _IMPORT = """
@@ -82,6 +90,15 @@ class Bench:
             0.25,
             100,
         )
+
+    def lock(self) -> Iterator[Row]:
+        (project := self.scratch / "locked").mkdir()
+        (project / "pyproject.toml").write_text(_BROKEN_PROJECT)
+        run(UV, "lock", "--python", sys.executable, cwd=project)
+        ours = Command([ABI_PIN, "check", project / "uv.lock"], 1, "Fix: uv add torchaudio==2.7.1")
+        theirs = Command([real(CPU).python, "-c", "import torch"])
+        costs = race({"check": ours, "import": theirs}, self.rounds)
+        yield Row("`check uv.lock`", costs["check"], "`import torch`", costs["import"], 0.5)
 
     def doctor(self) -> Iterator[Row]:
         cuda = large()

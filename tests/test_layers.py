@@ -27,6 +27,7 @@ LAYERS = (
         "check",
         "explain",
         "resolve",
+        "locks",
         "repair",
         "release",
         "publish",

@@ -14,6 +14,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import AbiPinError, InputError, as_failure
 from abi_pin.core.link import search
 from abi_pin.core.machine import prepare_process
@@ -79,23 +80,53 @@ def check(
     driver: str | None = None,
     python_version: str | None = None,
     platform: str | None = None,
+    requirement: _Paths = (),
+    skip: str | Iterable[str] = (),
+    find_links: _Paths = (),
+    index_url: str | None = None,
+    extra_index_url: _Paths = (),
+    no_index: bool = False,
     progress: Progress = silent,
 ) -> CheckResult:
-    """A verdict on each wheel, conda package, shared object, folder or installed name."""
+    """A verdict on each wheel, conda package, shared object, folder or installed name.
+
+    A lock file is judged as a whole. So are requirements, together with the files of `requirement`.
+    """
     from abi_pin.check.package_check import CheckResult, check_package
+    from abi_pin.locks.arguments import Arguments
     from abi_pin.verdicts.recorded_target import target_of
 
     with _job():
-        if not targets:
+        given, files = _texts(targets), _texts(requirement)
+        if not given and not files:
             raise InputError("name something to check")
         if against and smoke is not None:
             raise InputError("--smoke runs code, so it needs an installed framework, not --against")
         environment = environment_of(python, gpu, driver, python_version, platform)
         if environment.is_elsewhere and smoke is not None:
             raise InputError("--smoke runs code, so it cannot be for another Python or platform")
-        target = target_of(environment, against)
-        checked = (check_package(each, target, smoke, smoke_timeout, progress) for each in _texts(targets))
-        return CheckResult(tuple(checked), target.assumptions, strict)
+        arguments = Arguments.of(given, environment)
+        packages = arguments.packages
+        has_wholes = bool(files) or len(packages) < len(given)
+        if has_wholes and smoke is not None:
+            raise InputError(
+                "--smoke runs code, so it needs a package that is here, not a lock or a requirement"
+            )
+        result = CheckResult((), (), strict)
+        if has_wholes:
+            from abi_pin.locks.gate import Options, check_wholes
+            from abi_pin.locks.wheels import Places
+
+            places = Places(index_url, _texts(extra_index_url), _texts(find_links), no_index)
+            skipped = set(map(normalize, _texts(skip)))
+            options = Options(against, places, skipped, may_choose_python=not (python or python_version))
+            result = check_wholes(arguments, files, environment, options, progress)
+        if packages:
+            target = target_of(environment, against)
+            checked = (check_package(each, target, smoke, smoke_timeout, progress) for each in packages)
+            assumptions = dict.fromkeys((*target.assumptions, *result.assumptions))
+            result = result._replace(targets=(*checked, *result.targets), assumptions=tuple(assumptions))
+        return result._replace(strict=strict)
 
 
 def doctor(

@@ -7,6 +7,8 @@ from support.environments import UV, _cached, run
 _PYPI = {
     "moto": ["moto[s3]", "flask", "flask-cors"],
     "quetz": ["quetz-server", "fastapi==0.110.*", "httpx<0.28", "sqlalchemy<2.1", "setuptools<80"],
+    "poetry": ["poetry"],
+    "pre-commit": ["pre-commit"],
 }
 _CONDA = {
     "actionlint": ["actionlint"],

@@ -28,15 +28,39 @@ class Checked(NamedTuple):
     target: str
     verdict: Verdict
     smoke: Smoke | None = None
+    whole: str | None = None
+    """The `title` of the lock file or the requirements that it is a part of."""
+    constraint: str | None = None
+    """The requirement that mends it there."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"target": self.target, **self.verdict.to_json(), "smoke": self.smoke and self.smoke._asdict()}
+        smoke = self.smoke and self.smoke._asdict()
+        return {
+            "target": self.target,
+            **self.verdict.to_json(),
+            "smoke": smoke,
+            "whole": self.whole,
+            "constraint": self.constraint,
+        }
+
+
+class Whole(NamedTuple):
+    """A lock file, or a set of requirements. Extras that exclude each other make one each."""
+
+    title: str
+    packages: int
+    """How many would be installed."""
+    unread: tuple[str, ...]
+    """The names of those that are built when they are installed."""
+    assumptions: tuple[str, ...]
+    fix: str | None
 
 
 class CheckResult(NamedTuple):
     targets: tuple[Checked, ...]
     assumptions: tuple[str, ...]
     strict: bool
+    wholes: tuple[Whole, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -47,7 +71,11 @@ class CheckResult(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
-        return report(targets=[each.to_json() for each in self.targets], assumptions=self.assumptions)
+        return report(
+            targets=[each.to_json() for each in self.targets],
+            assumptions=self.assumptions,
+            wholes=[each._asdict() for each in self.wholes],
+        )
 
 
 def check_package(

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from abi_pin import api
 from abi_pin.cli import output
-from abi_pin.cli.options import machine_options
+from abi_pin.cli.options import machine_options, place_options
 from abi_pin.core.inert import inert, quoted
-from abi_pin.core.problems import Severity
+from abi_pin.core.problems import Kind, Reason, Severity
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
+from abi_pin.verdicts.verdict import counted
 
+if TYPE_CHECKING:
+    from abi_pin.check.package_check import Whole
+
+_OPTIONAL = (Kind.DEPENDENCY_SKEW, Kind.SYSTEM_RUNTIME)
+"""A warning of these kinds is mostly of a library that this machine lacks, and the lock's need not."""
 _HEADLINES = {
     COMPATIBLE: ("compatible with", "green"),
     UNPROVEN: ("unproven on", "yellow"),
@@ -21,7 +28,11 @@ _HEADLINES = {
 
 
 @click.command("check")
-@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@click.argument("targets", nargs=-1, metavar="TARGET...")
+@click.option("--requirement", "-r", multiple=True, metavar="FILE", help="A requirements file. Repeatable.")
+@click.option(
+    "--skip", multiple=True, metavar="NAME", help="Do not judge this package of a lock. Repeatable."
+)
 @click.option(
     "--against",
     metavar="BUILD",
@@ -39,21 +50,58 @@ _HEADLINES = {
     help="Default: 300.",
 )
 @click.option("--verbose", "-v", is_flag=True, help="List every binary, and all that it lacks.")
+@place_options
 @machine_options
 @output.python_option
 @output.common_options
 def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any) -> int:
     """Say whether each target would load, and whether it was built for this ABI.
 
-    A TARGET is a wheel, a conda package, a shared object, a folder or an installed name.
+    A TARGET is a wheel, a conda package, a shared object, a folder or an installed name. With nothing
+    installed, it may be uv.lock, pylock.toml, poetry.lock, or a requirement such as torchaudio==2.7.1.
     """
     result = api.check(*targets, progress=output.note, **flags)
     if as_json:
         output.emit_json(result.to_json())
     else:
         for each in result.targets:
-            _render(each.verdict, verbose)
+            if each.whole is None:
+                _render(each.verdict, verbose)
+        for whole in result.wholes:
+            _render_whole(
+                whole, [each.verdict for each in result.targets if each.whole == whole.title], verbose
+            )
     return int(not result.ok)
+
+
+def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> None:
+    """A line for each package that fits. What they all assume, and the Fix that they share, come once."""
+    output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
+    assumed = [f"Assumed: {each.rstrip('.')}" for each in whole.assumptions]
+    for verdict in verdicts:
+        reasons = [each for each in verdict.reasons if each.detail not in assumed]
+        if verdict.verdict == COMPATIBLE and not verbose:
+            reasons = list(filter(_is_notable, reasons))
+        if verdict.fix == whole.fix:
+            reasons = [each._replace(fix=None) for each in reasons]
+        _render(verdict._replace(reasons=tuple(reasons)), verbose)
+    if not verdicts:
+        output.say("None of them is a framework or needs one, and nothing speaks against any.")
+    if whole.unread:
+        output.say(
+            inert(f"Not read, since they are built when they are installed: {', '.join(whole.unread)}")
+        )
+    for line in assumed:
+        output.detail(line, indent="")
+    if whole.fix:
+        output.say(f"Fix: {whole.fix}", bold=True)
+
+
+def _is_notable(reason: Reason) -> bool:
+    """Of a package that fits."""
+    return reason.kind is Kind.ASSUMPTION or (
+        reason.severity is Severity.WARNING and reason.kind not in _OPTIONAL
+    )
 
 
 def _render(verdict: Verdict, verbose: bool) -> None:

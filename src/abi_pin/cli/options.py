@@ -8,13 +8,7 @@ from typing import Any, TypeVar
 import click
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_CHOOSING = (
-    click.option("--no-build", is_flag=True, help="Only pick; never build."),
-    click.option(
-        "--allow-unproven",
-        is_flag=True,
-        help="Also pick what links, with no sign that it was built for this.",
-    ),
+_PLACES = (
     click.option(
         "--find-links", "-f", multiple=True, metavar="PLACE", help="A folder or page of wheels. Repeatable."
     ),
@@ -23,6 +17,15 @@ _CHOOSING = (
     ),
     click.option("--extra-index-url", multiple=True, metavar="URL", help="One more index. Repeatable."),
     click.option("--no-index", is_flag=True, help="Look only at --find-links."),
+)
+_CHOOSING = (
+    click.option("--no-build", is_flag=True, help="Only pick; never build."),
+    click.option(
+        "--allow-unproven",
+        is_flag=True,
+        help="Also pick what links, with no sign that it was built for this.",
+    ),
+    *_PLACES,
     click.option("--channel", "-c", multiple=True, metavar="CHANNEL", help="A conda channel. Repeatable."),
     click.option(
         "--import-timeout",
@@ -50,6 +53,10 @@ _ELSEWHERE = (
 def choosing_options(command: _F) -> _F:
     """Of the commands that choose releases and install them."""
     return _with(_CHOOSING, command)
+
+
+def place_options(command: _F) -> _F:
+    return _with(_PLACES, command)
 
 
 def gpu_options(command: _F) -> _F:

@@ -145,7 +145,7 @@ class WheelRecorder:
             "platform_machine": self._architecture,
         }
         for line in header_values(metadata, "Requires-Dist"):
-            if normalize(line).startswith(_RUNTIME_WHEELS):
+            if is_runtime_wheel(normalize(line)):
                 requirement = parse_requirement(line)
                 if marker_holds(requirement, target, extras):
                     yield requirement
@@ -256,6 +256,10 @@ def _family(package: str) -> set[str]:
         if package in framework.conda_packages:
             return {*framework.conda_packages, *(name for name, _ in framework.unbundled)}
     return set()
+
+
+def is_runtime_wheel(name: str) -> bool:
+    return name.startswith(_RUNTIME_WHEELS)
 
 
 def parse_requirement(text: str) -> Requirement:

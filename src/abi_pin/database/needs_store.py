@@ -50,7 +50,9 @@ def add(records: Mapping[str, bytes]) -> int:
     added = 0
     for sha256, content in records.items():
         known = find(sha256)
-        if known is None or ("code" not in known and "code" in needs_record.parse(content, sha256)):
+        if known is None or needs_record.fullness(known) < needs_record.fullness(
+            needs_record.parse(content, sha256)
+        ):
             keep(sha256, content)
             added += 1
     return added

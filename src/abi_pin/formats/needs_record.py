@@ -1,6 +1,7 @@
 """A wheel's needs: all that the judge reads of it, as gzipped JSON. docs/database.md gives the format.
 
 An *outline* is a record that was made from a part of the wheel. It names the binaries, and no more.
+Of a framework or an sdist, only the metadata is kept.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ _SHAPE = {
     "requires": [str],
     "requires_python": str | None,
     "manifests": {str: str},
-    "binaries": [_BINARY],
+    "binaries?": [_BINARY],
     "code?": _CODE,
 }
 
@@ -62,8 +63,9 @@ def write(package: Package, sha256: str, filename: str, questions: Questions | N
         "requires": package.requires,
         "requires_python": package.requires_python,
         "manifests": {path: content.decode("latin-1") for path, content in package.manifests.items()},
-        "binaries": [{"path": binary.path} for binary in package.binaries],
     }
+    if package.lists_its_files:
+        stored["binaries"] = [{"path": binary.path} for binary in package.binaries]
     if questions:
         stored["binaries"] = [_describe(binary, questions) for binary in package.binaries]
         stored["code"] = {
@@ -90,6 +92,10 @@ def parse(content: bytes, what: str, *, thorough: bool = False) -> dict[str, Any
         raise InputError(f"{what} is damaged: {flaw.lstrip('.')} is invalid")
     require_short_numbers(what, stored["version"], stored["requires_python"] or "", *stored["requires"])
     return stored
+
+
+def fullness(stored: Mapping[str, Any]) -> int:
+    return ("binaries" in stored) + ("code" in stored)
 
 
 class RecordedPackage(Package):
@@ -180,9 +186,11 @@ def _flaw(stored: Mapping[str, Any]) -> str | None:
         return "sha256"
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", stored["name"]):
         return "name"
+    if "code" in stored and "binaries" not in stored:
+        return "binaries"
     if not all(map(_is_latin_1, stored["manifests"].values())):
         return "manifests"
-    for number, binary in enumerate(stored["binaries"]):
+    for number, binary in enumerate(stored.get("binaries", ())):
         if not _is_sound(binary, is_outline="code" not in stored):
             return f"binaries[{number}]"
     return None

@@ -101,7 +101,7 @@ def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
             labels.append((name, label.strip()))
         else:
             stated.append(note[2])
-    stated += [split_options(line)[0] for _, line in logical_lines(text)]
+    stated += [split_options(line)[0] for _, _, line in logical_lines(text)]
     requirements = []
     for line in filter(None, stated):
         try:

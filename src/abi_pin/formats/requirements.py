@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
 from abi_pin.core.environment import Environment, normalize
@@ -70,6 +71,10 @@ def _parsed(line: str) -> Requirement | None:
         return Requirement(line)
     except InvalidRequirement:
         return None
+
+
+def is_exact(clauses: Iterable[Specifier]) -> bool:
+    return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
 
 
 def admits(requirement: Requirement, version: str) -> bool:

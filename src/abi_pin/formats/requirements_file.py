@@ -38,6 +38,8 @@ class Listed(NamedTuple):
     hashes: tuple[tuple[str, str], ...] = ()
     """Pairs of an algorithm and a digest. An installer takes only a file that has one of them."""
     is_editable: bool = False
+    last_number: int = 0
+    """That of the line on which it ends."""
 
     @property
     def place(self) -> str:
@@ -98,8 +100,8 @@ def read(
     return reader.found
 
 
-def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line after its number, with continued ones joined, variables filled in, and no comments."""
+def logical_lines(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each line after its first and last number, with variables filled in, and no comments."""
     pending, start = "", 0
     for number, line in enumerate([*text.splitlines(), ""], 1):
         line = re.split(r"(?:^|\s)#", line)[0].rstrip()
@@ -108,7 +110,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pending += line[:-1]
             continue
         if whole := (pending + line).strip():
-            yield start, re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, whole)
+            yield start, number if line else number - 1, re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, whole)
         pending = ""
 
 
@@ -142,13 +144,14 @@ class _Reader:
         self._seen.add(key)
         if depth > _DEEPEST:
             raise InputError(f"{self._title(address)} is included through over {_DEEPEST} other files")
-        for number, line in logical_lines(self._text(address)):
+        for number, last, line in logical_lines(self._text(address)):
             # A comment may be in any code page.
             if "\0" in line or "\ufffd" in line:
                 raise InputError(f"{self._title(address)} is not text in UTF-8 or UTF-16: see line {number}")
             named, options = split_options(line)
             if named:
-                lines.append(Listed(named, address, number, _hashes(options, _place(address, number))))
+                hashes = _hashes(options, _place(address, number))
+                lines.append(Listed(named, address, number, hashes, last_number=last))
             elif editable := re.fullmatch(r"(?:-e\s*|--editable[\s=]+)(.+)", line):
                 named = split_options(editable[1])[0].strip("\"'")
                 lines.append(Listed(named, address, number, is_editable=True))
@@ -209,4 +212,4 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def _place(file: str, number: int) -> str:
-    return f"{without_credentials(file)}, line {number}"
+    return f"{without_credentials(file)}, line {number}" if number else file

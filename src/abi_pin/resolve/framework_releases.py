@@ -12,9 +12,9 @@ from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.problems import Fact, Kind, Reason
-from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.database import catalog
 from abi_pin.database.errors import DatabaseError
+from abi_pin.database.matching import is_special, record_for
 from abi_pin.database.record import Record
 from abi_pin.formats.matchspec import nearest_version
 from abi_pin.indexes.index import IndexFile
@@ -108,14 +108,14 @@ class FrameworkReleases(UnjudgedReleases):
         is_wanted = specifier.prereleases or self._context.prereleases_of(self.name) is Prereleases.ALLOW
         if (wheel.version.is_prerelease and not is_wanted) or self._recorded >= _MOST_RECORDED:
             return False
-        return self._records_any or wheel.version.is_prerelease or _is_special(wheel)
+        return self._records_any or wheel.version.is_prerelease or is_special(wheel)
 
     def _known(self, wheel: IndexFile) -> Build | Reason | None:
         if wheel not in self._builds:
             if not self.framework.is_recordable:
                 self._builds[wheel] = Build(self.framework, self.name, str(wheel.version), None, wheel)
             else:
-                record = self._record_of(wheel)
+                record = record_for(wheel, self._records)
                 if record and record.gpu_code is None and self._context.environment.machine.gpus:
                     record = None  # It is of a format that cannot answer.
                 self._builds[wheel] = self._on_machine(wheel, record) if record else None
@@ -137,33 +137,6 @@ class FrameworkReleases(UnjudgedReleases):
     def _records(self) -> list[Record]:
         architecture = self._context.environment.machine.architecture
         return [each for each in catalog.builds(self.framework.name, architecture) if each.origin == "pip"]
-
-    def _record_of(self, wheel: IndexFile) -> Record | None:
-        """That of this very file; else of its release, its minor or its other flavour, if it is PyPI's."""
-        is_special = _is_special(wheel)
-        digest = wheel.sha256 or (file_sha256(wheel.path) if wheel.path and is_special else None)
-        for record in self._records:
-            if record.artifact and record.artifact.sha256 == digest:
-                return record
-        if not is_special:
-            is_usual_name = self.name == self.framework.distributions[0]
-            names = self.framework.distributions if is_usual_name else (self.name,)
-            return next(filter(None, (self._of_release(name, wheel.version) for name in names)), None)
-        if wheel.path:
-            return None  # Reading it costs no download, and tells for certain.
-        if own := self._of_release(self.name, wheel.version, only_added=True):
-            is_rebuilt = digest and own.artifact and own.artifact.filename == wheel.filename
-            return None if is_rebuilt else own
-        # PyTorch's own index also has PyPI's build, under the label of its CUDA release.
-        public = self._of_release(self.name, Version(wheel.version.public))
-        if public and wheel.version.local == public.accelerator.replace("cuda", "cu").replace(".", ""):
-            return public if public.accelerator != "cpu" else None
-        return None
-
-    def _of_release(self, name: str, version: Version, *, only_added: bool = False) -> Record | None:
-        among = [each for each in self._records if each.source != "shipped" or not only_added]
-        architecture = self._context.environment.machine.architecture
-        return catalog.for_release(name, str(version), architecture, among=among)
 
 
 class ChosenFramework(UnjudgedReleases):
@@ -191,8 +164,3 @@ class ChosenFramework(UnjudgedReleases):
             yield Candidate(
                 self.name, version, "pick", requires, reason, build.file, build.label, is_presumed=True
             )
-
-
-def _is_special(wheel: IndexFile) -> bool:
-    """PyPI takes no label and no `linux_` tag, so no shipped record is of such a wheel."""
-    return bool(wheel.version.local) or all(tag.platform.startswith("linux_") for tag in wheel.tags)

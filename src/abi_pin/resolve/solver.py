@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import resolvelib
 from packaging.requirements import Requirement
-from packaging.specifiers import Specifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 import abi_pin
@@ -18,7 +18,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import AbiPinError
 from abi_pin.core.frameworks import Framework
-from abi_pin.formats.requirements import applicable
+from abi_pin.formats.requirements import applicable, is_exact
 from abi_pin.indexes import listing, parallel
 from abi_pin.resolve import examination, limits
 from abi_pin.resolve.candidate import Candidate, exactly
@@ -402,10 +402,6 @@ def not_found(name: str, context: Context) -> str:
     if index.settings.sole_indexes.get(name, "") is None:
         return f"{name} has a source in [tool.uv.sources] that is not one index, so give its path or URL"
     return f"{name} was not found in {places}" if places else f"no place was given to look for {name} in"
-
-
-def is_exact(clauses: Iterable[Specifier]) -> bool:
-    return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
 
 
 def combined(requirements: Iterable[Requirement]) -> SpecifierSet:

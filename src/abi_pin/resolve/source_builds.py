@@ -130,6 +130,6 @@ def _keep(wheel: str, key: str) -> str:
 
 
 def _key(sdist_sha256: str, context: Context) -> str:
-    abis = [identity(abi) for abi in context.target.every_abi]
+    abis = [identity(abi, context.target.build_ids(abi)) for abi in context.target.every_abi]
     inputs = [sdist_sha256, abis, context.environment.python_abi, context.target.machine.architecture]
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]

@@ -17,7 +17,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.problems import Kind, Reason
-from abi_pin.formats.requirements import admits
+from abi_pin.formats.requirements import admits, is_exact
 from abi_pin.indexes.index import IndexFile
 from abi_pin.resolve import examination
 from abi_pin.resolve.builds import Build
@@ -28,7 +28,7 @@ from abi_pin.resolve.framework_releases import FrameworkReleases
 from abi_pin.resolve.limits import Limit
 from abi_pin.resolve.releases import Releases
 from abi_pin.resolve.resolution import excluded, is_near_miss
-from abi_pin.resolve.solver import Solver, combined, is_exact
+from abi_pin.resolve.solver import Solver, combined
 from abi_pin.verdicts import claims
 from abi_pin.verdicts.verdict import listed
 

@@ -56,6 +56,13 @@ def emptied(environment: Environment) -> Environment:
     return _empty(environment, environment.python_version, environment.python_abi.endswith("t"))
 
 
+def with_python(environment: Environment, version: str) -> Environment:
+    """The same machine with another Python, and no package."""
+    other = _empty(environment, version, is_free_threaded=False)
+    other.is_elsewhere = True
+    return other
+
+
 def _empty(like: Environment, version: str, is_free_threaded: bool) -> Environment:
     series = ".".join(version.split(".")[:2]) + ("t" if is_free_threaded else "")
     site = f"{_NOWHERE}/lib/python{series}/site-packages"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
@@ -39,8 +39,8 @@ def open_outline(file: IndexFile, index: Index, environment: Environment) -> Pac
     """Its metadata and the names of its binaries, by range. It is fetched whole if a binary is opened."""
     whole = cache(partial(open_wheel, file, index, environment, keep=False))
     sha256 = sha256_of(file, index)
-    if stored := sha256 and needs_store.find(sha256):
-        return RecordedPackage(stored, file.filename, whole)
+    if outline := recorded_outline(sha256, file.filename, whole):
+        return outline
     if sha256 is None or not (file.path or index.transport.outline(file.url).serves_ranges):
         return whole()
     with index.open(file) as stream, read_wheel(file.path or file.address, stream) as package:
@@ -50,11 +50,30 @@ def open_outline(file: IndexFile, index: Index, environment: Environment) -> Pac
 
 def recorded(sha256: str | None, filename: str) -> RecordedPackage | None:
     """The wheel with this hash, if a record holds all that the judge may ask of it."""
+    package = recorded_outline(sha256, filename, None)
+    return package if package and questions.are_answered(package) else None
+
+
+def recorded_outline(
+    sha256: str | None, filename: str, whole: Callable[[], Package] | None
+) -> RecordedPackage | None:
     stored = needs_store.find(sha256) if sha256 else None
-    if stored is None:
-        return None
-    package = RecordedPackage(stored, filename)
-    return package if questions.are_answered(package) else None
+    return RecordedPackage(stored, filename, whole) if stored and "binaries" in stored else None
+
+
+def recorded_requirements(sha256: str | None) -> tuple[str, ...] | None:
+    stored = needs_store.find(sha256) if sha256 else None
+    return tuple(stored["requires"]) if stored else None
+
+
+def read_requirements(file: IndexFile, index: Index) -> tuple[str, ...]:
+    """From the metadata of a wheel or an sdist that has no record."""
+    package = Package("wheel", file.address, file.name, str(file.version))
+    package.add_requirements(index.metadata(file))
+    package.lists_its_files = False
+    if file.sha256:
+        _kept(file.sha256, needs_record.write(package, file.sha256, file.filename, None))
+    return package.requires
 
 
 def record(path: str, sha256: str, environment: Environment) -> Package:

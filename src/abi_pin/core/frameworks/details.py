@@ -27,10 +27,10 @@ def build_ids(abi: ABI) -> dict[str, str | None]:
     return found
 
 
-def identity(abi: ABI) -> dict[str, Any]:
-    """What tells this build from every other, with no path in it."""
+def identity(abi: ABI, ids: dict[str, str | None] | None = None) -> dict[str, Any]:
+    """What tells this build from every other, with no path in it. A record gives its own `ids`."""
     fields = ("name", "version", "cxx11_abi", "accelerator", "machine", "origin", "distribution")
-    return {**{field: getattr(abi, field) for field in fields}, "build_ids": build_ids(abi)}
+    return {**{field: getattr(abi, field) for field in fields}, "build_ids": ids or build_ids(abi)}
 
 
 def describe(abi: ABI) -> dict[str, Any]:

@@ -1,0 +1,123 @@
+"""`poetry.lock`. It names each file and its hash, but not its address. From Poetry 2 on, it has markers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+from urllib.parse import quote
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.errors import InputError
+from abi_pin.formats.locks.locked import (
+    Document,
+    Lock,
+    Locked,
+    LockedFile,
+    Selection,
+    by_choice,
+    file_at,
+    known_hashes,
+    repeated,
+)
+from abi_pin.formats.wheel_tags import admits_python
+
+_FILES = [{"file": str, "hash?": str}]
+_PACKAGE = {
+    "name": str,
+    "version": str,
+    "python-versions?": str,
+    "groups?": [str],
+    "markers?": str | dict,
+    "files?": _FILES,
+    "dependencies?": dict,
+    "source?": {"type?": str, "url?": str, "reference?": str},
+}
+_SHAPE = {
+    "package?": [_PACKAGE],
+    "extras?": dict,
+    "metadata": {"python-versions?": str, "files?": {str: _FILES}},
+}
+
+
+class PoetryLock(Lock):
+    versions = ("1", "2")
+
+    def __init__(self, path: str, document: Document) -> None:
+        super().__init__(path, document, _SHAPE, document["metadata"].get("lock-version", "1.0"))
+        self.requires_python = _as_specifier(document["metadata"].get("python-versions", "*"))
+
+    def selections(self, environment: Environment) -> list[Selection]:
+        entries = self.document.get("package", [])
+        if not all("groups" in each for each in entries):
+            return [Selection(self._without_markers(entries, environment))]
+
+        def select(chosen: Collection[str]) -> list[Locked]:
+            found = []
+            for entry in entries:
+                markers = _markers(entry)
+                groups = [name for name in markers if self.holds(markers[name], environment, chosen)]
+                if groups:
+                    group = "main" if "main" in groups else groups[0]
+                    found.append(self._package(entry, _list_options(group, markers[group], chosen)))
+            return found
+
+        choices = {normalize(name): f"extra {name}" for name in self.document.get("extras", {})}
+        return by_choice(choices, (text for each in entries for text in _markers(each).values()), select)
+
+    def _without_markers(self, entries: list[Document], environment: Environment) -> list[Locked]:
+        python = environment.python_version
+        usable = (
+            each for each in entries if admits_python(_as_specifier(each.get("python-versions")), python)
+        )
+        packages = [self._package(each, ())._replace(is_certain=False) for each in usable]
+        if name := repeated(packages):
+            raise InputError(
+                f"{self.path} has several versions of {name}, and only Poetry 2 writes which is for here",
+                fix="poetry lock",
+            )
+        return packages
+
+    def _package(self, entry: Document, options: tuple[str, ...]) -> Locked:
+        source = entry.get("source", {})
+        stated = entry.get("files") or self.document["metadata"].get("files", {}).get(entry["name"], [])
+        files = [LockedFile(each["file"], None, known_hashes([each.get("hash", "")])) for each in stated]
+        index = None
+        if source.get("type") in ("url", "file"):
+            files = [file_at(self.address(source.get("url", "")), (each.get("hash", "") for each in stated))]
+        elif source.get("type") == "legacy":
+            index = _with_login(source.get("url", ""), source.get("reference", ""))
+            options += ("--source", source.get("reference", ""))
+        dependencies = tuple(map(normalize, entry.get("dependencies", ())))
+        return self.package(
+            entry, files=tuple(files) or None, index_url=index, dependencies=dependencies, options=options
+        )
+
+
+def _markers(entry: Document) -> dict[str, str]:
+    """By group."""
+    stated = entry.get("markers", "")
+    return {
+        name: str(stated.get(name, "") if isinstance(stated, dict) else stated) for name in entry["groups"]
+    }
+
+
+def _list_options(group: str, marker: str, chosen: Collection[str]) -> tuple[str, ...]:
+    if group != "main":
+        return "--group", group
+    extras = (name for name in re.findall(r'extra == "([\w.-]+)"', marker) if normalize(name) in chosen)
+    return next((("--optional", name) for name in extras), ())
+
+
+def _as_specifier(constraint: str | None) -> str:
+    """Poetry's `^3.10` and `~3.10`. What stays invalid admits every version."""
+    text = re.sub(r"^\^(\d+)(\S*)$", r">=\1\2,==\1.*", (constraint or "").strip())
+    text = re.sub(r"^~(\d+\.\d+)(\S*)$", r">=\1\2,==\1.*", text)
+    return f"=={text}" if text[:1].isdigit() else text
+
+
+def _with_login(url: str, source: str) -> str:
+    """https://python-poetry.org/docs/repositories/#configuring-credentials"""
+    stem = "POETRY_HTTP_BASIC_" + re.sub(r"[^A-Z0-9]", "_", source.upper())
+    login = [quote(os.environ.get(f"{stem}_{part}", ""), "") for part in ("USERNAME", "PASSWORD")]
+    return url.replace("://", f"://{':'.join(login)}@", 1) if any(login) else url

@@ -1,0 +1,77 @@
+"""`pylock.toml`.
+
+https://packaging.python.org/en/latest/specifications/pylock-toml/
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, by_choice, file_at
+
+_FILE = {"name?": str, "url?": str, "path?": str, "hashes?": {str: str}}
+_PACKAGE = {
+    "name": str,
+    "version?": str,
+    "marker?": str,
+    "index?": str,
+    "dependencies?": [{"name?": str}],
+    "wheels?": [_FILE],
+    "sdist?": _FILE,
+    "archive?": _FILE,
+    "directory?": {"path": str},
+}
+_SHAPE = {
+    "created-by?": str,
+    "requires-python?": str,
+    "environments?": [str],
+    "extras?": [str],
+    "dependency-groups?": [str],
+    "default-groups?": [str],
+    "packages?": [_PACKAGE],
+}
+
+
+class PyLock(Lock):
+    def __init__(self, path: str, document: Document, text: str) -> None:
+        super().__init__(path, document, _SHAPE, document["lock-version"])
+        self.text = text
+        self.creator: str = document.get("created-by", "")
+        self.requires_python = document.get("requires-python")
+
+    def selections(self, environment: Environment) -> list[Selection]:
+        document = self.document
+        self.require_machine(document.get("environments", ()), environment)
+        entries = [each for each in document.get("packages", ()) if not _is_the_project(each)]
+        always = set(map(normalize, document.get("default-groups", ())))
+        choices = {normalize(name): f"extra {name}" for name in document.get("extras", ())}
+        for name in document.get("dependency-groups", ()):
+            if normalize(name) not in always:
+                choices[normalize(name)] = f"group {name}"
+
+        def select(chosen: Collection[str]) -> list[Locked]:
+            wanted = {*always, *chosen}
+            return [
+                self._package(each) for each in entries if self.holds(each.get("marker"), environment, wanted)
+            ]
+
+        return by_choice(choices, (each.get("marker", "") for each in entries), select)
+
+    def _package(self, entry: Document) -> Locked:
+        stated = [*entry.get("wheels", ()), *(entry[key] for key in ("sdist", "archive") if key in entry)]
+        files = None if "vcs" in entry or "directory" in entry else tuple(map(self._file, stated))
+        dependencies = tuple(normalize(each.get("name", "")) for each in entry.get("dependencies", ()))
+        return self.package(
+            entry, files=files, index_url=entry.get("index"), dependencies=dependencies or None
+        )
+
+    def _file(self, stated: Document) -> LockedFile:
+        if not (place := stated.get("path") or stated.get("url")):
+            raise self.invalid("one of its files has neither a url nor a path")
+        hashes = (f"{algorithm}:{digest}" for algorithm, digest in stated.get("hashes", {}).items())
+        return file_at(self.address(place), hashes, stated.get("name"))
+
+
+def _is_the_project(entry: Document) -> bool:
+    return entry.get("directory", {}).get("path") in (".", "./", "")

@@ -1,0 +1,194 @@
+"""`uv.lock`. It is a graph: what is installed is what the project reaches along edges whose markers hold.
+
+https://docs.astral.sh/uv/concepts/projects/layout/#the-lockfile
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from abi_pin.core.environment import Environment
+from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, file_at
+
+_EDGE = {"name": str, "version?": str, "source?": dict, "marker?": str, "extra?": [str]}
+_REQUIREMENT = {"name": str, "marker?": str, "extras?": [str]}
+_FILE = {"url?": str, "path?": str, "filename?": str, "hash?": str}
+_PACKAGE = {
+    "name": str,
+    "version?": str,
+    "source": {str: str},
+    "resolution-markers?": [str],
+    "dependencies?": [_EDGE],
+    "optional-dependencies?": {str: [_EDGE]},
+    "dev-dependencies?": {str: [_EDGE]},
+    "wheels?": [_FILE],
+    "sdist?": _FILE,
+    "metadata?": {"requires-dist?": [_REQUIREMENT], "requires-dev?": {str: [_REQUIREMENT]}},
+}
+_SHAPE = {
+    "requires-python": str,
+    "supported-markers?": [str],
+    "conflicts?": [[{"package": str, "extra?": str, "group?": str}]],
+    "manifest?": {
+        "members?": [str],
+        "requirements?": [_REQUIREMENT],
+        "dependency-groups?": {str: [_REQUIREMENT]},
+    },
+    "package?": [_PACKAGE],
+}
+
+
+class _List(NamedTuple):
+    """One of a project's lists of requirements."""
+
+    project: str
+    kind: str = "project"
+    """Or `extra`, or `group`."""
+    name: str = ""
+
+    @property
+    def key(self) -> str:
+        """What stands for it in a marker."""
+        return "-".join(filter(None, (self.kind, str(len(self.project)), self.project, self.name)))
+
+
+class UvLock(Lock):
+    def __init__(self, path: str, document: Document) -> None:
+        super().__init__(path, document, _SHAPE, document["version"])
+        self.requires_python = document["requires-python"]
+        self._manifest = document.get("manifest", {})
+        self._by_name: dict[str, list[Document]] = {}
+        for entry in document.get("package", ()):
+            self._by_name.setdefault(entry["name"], []).append(entry)
+        members = self._manifest.get("members", ())
+        self._projects = [
+            entry for entry in document.get("package", ()) if entry["name"] in members or _is_root(entry)
+        ]
+        if self._by_name and not self._projects and not self._manifest:
+            raise self.invalid("it lacks the project itself")
+
+    def selections(self, environment: Environment) -> list[Selection]:
+        self.require_machine(self.document.get("supported-markers", ()), environment)
+        conflicts = [list(map(_list_of, each)) for each in self.document.get("conflicts", ())]
+        contested = list(dict.fromkeys(each for conflict in conflicts for each in conflict))
+        found = []
+        for first in contested:
+            taken = [first]
+            for other in contested:
+                if not any(other in conflict and set(taken) & set(conflict) for conflict in conflicts):
+                    taken.append(other)
+            packages = self._reached(environment, taken, set(contested) - set(taken))
+            found.append(Selection(packages, f"{first.kind} {first.name or first.project}"))
+        return found or [Selection(self._reached(environment, [], ()))]
+
+    def _reached(
+        self, environment: Environment, taken: list[_List], left_out: Collection[_List]
+    ) -> list[Locked]:
+        """Breadth first, so that a package counts for the first list that names it, or else leads to it."""
+        chosen = {each.key for each in taken}
+        pending = [
+            (origin, edge)
+            for origin, edges in self._lists()
+            if origin not in left_out and _List(origin.project) not in left_out
+            for edge in edges
+        ]
+        seen: set[tuple[int, str]] = set()
+        found: dict[int, Locked] = {}
+        for origin, edge in pending:
+            if not self.holds(edge.get("marker"), environment, chosen):
+                continue
+            entry = self._end_of(edge, environment, chosen)
+            if id(entry) not in found and entry not in self._projects:
+                package = self._package(entry)
+                # What differs between two extras must be added to one of them.
+                home = taken[0] if taken and origin not in taken else origin
+                stated = self._stated(home, entry["name"], environment)
+                found[id(entry)] = package._replace(options=self._options(home), requirement=stated)
+            for extra in ("", *edge.get("extra", ()), *edge.get("extras", ())):
+                if (id(entry), extra) not in seen:
+                    seen.add((id(entry), extra))
+                    pending += [(origin, each) for each in _edges(entry, extra)]
+        return list(found.values())
+
+    def _lists(self) -> Iterator[tuple[_List, list[Document]]]:
+        yield _List(""), self._manifest.get("requirements", [])
+        for project in self._projects:
+            yield _List(project["name"]), project.get("dependencies", [])
+        for project in self._projects:
+            for kind, key in (("extra", "optional-dependencies"), ("group", "dev-dependencies")):
+                for name, edges in project.get(key, {}).items():
+                    yield _List(project["name"], kind, name), edges
+        for name, requirements in self._manifest.get("dependency-groups", {}).items():
+            yield _List("", "group", name), requirements
+
+    def _end_of(self, edge: Document, environment: Environment, chosen: Collection[str]) -> Document:
+        """An edge states a version and a source only where the name alone would not do."""
+        entries = self._by_name.get(edge["name"], [])
+        for key in ("version", "source"):
+            entries = [each for each in entries if key not in edge or each.get(key) == edge[key]]
+        if len(entries) > 1:
+            entries = [
+                each
+                for each in entries
+                if any(
+                    self.holds(marker, environment, chosen) for marker in each.get("resolution-markers", ())
+                )
+            ]
+        if not entries:
+            raise self.invalid(f"it requires {edge['name'][:80]}, and does not lock it")
+        return entries[0]
+
+    def _package(self, entry: Document) -> Locked:
+        source = entry["source"]
+        registry = source.get("registry")
+        index = self.address(registry) if registry else None
+        stated = [*entry.get("wheels", ()), *([entry["sdist"]] if "sdist" in entry else ())]
+        files = tuple(self._file(each, source) for each in stated)
+        dependencies = tuple(edge["name"] for edge in entry.get("dependencies", ()))
+        return self.package(
+            entry, files=files if files or registry else None, index_url=index, dependencies=dependencies
+        )
+
+    def _file(self, stated: Document, source: Document) -> LockedFile:
+        if "path" in stated and "registry" in source:
+            url = self.address(stated["path"], source["registry"])
+        else:
+            url = self.address(stated.get("url") or source.get("url") or source.get("path") or "")
+        return file_at(url, [stated.get("hash", "")], stated.get("filename"))
+
+    def _options(self, home: _List) -> tuple[str, ...]:
+        flag = {"extra": "--optional", "group": "--group"}.get(home.kind)
+        is_member = any(each["name"] == home.project and not _is_root(each) for each in self._projects)
+        return (*((flag, home.name) if flag else ()), *(("--package", home.project) if is_member else ()))
+
+    def _stated(self, home: _List, name: str, environment: Environment) -> str:
+        """`uv add` replaces a requirement only if it is given the same marker."""
+        project: Document = next((each for each in self._projects if each["name"] == home.project), {})
+        metadata = project.get("metadata", {})
+        listed = metadata.get("requires-dist", [])
+        if home.kind == "group":
+            listed = metadata.get("requires-dev", {}).get(home.name, [])
+        for each in listed:
+            marker = each.get("marker", "")
+            if each["name"] != name or ("extra ==" in marker) != (home.kind == "extra"):
+                continue
+            if self.holds(marker, environment, [home.name]):
+                own = re.sub(r"( and )?extra == '[\w.-]+'", "", marker)
+                return f"{{}}; {own}" if own else "{}"
+        return "{}"
+
+
+def _is_root(entry: Document) -> bool:
+    return "." in (entry["source"].get("virtual"), entry["source"].get("editable"))
+
+
+def _list_of(item: Document) -> _List:
+    kind = next((kind for kind in ("extra", "group") if kind in item), "project")
+    return _List(item["package"], kind, item.get(kind, ""))
+
+
+def _edges(entry: Document, extra: str) -> list[Document]:
+    edges = entry.get("optional-dependencies", {}).get(extra, []) if extra else entry.get("dependencies", [])
+    return list(edges)

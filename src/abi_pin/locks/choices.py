@@ -1,0 +1,78 @@
+"""What the indexes answered before, so that checking a file again needs no network."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from abi_pin.core import __version__, home
+from abi_pin.core.environment import Environment
+from abi_pin.core.errors import ExternalError
+from abi_pin.core.files import read_text
+from abi_pin.formats import shapes
+from abi_pin.indexes.addresses import local_path
+from abi_pin.indexes.index import Index
+
+FOLDER = "choices-v1"
+DAY = 24 * 3600
+
+
+def remembered(
+    question: object,
+    ask: Callable[[], Any],
+    shape: Any,
+    seconds: float,
+    on_stale: Callable[[], None] | None = None,
+) -> Any:
+    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only if it fails."""
+    name = hashlib.sha256(repr((__version__, question)).encode(errors="replace")).hexdigest()[:32] + ".json"
+    age, answer = _recall(name, shape)
+    if age is not None and 0 <= age < seconds:
+        return answer
+    try:
+        answer = json.loads(json.dumps(ask()))
+    except ExternalError:
+        if age is None:
+            raise
+        if on_stale:
+            on_stale()
+        return answer
+    with suppress(OSError):  # A full disk costs only the next run its requests.
+        home.write_atomically(os.path.join(home.folder(FOLDER), name), json.dumps(answer).encode())
+    return answer
+
+
+def circumstances(index: Index, names: Iterable[str], environment: Environment) -> object:
+    """All that an answer about these packages rests on, but for what the servers hold."""
+    stamps = []
+    for name in names:
+        for place in index.places_for(name):
+            path = local_path(place) if place.startswith(("/", ".")) or os.path.exists(place) else None
+            inside = (path, os.path.join(path, name), os.path.join(path, name, "index.html")) if path else ()
+            stamps.append(
+                (path or place, [os.stat(each).st_mtime_ns for each in inside if os.path.exists(each)])
+            )
+    settings, machine = index.settings, environment.machine
+    return (
+        stamps,
+        settings.strategy,
+        settings.policy,
+        environment.python_version,
+        environment.python_abi,
+        machine,
+    )
+
+
+def _recall(name: str, shape: Any) -> tuple[float | None, Any]:
+    for folder in reversed(home.readable_homes(FOLDER, "")):
+        path = os.path.join(folder, FOLDER, name)
+        with suppress(OSError, ValueError):
+            answer = json.loads(read_text(path))
+            if shapes.misfit(answer, shape) is None:
+                return time.time() - os.stat(path).st_mtime, answer
+    return None, None

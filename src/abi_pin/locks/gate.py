@@ -1,0 +1,262 @@
+"""Checking one lock file, or one set of requirements, from reading it to its Fix."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from abi_pin.check.package_check import Checked, CheckResult, Whole
+from abi_pin.core import frameworks
+from abi_pin.core.environment import Environment, name_in, normalize
+from abi_pin.core.errors import InputError
+from abi_pin.core.fixes import steps_of
+from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.problems import Fact, Reason
+from abi_pin.core.processes import Progress
+from abi_pin.core.target import Target
+from abi_pin.formats.locks import read_lock
+from abi_pin.formats.locks.locked import Lock, Selection, repeated
+from abi_pin.formats.locks.uv import UvLock
+from abi_pin.formats.requirements_file import Listed
+from abi_pin.formats.wheel_tags import admits_python
+from abi_pin.indexes.configuration import settings_of
+from abi_pin.indexes.constraint_files import read_requirements
+from abi_pin.indexes.settings import Settings
+from abi_pin.locks import commands, mending, requested, rows
+from abi_pin.locks.arguments import Arguments
+from abi_pin.locks.contents import Contents, Entry, LockedTarget, framework_named
+from abi_pin.locks.mending import Constraint
+from abi_pin.locks.wheels import Places, Wheels
+from abi_pin.resolve.builds import Build
+from abi_pin.verdicts import Verdict, gpu_fit, judge
+from abi_pin.verdicts.described import emptied, with_python
+from abi_pin.verdicts.recorded_target import target_of
+
+_Command = Callable[[Sequence[Constraint], Contents], str]
+
+
+class Options(NamedTuple):
+    against: str | None
+    places: Places
+    skipped: Collection[str]
+    """The names of packages that are not to be judged."""
+    may_choose_python: bool
+    """Whether a lock that excludes the environment's Python is judged for one that it admits."""
+
+
+class _Report(NamedTuple):
+    rows: list[Checked]
+    wholes: list[Whole]
+
+
+def check_wholes(
+    arguments: Arguments,
+    files: Sequence[str],
+    environment: Environment,
+    options: Options,
+    progress: Progress,
+) -> CheckResult:
+    """Each file among the arguments by itself. Their requirements and the `files` of `-r` are one set."""
+    with ExitStack() as cleanup:
+        gate = _Gate(environment, options, cleanup, progress)
+        reports = [gate.lock(path) for path in arguments.locks]
+        reports += [gate.requirements([], [path]) for path in arguments.lists]
+        if arguments.requirements or files:
+            reports.append(gate.requirements(arguments.requirements, files))
+    wholes = tuple(whole for report in reports for whole in report.wholes)
+    assumptions = dict.fromkeys(each for whole in wholes for each in whole.assumptions)
+    return CheckResult(
+        tuple(row for report in reports for row in report.rows), tuple(assumptions), False, wholes
+    )
+
+
+class _Gate:
+    def __init__(
+        self, environment: Environment, options: Options, cleanup: ExitStack, progress: Progress
+    ) -> None:
+        self._environment, self._options = environment, options
+        self._cleanup, self._progress = cleanup, progress
+        # One that is only described follows the configuration of the one that is here.
+        self._here = Environment.locate(environment.python) if environment.is_imagined else environment
+        self._against = _build_named(options.against, environment) if options.against else None
+
+    def lock(self, path: str) -> _Report:
+        lock = read_lock(path)
+        environment, assumptions = _python_for(
+            lock, emptied(self._environment), self._options.may_choose_python
+        )
+        if isinstance(lock, UvLock):
+            from abi_pin.indexes.uv_settings import read_uv_settings
+
+            settings = read_uv_settings(self._here, [lock.folder])
+        else:
+            settings = settings_of(self._here)
+        wheels, report = self._wheels(settings, environment), _Report([], [])
+        for selection in lock.selections(environment):
+            if name := repeated(selection.packages):
+                raise lock.invalid(f"it has two versions of {name} for one machine")
+            title = f"{path} ({selection.label})" if selection.label else path
+            found, whole = self._judged(
+                path, title, selection, wheels, partial(commands.for_lock, lock, environment=environment)
+            )
+            report.rows.extend(found)
+            report.wholes.append(whole._replace(assumptions=(*assumptions, *whole.assumptions)))
+        return report
+
+    def requirements(self, texts: Sequence[str], paths: Sequence[str]) -> _Report:
+        """`texts` are those of the command line, and `paths` the files of `-r`. They are one set."""
+        found, settings = read_requirements(paths, settings_of(self._here), self._progress)
+        given = [Listed(text, "the command line", 0) for text in texts]
+        environment = emptied(self._environment)
+        wheels = self._wheels(settings, environment)
+        is_whole = not texts and (found.requires_hashes or all(map(commands.maker_of, paths)))
+        wanted = requested.Wanted.of([*given, *found.requirements], environment, is_whole=is_whole)
+        installed = Target(self._environment)
+        if (
+            not (paths or self._against or any(map(framework_named, wanted.names)))
+            and installed.imported_abis
+        ):
+            return _Report(
+                [self._beside(installed, name, texts, wanted, wheels) for name in wanted.names], []
+            )
+        held = self._against.framework.distributions if self._against else ()
+        packages, assumptions = requested.taken(wanted, wheels, is_whole=is_whole, held=held)
+
+        def command(constraints: Sequence[Constraint], _: Contents) -> str:
+            if not texts:
+                return commands.for_requirements(paths, found, constraints, environment)
+            asked = {normalize(name_in(text)): text for text in texts} | {
+                each.name: each.text for each in constraints
+            }
+            files = (word for path in paths for word in ("-r", path))
+            return Target(self._here).fixes.pin(*asked.values(), *files)
+
+        title = " ".join([*texts, *paths])
+        named = [normalize(name_in(text)) for text in texts]
+        checked, whole = self._judged(
+            title, title, Selection(packages), wheels, command, named, is_locked=False
+        )
+        by_name = dict(zip(named, texts, strict=True))
+        checked = [each._replace(target=by_name.get(each.verdict.name, title)) for each in checked]
+        return _Report(checked, [whole._replace(assumptions=(*assumptions, *whole.assumptions))])
+
+    def _judged(
+        self,
+        given: str,
+        title: str,
+        selection: Selection,
+        wheels: Wheels,
+        command: _Command,
+        named: Collection[str] = (),
+        *,
+        is_locked: bool = True,
+    ) -> tuple[list[Checked], Whole]:
+        contents = Contents.read(selection.packages, wheels, self._against, self._options.skipped)
+        target = LockedTarget(contents, wheels.environment)
+        verdicts = {}
+        for name, entry in contents.entries.items():
+            if verdict := rows.verdict_on(entry, contents, target, is_asked=name in named):
+                verdicts[name] = verdict if is_locked else rows.refused_by_installers(verdict, entry, target)
+        mended = mending.constraints(verdicts, contents, wheels, may_switch=self._against is None)
+        fix = command(list(dict.fromkeys(mended.values())), contents) if mended else None
+        checked = []
+        for name in sorted(verdicts, key=lambda name: (not framework_named(name), name)):
+            verdict = verdicts[name]
+            if name in named or rows.matters(verdict):
+                own = fix if name in mended else _without_constraint(verdict, contents, target)
+                constraint = mended[name].text if name in mended else None
+                checked.append(Checked(given, _with_fix(verdict, own), constraint=constraint, whole=title))
+        unread = sorted(name for name, entry in contents.entries.items() if rows.is_built_on_install(entry))
+        assumptions = _assumptions(checked, contents, target)
+        return checked, Whole(title, len(selection.packages), tuple(unread), assumptions, fix)
+
+    def _beside(
+        self, target: Target, name: str, texts: Sequence[str], wanted: requested.Wanted, wheels: Wheels
+    ) -> Checked:
+        """As its wheel would be judged, against the installed framework."""
+        locked = requested.newest(name, wanted, wheels)
+        file = wheels.chosen(locked)
+        text = next(each for each in texts if normalize(name_in(each)) == name)
+        if file and file.is_wheel:
+            package = wheels.whole(locked, file)
+            package.source = text
+            return Checked(text, judge(package, target))
+        verdict = rows.without_wheel(Entry(locked, file), target)
+        return Checked(text, _with_fix(verdict, target.fixes.resolve(text if file else name)))
+
+    def _wheels(self, settings: Settings, environment: Environment) -> Wheels:
+        return Wheels(
+            settings._replace(unsupported=()),
+            self._options.places,
+            environment,
+            self._cleanup,
+            self._progress,
+        )
+
+
+def _build_named(against: str, environment: Environment) -> Build:
+    target = target_of(emptied(environment), against)
+    abi = next(abi for abi in target.imported_abis if target.is_recorded(abi.name))
+    framework = frameworks.get(abi.name)
+    name = normalize(abi.distribution) if abi.origin == "pip" else framework.distributions[0]
+    return Build(framework, name, abi.version, target.record_of(abi.name), None)
+
+
+def _python_for(
+    lock: Lock, environment: Environment, may_choose: bool
+) -> tuple[Environment, tuple[str, ...]]:
+    """A hook or a tool's own environment need not have the project's Python."""
+    if admits_python(lock.requires_python, environment.python_version):
+        return environment, ()
+    own = numbers(environment.python_version)[1]
+    minors = (own, *range(8, 40)) if may_choose else (own,)
+    versions = (f"3.{minor}.{patch}" for minor in minors for patch in range(30))
+    oldest = next((each for each in versions if admits_python(lock.requires_python, each)), None)
+    if oldest is None:
+        raise InputError(
+            f"{lock.path} requires Python {lock.requires_python}, not {environment.python_version}: "
+            "name another with --python-version"
+        )
+    assumed = f"Python is {oldest}, for {lock.path} requires {lock.requires_python}. See --python-version"
+    return with_python(environment, oldest), (assumed,)
+
+
+def _assumptions(checked: Sequence[Checked], contents: Contents, target: LockedTarget) -> tuple[str, ...]:
+    """Those that are not about one package."""
+    stated = {reason for each in checked for reason in each.verdict.reasons}
+    of_machine = [
+        each.detail.removeprefix("Assumed: ") for each in gpu_fit.assumed(target.machine) if each in stated
+    ]
+    skipped = [
+        f"{entry.locked.title} fits, since --skip names it"
+        for entry in contents.entries.values()
+        if entry.is_skipped
+    ]
+    return *target.assumptions, *of_machine, *skipped
+
+
+def _without_constraint(verdict: Verdict, contents: Contents, target: LockedTarget) -> str | None:
+    """What to type where no release of the package itself would do."""
+    if not mending.needs_mending(verdict):
+        of_the_system = (each for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
+        return next((each.fix for each in of_the_system if not steps_of(each.fix)), None)
+    involved = [build.name for build in contents.builds.values()]
+    for framework in map(frameworks.get, verdict.frameworks):
+        if framework.is_never_installed and framework.name not in contents.builds:
+            involved.append(framework.distributions[0])
+    limiting = (
+        name for name, specifier in mending.requirers(verdict.name, contents, target.environment) if specifier
+    )
+    names = dict.fromkeys((*involved, verdict.name, *limiting))
+    return shlex.join(["abi-pin", "resolve", *names, *target.environment.options])
+
+
+def _with_fix(verdict: Verdict, fix: str | None) -> Verdict:
+    """The judge's own commands are for an environment."""
+    reasons: list[Reason] = [
+        each._replace(fix=fix if each.is_error or each.is_doubt else None) for each in verdict.reasons
+    ]
+    return verdict._replace(reasons=tuple(reasons))

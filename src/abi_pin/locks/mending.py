@@ -1,0 +1,190 @@
+"""The constraints under which a lock would pass."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from abi_pin.core.environment import Environment, name_in, normalize
+from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.core.problems import Fact, Kind
+from abi_pin.formats.package import Package
+from abi_pin.formats.requirements import applicable
+from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.transfers import DownloadLimitError
+from abi_pin.indexes.usable import usable_files
+from abi_pin.locks import choices, rows
+from abi_pin.locks.contents import Contents, Entry, LockedTarget
+from abi_pin.locks.wheels import Wheels
+from abi_pin.resolve.builds import Build
+from abi_pin.verdicts import Verdict, claims, gpu_fit, jax_parts, needs
+from abi_pin.verdicts.described import emptied
+
+if TYPE_CHECKING:
+    from abi_pin.resolve.context import Context
+
+_FITTING = [(str, [str])]
+
+
+class Constraint(NamedTuple):
+    text: str
+    """Such as `torchaudio==2.7.1`."""
+    hashes: tuple[str, ...] = ()
+    """The sha256 of each file of that release, where it names one and its index states them."""
+
+    @property
+    def name(self) -> str:
+        return normalize(name_in(self.text))
+
+
+def needs_mending(verdict: Verdict) -> bool:
+    """A lack of evidence, or of a library of the system's, is nothing that another release would change."""
+    grave = (each for each in verdict.reasons if each.is_error or each.is_doubt)
+    return any(
+        each.kind is not Kind.NO_EVIDENCE and not each.facts & (Fact.NO_SUPPLIER | Fact.NO_DRIVER)
+        for each in grave
+    )
+
+
+def constraints(
+    verdicts: Mapping[str, Verdict], contents: Contents, wheels: Wheels, *, may_switch: bool
+) -> dict[str, Constraint]:
+    """By the package that each mends. With `may_switch`, a framework gives way to one that suits the GPU."""
+    found: dict[str, Constraint] = {}
+    for build in [each for each in contents.builds.values() if each.name in verdicts]:
+        is_unfit = any(
+            each.is_error and Fact.OF_FRAMEWORK in each.facts for each in verdicts[build.name].reasons
+        )
+        if not is_unfit:
+            continue
+        record = gpu_fit.nearest(
+            gpu_fit.fitting_builds(build.framework.name, wheels.environment.machine), build.version
+        )
+        if record is None or not may_switch:
+            return {}
+        found[build.name] = Constraint(record.requirement)
+        contents = contents.with_build(
+            Build(build.framework, record.distribution, record.version, record, None)
+        )
+    if found:
+        target = LockedTarget(contents, wheels.environment)
+        judged = (
+            (name, rows.verdict_on(entry, contents, target)) for name, entry in contents.entries.items()
+        )
+        verdicts = {name: verdict for name, verdict in judged if verdict}
+    failing = [name for name, verdict in verdicts.items() if needs_mending(verdict)]
+    for name in failing:
+        if name not in found and (constraint := _constraint(name, verdicts[name], failing, contents, wheels)):
+            found[name] = constraint
+    return found
+
+
+def _constraint(
+    name: str, verdict: Verdict, failing: Collection[str], contents: Contents, wheels: Wheels
+) -> Constraint | None:
+    entry = contents.entries[name]
+    is_implied = all(Fact.IMPLIED in each.facts for each in verdict.reasons if each.is_error or each.is_doubt)
+    implied = Constraint(verdict.implied[0]) if is_implied and verdict.implied else None
+    if any(name == build.name for build in contents.builds.values()):
+        return implied
+    jaxlib = contents.entries.get(jax_parts.JAXLIB)
+    if jaxlib and any(name_in(each) == jax_parts.JAXLIB for each in verdict.implied):
+        return Constraint(f"{name}=={jaxlib.locked.version}")  # A plugin goes by its version alone.
+    if entry.locked.files is None:
+        return None
+    staying = (each for each in requirers(name, contents, wheels.environment) if each[0] not in failing)
+    limits = [(owner, str(specifier)) for owner, specifier in staying]
+    surroundings = (
+        [(each.title, each.record and each.record.id) for each in contents.builds.values()],
+        _tied(contents),
+    )
+    question = name, entry.locked.version, entry.locked.index_url, limits, surroundings
+    circumstances = choices.circumstances(wheels.index, [name], wheels.environment)
+    try:
+        found = choices.remembered(
+            (question, circumstances),
+            lambda: _fitting(entry, limits, contents, wheels),
+            _FITTING,
+            choices.DAY,
+        )
+    except ExternalError as error:
+        wheels.index.progress(f"Warning: no other release of {name} could be looked for: {error}")
+        return implied
+    return Constraint(f"{name}=={found[0][0]}", tuple(found[0][1])) if found else implied
+
+
+def requirers(name: str, contents: Contents, environment: Environment) -> Iterator[tuple[str, SpecifierSet]]:
+    for owner, entry in contents.entries.items():
+        lines = [line for line in entry.requires if claims.required_name(line) == name]
+        yield from ((owner, each.specifier) for each in applicable(lines, environment))
+
+
+def _tied(contents: Contents) -> dict[str, str]:
+    present = (contents.entries[name].locked for name in rows.TIED if name in contents.entries)
+    return {each.name: each.version for each in present if each.version}
+
+
+def _fitting(entry: Entry, limits: list[tuple[str, str]], contents: Contents, wheels: Wheels) -> list[Any]:
+    """The newest release that passes among the other packages. One with evidence comes first."""
+    from abi_pin.resolve import examination, streaks
+
+    name = entry.locked.name
+    proven: list[IndexFile] = []
+    unproven: list[IndexFile] = []
+    wheels.index.progress(f"Looking for a release of {name} that fits")
+    with ExitStack() as cleanup:
+        context = wheels.context(emptied(wheels.environment), wheels.settings_for(entry.locked), cleanup)
+        context = context.varied(no_build=True).assuming(contents.builds)
+
+        @cache
+        def fault(file: IndexFile) -> streaks.Fault | None:
+            with needs.open_wheel(file, context.index, wheels.environment, keep=False) as package:
+                verdict = _in_its_place(entry, file, package, contents, wheels.environment)
+            if not needs_mending(verdict):
+                is_doubted = any(each.is_doubt and each.kind is Kind.NO_EVIDENCE for each in verdict.reasons)
+                if not is_doubted or not verdict.frameworks:
+                    proven.append(file)
+                    return None
+                unproven.append(file)
+            return streaks.Fault.of(verdict, package.requires)
+
+        try:
+            candidates = _candidates(name, limits, context)
+            if newest := next(candidates, None):
+                is_free = partial(examination.is_at_hand, context=context)
+                streaks.walk(newest, candidates, fault, lambda *_: None, is_free)
+        except (DownloadLimitError, InputError) as error:
+            wheels.index.progress(f"Warning: the search for a release of {name} ends here: {error}")
+        if not proven and not unproven:
+            return []
+        version = max(each.version for each in proven or unproven)
+        release = [each for each in context.index.offered(name) if each.version == version]
+        return [[str(version), sorted({each.sha256 for each in release if each.sha256})]]
+
+
+def _candidates(name: str, limits: list[tuple[str, str]], context: Context) -> Iterator[IndexFile]:
+    """Of each release whose metadata allows it, the wheel that an installer would take."""
+    from abi_pin.resolve.limits import Limit
+    from abi_pin.resolve.releases import Releases
+
+    bounds = [Limit(owner, name, SpecifierSet(text)) for owner, text in limits]
+    for candidate in Releases(name, context, asked=True).matching(context.constraint_on(name), bounds):
+        release = [each for each in context.index.offered(name) if each.version == candidate.version]
+        if candidate.file in usable_files(release, context.environment).wheels[:1] and candidate.file:
+            yield candidate.file
+
+
+def _in_its_place(
+    old: Entry, file: IndexFile, package: Package, contents: Contents, environment: Environment
+) -> Verdict:
+    entry = Entry(
+        old.locked._replace(version=str(file.version)), file, package.requires, package, is_judged=True
+    )
+    mended = contents.with_entry(entry)
+    verdict = rows.verdict_on(entry, mended, LockedTarget(mended, environment), is_asked=True)
+    assert verdict is not None
+    return verdict

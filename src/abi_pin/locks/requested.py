@@ -1,0 +1,249 @@
+"""What an installer would take for some requirements, in the terms of a lock."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.formats.locks.locked import Locked, LockedFile
+from abi_pin.formats.requirements import applicable, applies, is_exact
+from abi_pin.formats.requirements_file import Listed
+from abi_pin.indexes import downloads, listing, parallel
+from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable
+from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.usable import usable_files
+from abi_pin.locks import choices
+from abi_pin.locks.wheels import Wheels
+
+_FILE = (str, str | None, [(str, str)])
+_FOUND = [(str, str, [_FILE])]
+_UNFROZEN = ("pip", "setuptools", "wheel")
+"""`pip freeze` and pip-compile leave these out of a list that is otherwise whole."""
+
+
+class Wanted(NamedTuple):
+    requirements: list[Requirement]
+    """Those whose markers hold."""
+    hashes: dict[str, list[tuple[str, str]]]
+    from_sources: list[Locked]
+    """Folders and repositories, which only a build could tell about."""
+
+    @classmethod
+    def of(cls, lines: Sequence[Listed], environment: Environment, *, is_whole: bool) -> Wanted:
+        """`is_whole` says that the lines name all that a project folder among them requires."""
+        wanted = cls([], {}, [])
+        for line in lines:
+            requirement, place = _read(line)
+            if not applies(requirement, environment):
+                continue
+            name, folder = normalize(requirement.name), _folder_at(place)
+            if folder is not None:
+                stated = [] if is_whole else _of_project(folder, requirement.extras)
+                wanted.requirements.extend(applicable(stated, environment))
+            elif place and listing.from_url(place) is None:
+                wanted.from_sources.append(Locked(name, None))
+            else:
+                wanted.requirements.append(requirement)
+                wanted.hashes.setdefault(name, []).extend(line.hashes)
+        return wanted
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(normalize(each.name) for each in self.requirements))
+
+    def of_name(self, name: str) -> list[Requirement]:
+        return [each for each in self.requirements if normalize(each.name) == name]
+
+    def is_pinned(self, name: str) -> bool:
+        return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
+
+
+class Taken(NamedTuple):
+    packages: list[Locked]
+    assumptions: tuple[str, ...] = ()
+
+
+def taken(wanted: Wanted, wheels: Wheels, *, is_whole: bool, held: Sequence[str] = ()) -> Taken:
+    """With all that they require, unless the list `is_whole`. The `held` frameworks are left out."""
+    names = [name for name in wanted.names if name not in held]
+    if all(map(wanted.is_pinned, names)):
+        found: dict[str, Locked] = {}
+        parallel.each(lambda name: found.__setitem__(name, newest(name, wanted, wheels)), names)
+        packages = [*(found[name] for name in names), *wanted.from_sources]
+        if is_whole or _is_closed(packages, wanted, wheels, held):
+            return Taken(packages)
+    assumptions: list[str] = []
+    question = [str(each) for each in wanted.requirements], held, _circumstances(wanted, wanted.names, wheels)
+    stale = "The indexes cannot be reached, and would give what they gave when they were last asked."
+    answer = choices.remembered(
+        question, lambda: _solved(wanted, wheels, held), _FOUND, 0, lambda: assumptions.append(stale)
+    )
+    packages = [_direct(entry[0], wanted) or _locked(*entry) for entry in answer]
+    return Taken([*packages, *wanted.from_sources], tuple(assumptions))
+
+
+def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
+    """The best release that the requirements on `name` admit, whatever it requires itself."""
+    if direct := _direct(name, wanted):
+        return direct
+    specifier = SpecifierSet(",".join(str(each.specifier) for each in wanted.of_name(name)))
+    hashes = wanted.hashes.get(name, [])
+
+    def ask() -> list[Any]:
+        return [_stored(_best(name, specifier, hashes, wheels))]
+
+    # A release may gain a better wheel, or a twin with a label, unless hashes rule those out.
+    seconds = float("inf") if hashes else choices.DAY if is_exact(specifier) else 0
+    question = name, str(specifier), _circumstances(wanted, [name], wheels)
+    return _locked(*choices.remembered(question, ask, _FOUND, seconds)[0])
+
+
+def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: Wheels) -> IndexFile:
+    """Where none is for this machine, any file of the release."""
+    index = wheels.index
+    listed = index.files(name)
+    admitted = set(specifier.filter({file.version for file in listed}))
+    files = [file for file in listed if file.version in admitted]
+    if not files:
+        places = ", ".join(index.places_for(name)) or "any place, since none is given"
+        raise InputError(f"there is no {name}{specifier} in {places}")
+    usable = usable_files(files, wheels.environment, specifier)
+    in_order = sorted([*usable.wheels, *usable.sdists], key=lambda file: file.version, reverse=True)
+    in_order.sort(key=lambda file: file.precedence)
+    for file in in_order:
+        if _has_one_of(file, hashes, wheels):
+            return file
+    if in_order:
+        raise InputError(f"{in_order[0].filename} has none of the hashes that are given for {name}")
+    if refusal := next((each for each in usable.refused.items() if " " not in each[0]), None):
+        raise InputError(f"an installer would not take {refusal[0]}: {refusal[1]}")
+    return files[0]
+
+
+def _has_one_of(file: IndexFile, hashes: downloads.Hashes, wheels: Wheels) -> bool:
+    algorithms = {algorithm for algorithm, _ in hashes}
+    if comparable := [each for each in file.hashes if each[0] in algorithms]:
+        return not set(comparable).isdisjoint(hashes)
+    if not hashes:
+        return True
+    path = wheels.index.download(file)
+    try:
+        downloads.require_one_of(path, hashes)
+    except ExternalError:
+        return False
+    return True
+
+
+def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held: Sequence[str]) -> bool:
+    """Whether an installer would add nothing."""
+    requires: dict[str, Sequence[str]] = {}
+
+    def read(package: Locked) -> None:
+        if file := wheels.chosen(package):
+            requires[package.name] = wheels.requirements(package, file)
+
+    parallel.each(read, packages)
+    present = {*(each.name for each in packages), *held, *_UNFROZEN}
+    pending = [(normalize(each.name), frozenset(each.extras)) for each in wanted.requirements]
+    for name, extras in pending:
+        for requirement in applicable(requires.get(name, ()), wheels.environment, extras):
+            needed = normalize(requirement.name), frozenset(requirement.extras)
+            if needed[0] not in present:
+                return False
+            if needed not in pending:
+                pending.append(needed)
+    return True
+
+
+def _solved(wanted: Wanted, wheels: Wheels, held: Sequence[str]) -> list[Any]:
+    from abi_pin.resolve.as_installer import solve_as_installer
+
+    settings = wheels.settings
+    hashes = {name: stated for name, stated in wanted.hashes.items() if stated}
+    settings = settings._replace(policy=settings.policy._replace(hashes=hashes))
+    settled = [*held, *(each.name for each in wanted.from_sources)]
+    with ExitStack() as cleanup:
+        context = wheels.context(wheels.environment, settings, cleanup)
+        chosen = solve_as_installer(wanted.requirements, settled, context)
+    return [_stored(each.file) if each.file else [each.name, "", []] for each in chosen.values()]
+
+
+def _circumstances(wanted: Wanted, names: Sequence[str], wheels: Wheels) -> object:
+    hashes = [wanted.hashes.get(name) for name in names]
+    return hashes, choices.circumstances(wheels.index, names, wheels.environment)
+
+
+def _stored(file: IndexFile) -> list[Any]:
+    """An address with a query may be signed, and so is not kept."""
+    url = file.url if "?" not in file.url and "@" not in file.url else None
+    return [file.name, str(file.version), [[file.filename, url, file.hashes]]]
+
+
+def _locked(name: str, version: str, files: Sequence[Any]) -> Locked:
+    kept = tuple(LockedFile(filename, url, tuple(map(tuple, hashes))) for filename, url, hashes in files)
+    return Locked(name, version or None, kept or None)
+
+
+def _direct(name: str, wanted: Wanted) -> Locked | None:
+    url = next((each.url for each in wanted.of_name(name) if each.url), None)
+    file = listing.from_url(url) if url else None
+    if file is None:
+        return None
+    if file.path and not os.path.isfile(file.path):
+        raise InputError(f"{file.path} does not exist")
+    stated = wanted.hashes.get(name, [])
+    hashes = tuple(stated) if len(stated) == 1 else file.hashes
+    return Locked(name, str(file.version), (LockedFile(file.filename, file.url, hashes),))
+
+
+def _read(line: Listed) -> tuple[Requirement, str | None]:
+    """The requirement, and the URL that it comes from if it names one."""
+    if not line.is_address and not line.is_editable:
+        requirement = line.requirement()
+        if requirement.url and "://" not in requirement.url:
+            requirement.url = file_url(os.path.abspath(requirement.url.removeprefix("file:")))
+        return requirement, requirement.url
+    parts = re.fullmatch(r"(?s)(.+?)(\[[\w, .-]*\])?(?:(?:\s+;|;\s)(.+))?", line.text)
+    assert parts is not None
+    place, extras, marker = parts[1], parts[2] or "", parts[3]
+    url = place if "://" in place else file_url(os.path.abspath(os.path.expanduser(place)))
+    file, egg = listing.from_url(url), re.search(r"[#&]egg=([\w.-]+)", url)
+    last = re.sub(r"(\.git)?(@[^/]*)?/*$", "", printable(url)).rpartition("/")[2]
+    name = file.name if file else egg[1] if egg else re.sub(r"[^A-Za-z0-9]+", "-", last).strip("-")
+    text = f"{name or 'project'}{extras} @ {url.replace(' ', '%20')}" + (f" ; {marker}" if marker else "")
+    return line._replace(text=text).requirement(), url
+
+
+def _folder_at(place: str | None) -> str | None:
+    if place is None or is_remote(place) or not place.startswith("file:"):
+        return None
+    path = local_path(place) or ""
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist")
+    return path if os.path.isdir(path) else None
+
+
+def _of_project(folder: str, extras: set[str]) -> Iterator[str]:
+    from abi_pin.core.variants.table import read_pyproject
+
+    has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
+    about = read_pyproject(folder).get("project") if has_pyproject else None
+    if not isinstance(about, dict) or "dependencies" in about.get("dynamic", ()):
+        raise InputError(
+            f"only a build would tell what {folder} requires: lock it, and check the lock file",
+        )
+    optional: Mapping[str, Any] = about.get("optional-dependencies") or {}
+    asked = set(map(normalize, extras))
+    for stated in (
+        about.get("dependencies"),
+        *(optional[each] for each in optional if normalize(each) in asked),
+    ):
+        yield from map(str, stated or ())

@@ -1,0 +1,242 @@
+"""Each tool's own file fails the gate, and passes once the Fix has been run."""
+
+import os
+import shutil
+
+import pytest
+
+from abi_pin import api
+from support.cli import abi_pin, refusal, report
+from support.environments import run
+from support.installing import ROOT
+from support.programs import program
+from support.wheels import PLATFORM, make_pure_sdist, make_wheel
+
+FORMATS = {
+    "uv": ("uv lock", "uv.lock", "uv add audio==1.0 --no-sync"),
+    "poetry": ("poetry lock", "poetry.lock", "poetry add audio==1.0 --source own --lock"),
+    "uv's pylock": ("uv export -o pylock.toml", "pylock.toml", "uv add audio==1.0 --no-sync && uv export"),
+    "compiled pylock": (
+        "uv pip compile requirements.in -o pylock.toml",
+        "pylock.toml",
+        "sed -i '2c audio==1.0'",
+    ),
+    "pip's pylock": ("pip lock -r requirements.in", "pylock.toml", "pip lock audio==1.0 torch==2.5.1 -o"),
+    "exported": ("uv export > requirements.txt", "-rrequirements.txt", "uv add audio==1.0"),
+    "compiled": (
+        "uv pip compile pyproject.toml -o r.txt",
+        "r.txt",
+        "uv pip compile pyproject.toml -o r.txt --up",
+    ),
+    "hashed": ("uv export --no-header -o r.txt", "-rr.txt", "sed -i '1,2c audio==1.0 --hash=sha256:"),
+    "frozen": ("printf 'torch==2.5.1\\naudio==2.0' > r.txt", "-rr.txt", "sed -i '2c audio==1.0' r.txt"),
+    "unpinned": ("true", "-rrequirements.in", "sed -i '2c audio==1.0' requirements.in"),
+}
+BROKEN = {"torch 2.5.1": "compatible", "audio 2.0": "incompatible"}
+
+
+@pytest.mark.parametrize("tool", FORMATS)
+def test_the_fix_mends_the_file(index, app, tool):
+    making, argument, fix = FORMATS[tool]
+    app.requires("torch==2.5.1", "audio").run(making)
+    rows = app.check(argument, status=1)["targets"]
+    assert {f"{row['name']} {row['version']}": row["verdict"] for row in rows} == BROKEN
+    assert (rows[1]["constraint"], rows[1]["fix"][: len(fix)]) == ("audio==1.0", fix)
+    index.requests.clear()
+    app.check(argument, status=1)
+    assert bool(index.requests) == (tool == "unpinned")
+    assert app.mended(argument) == rows[1]["fix"]
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock", "exported"])
+def test_the_fix_works_from_another_folder_and_keeps_a_package_in_its_group(index, app, tmp_path, tool):
+    making, argument, _ = FORMATS[tool]
+    app.requires("torch==2.5.1", more='[dependency-groups]\ndev = ["audio>=1.2"]').run(making)
+    path = f"app/{argument.removeprefix('-r')}"
+    run("sh", "-ec", report("check", path, status=1, cwd=tmp_path)["wholes"][0]["fix"], cwd=tmp_path)
+    report("check", path, "--strict", cwd=tmp_path)
+    assert "audio" not in app.read("pyproject.toml").partition("[dependency-groups]")[0]
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock", "exported"])
+def test_markers_are_followed_for_the_machine_that_is_described(index, app, tool):
+    making, argument, _ = FORMATS[tool]
+    app.requires(
+        "torch==2.5.1", "audio==1.0; python_version < '3.30'", "audio==2.0; python_version >= '3.30'"
+    )
+    app.run(making)
+    assert app.verdicts(argument, status=0)["audio 1.0"] == "compatible"
+    assert app.verdicts(argument, "--python-version", "3.30", status=1) == BROKEN
+
+
+def test_uv_replaces_the_requirement_that_has_the_marker(index, app):
+    app.requires("torch==2.5.1", "audio==2.0; sys_platform == 'linux'").run("uv lock")
+    assert "sys_platform" in app.mended("uv.lock")
+
+
+def test_extras_that_exclude_each_other_are_judged_in_turn(index, app):
+    extras = '[project.optional-dependencies]\nold = ["torch==2.5.1"]\nnew = ["torch==2.13.0"]\n'
+    app.requires("audio", more=extras + '[tool.uv]\nconflicts = [[{extra = "old"}, {extra = "new"}]]')
+    rows = app.run("uv lock").check("uv.lock", status=1)["targets"]
+    assert sorted((row["whole"], row["verdict"]) for row in rows if row["name"] == "audio") == [
+        ("uv.lock (extra new)", "unproven"),
+        ("uv.lock (extra old)", "incompatible"),
+    ]
+    (fix,) = {row["fix"] for row in rows} - {None}
+    assert fix == "uv add audio==1.0 --optional old --no-sync"
+    app.run(fix).check("uv.lock", status=0)
+
+
+def test_poetrys_exclusive_extras_too(index, app):
+    old, new = "extra == 'old' and extra != 'new'", "extra == 'new' and extra != 'old'"
+    more = f'[project.optional-dependencies]\nold = ["torch==2.5.1; {old}"]\nnew = ["torch==2.13.0; {new}"]'
+    rows = app.requires("audio==2.0", more=more).run("poetry lock").check("poetry.lock", status=1)["targets"]
+    assert {row["against"]: row["verdict"] for row in rows if row["name"] == "audio"} == {
+        "torch 2.5.1": "incompatible",
+        "torch 2.13.0": "unproven",
+    }
+
+
+def test_a_member_of_a_workspace_gets_the_constraint(index, app):
+    (app.folder / "part").mkdir()
+    app.write("part/pyproject.toml", '[project]\nname = "part"\nversion = "1"\ndependencies = ["audio==2.0"]')
+    app.requires("torch==2.5.1", more='[tool.uv.workspace]\nmembers = ["part"]').run("uv lock")
+    assert app.mended("uv.lock") == "uv add audio==1.0 --package part --no-sync"
+
+
+def test_a_folder_of_wheels_serves_as_an_index(index, app, monkeypatch):
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    app.requires("torch==2.5.1", "audio", more='[tool.uv]\nno-index = true\nfind-links = ["../links"]')
+    assert app.run("uv lock").mended("uv.lock") == "uv add audio==1.0 --no-sync"
+    assert index.requests == []
+
+
+def test_the_packages_that_stay_limit_the_fix(index, app, pure, links):
+    index.publish(pure("speech", "1.0", ["audio>=1.2"]))
+    index.publish(make_pure_sdist(links, "audio", "1.3"))
+    app.requires("torch==2.5.1", "speech").run("uv lock")
+    (row,) = (each for each in app.check("uv.lock", status=1)["targets"] if each["name"] == "audio")
+    assert (row["constraint"], row["fix"]) == (None, "abi-pin resolve torch audio speech")
+    assert (
+        "audio 2.0 fits, since --skip names it"
+        in app.check("uv.lock", "--skip", "Audio", status=0)["assumptions"]
+    )
+
+
+def test_only_what_must_be_read_is_downloaded_and_no_wheel_stays(server, app, links, toy, home):
+    """torch 2.7.0 has no record, and 2.7.1's stands for it. So nobody sees that this one is empty."""
+    tag = PLATFORM.replace("linux", "manylinux_2_28")
+    padding = {"padding": os.urandom(2 << 20)}
+    parts = ["nvidia-cublas-cu12==1.0", "triton==1.0"]
+    server.publish(make_wheel(links, "torch", "2.7.0", padding, requires=parts, tag=tag))
+    for name in ("nvidia-cublas-cu12", "triton", "nvidia-other"):
+        server.publish(make_wheel(links, name, "1.0", padding, tag=tag))
+    server.publish(make_wheel(links, "large", "1.0", padding, tag="py3-none-any"))
+    hidden = {"sly/_C.so": toy.extension(links / "_C.so", "2.5.1")}
+    server.publish(make_wheel(links, "sly", "1.0", hidden, tag="py3-none-any"))
+    app.requires("torch==2.7.0", "large", "nvidia-other", "sly").run("uv lock")
+    server.sent = 0
+    found = app.check("uv.lock", status=1)
+    assert [(row["name"], row["verdict"]) for row in found["targets"]] == [
+        ("torch", "compatible"),
+        ("sly", "incompatible"),
+    ]
+    assert "torch 2.7.0 has no record, and is as torch 2.7.1 is." in found["assumptions"]
+    assert server.sent < 500_000
+    assert report("db", "list", "--local", status=1)["builds"] == []
+    assert not list(home.rglob("*.whl"))
+
+
+def test_exported_records_answer_on_a_machine_with_no_network(index, app, tmp_path, monkeypatch):
+    app.requires("torch==2.5.1", "audio==1.0").run("uv lock && poetry lock").check("uv.lock", status=0)
+    abi_pin("db", "export", tmp_path / "team.abidb")
+    monkeypatch.setenv("ABI_PIN_HOME", str(tmp_path / "other"))
+    abi_pin("db", "merge", tmp_path / "team.abidb")
+    index.requests.clear()
+    assert len(app.check("uv.lock", "poetry.lock", "--strict", status=0)["targets"]) == 4
+    assert index.requests == []
+
+
+def test_a_file_that_is_not_the_locked_one_is_refused(index, app, release):
+    app.requires("torch==2.5.1", "audio").run("uv lock")
+    index.content[f"/files/audio-2.0-{PLATFORM}.whl"] = release("audio", "2.0", "2.5.1").read_bytes()
+    assert "has the wrong hash" in app.check("uv.lock", status=3)["error"]["message"]
+
+
+def test_what_has_no_wheel_here_is_named(index, app, links):
+    index.publish(make_pure_sdist(links, "flash", "1.0", requires=["torch"]))
+    index.publish(make_pure_sdist(links, "plain", "1.0"))
+    index.publish(make_wheel(links, "mac", "1.0", {}, tag="py3-none-macosx_11_0_arm64"))
+    app.requires("torch==2.5.1", "flash", "plain", "mac").run("uv export -o pylock.toml")
+    for name in ("uv.lock", "pylock.toml"):
+        assert app.verdicts(name, status=1) == {
+            "torch 2.5.1": "compatible",
+            "flash 1.0": "unproven",
+            "mac 1.0": "incompatible",
+        }
+        assert app.check(name, status=1)["wholes"][0]["unread"] == ["flash", "plain"]
+
+
+def test_a_lock_for_a_later_python_is_judged_for_that(index, app):
+    app.requires("torch==2.5.1", "audio").run("uv lock")
+    app.write(
+        "uv.lock", app.read("uv.lock").replace('requires-python = ">=3.', 'requires-python = ">=3.30.2, >=3.')
+    )
+    assert "Python is 3.30.2" in app.check("uv.lock", status=1)["assumptions"][0]
+    assert "not 3.12" in refusal("check", app.folder / "uv.lock", "--python-version", "3.12")
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock"])
+def test_a_lock_reads_the_same_however_it_was_saved_and_a_damaged_one_is_refused(index, app, tool):
+    making, name, _ = FORMATS[tool]
+    text, path = app.requires("torch==2.5.1", "audio").run(making).read(name), app.folder / name
+    for saved in (text.encode("utf-16"), text.replace("\n", "\r\n").encode("utf-8-sig")):
+        path.write_bytes(saved)
+        assert [each.constraint for each in api.check(path).targets] == [None, "audio==1.0"]
+    for damaged, cause in (
+        ("", "it is empty"),
+        (text.replace("\n[[package", "\n<<<<<<< HEAD\n[[package", 1), "unfinished merge"),
+        (text.replace('name = "torch"\n', "name = 1\n"), "name is missing or of the wrong type"),
+        (
+            text.replace("version = 1\n", "version = 7\n").replace('lock-version = "', 'lock-version = "7'),
+            "upgrade",
+        ),
+    ):
+        path.write_text(damaged)
+        assert cause in refusal("check", path)
+
+
+def test_the_output_is_a_line_for_each_package_and_one_fix(index, app):
+    app.requires("torch==2.5.1", "audio").run("uv lock")
+    lines = abi_pin("check", "uv.lock", status=1, cwd=app.folder).stdout.splitlines()
+    assert lines[0] == "Checked uv.lock: 2 packages"
+    assert lines[2] == "audio 2.0: incompatible with torch 2.5.1"
+    assert [line for line in lines if "Fix:" in line] == ["Fix: uv add audio==1.0 --no-sync"] == lines[-1:]
+
+
+def test_the_hook_stops_a_commit_until_the_lock_is_mended(tmp_path, request):
+    """pre-commit installs abi-pin from a repository, with this machine's own indexes."""
+    source, variables = tmp_path / "abi-pin", {"PRE_COMMIT_HOME": tmp_path / "pre-commit"}
+    for name in ("src/abi_pin", "abi_db"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".pre-commit-hooks.yaml"):
+        shutil.copy(ROOT / name, source)
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.invalid commit -qm a"
+    revision = run("sh", "-ec", f"{commit} && git rev-parse HEAD", cwd=source).stdout.strip()
+    configuration = tmp_path / "hooks.yaml"
+    configuration.write_text(f"repos:\n- repo: {source}\n  rev: {revision}\n  hooks:\n  - id: abi-pin\n")
+    pre_commit = program("pre-commit", "pre-commit")
+    run(pre_commit, "install-hooks", "-c", configuration, cwd=source, env=variables)
+
+    request.getfixturevalue("index")
+    app = request.getfixturevalue("app").requires("torch==2.5.1", "audio").write("notes.txt", "not a list")
+    app.run(f"uv export -o requirements.txt && {commit}")
+    hook = (pre_commit, "run", "--all-files", "-c", configuration)
+    failed = run(*hook, cwd=app.folder, env=variables, check=False)
+    assert (failed.returncode, failed.stdout.count("audio 2.0: incompatible")) == (1, 2)
+    app.run(failed.stdout.rpartition("Fix: ")[2])
+    assert "Passed" in run(*hook, cwd=app.folder, env=variables).stdout
+
+
+def test_the_actions_example_passes_actionlint():
+    assert run(program("actionlint", "actionlint"), ROOT / "examples/check-lock.yml").stdout == ""

@@ -1,0 +1,147 @@
+"""`check` on requirements, and what a whole set adds to a single wheel: NumPy, JAX, suppliers and the GPU."""
+
+import pytest
+
+from support.cli import abi_pin, refusal
+from support.judging import NUMPY_1, array_module, library, numpy_2
+from support.wheels import PLATFORM, make_wheel
+
+MANYLINUX = PLATFORM.replace("linux", "manylinux_2_28")
+
+
+def test_a_requirement_is_judged_against_the_framework_that_is_meant(index, app, make_venv):
+    assert app.verdicts("audio==1.5", status=0) == {"torch 2.13.0": "compatible", "audio 1.5": "compatible"}
+    old = ("--python", make_venv("2.5.1").prefix)
+    assert app.verdicts("audio==1.5", *old, status=1) == {"audio 1.5": "incompatible"}
+    assert app.verdicts("audio==1.5", "torch==2.13.0", *old, status=0)["audio 1.5"] == "compatible"
+    assert app.verdicts("audio==1.5", "--against", "torch==2.7", status=1)["audio 1.5"] == "incompatible"
+    row = app.check("torch==2.5.1", "audio", status=1)["targets"][1]
+    assert (row["target"], row["version"], row["constraint"]) == ("audio", "2.0", "audio==1.0")
+
+
+def test_the_fix_of_requirements_installs_a_pair_that_imports(index, app, make_venv):
+    venv = make_venv(pip=True)
+    app.run(app.check("torch==2.5.1", "audio==2.0", "--python", venv.prefix, status=1)["wholes"][0]["fix"])
+    assert venv.run("import audio; print(audio.version)").stdout == "1.0\n"
+
+
+def test_pins_that_contradict_each_other_get_a_verdict_and_a_fix(index, app, pure):
+    index.publish(pure("six", "1.0"))
+    for version, torch in (("1.0", "2.5.1"), ("2.0", "2.13.0")):
+        index.publish(pure("trainer", version, [f"torch=={torch}"]))
+    app.write("r.txt", "torch==2.5.1\naudio==1.5\ntrainer==2.0\nsix\n")
+    assert app.mended("-r", "r.txt") == "sed -i -e '3c trainer==1.0' -e '2c audio==1.0' r.txt"
+
+
+def test_a_dependency_that_the_file_does_not_name_is_added_to_it(index, app, pure):
+    index.publish(pure("speech", "1.0", ["audio"]))
+    app.write("base.txt", "torch==2.5.1").write("r.txt", "-r base.txt\nspeech==1.0")
+    assert app.mended("-r", "r.txt") == "sed -i '$a audio==1.0' r.txt"
+
+
+def test_what_is_unpinned_follows_the_index_the_constraints_and_an_editable_project(index, app, release):
+    app.requires("torch==2.5.1", "audio").write("r.txt", "-c c.txt\n-e .").write("c.txt", "audio<1.5")
+    assert app.verdicts("-r", "r.txt", status=0)["audio 1.0"] == "compatible"
+    index.publish(release("audio", "1.2", "2.13.0"))
+    assert app.verdicts("-r", "r.txt", status=1)["audio 1.2"] == "incompatible"
+    index.faults.update({path: [503] * 9 for path in index.content})
+    assert "cannot be reached" in app.check("-r", "r.txt", status=1)["assumptions"][0]
+
+
+def test_the_files_own_places_and_addresses_are_followed(index, app, links, monkeypatch):
+    wheel = links / f"audio-2.0-{PLATFORM}.whl"
+    for text in (
+        "--no-index\n-f ../links\ntorch==2.5.1\naudio",
+        f"torch==2.5.1\n{wheel}",
+        f"torch==2.5.1\naudio @ {index.url}/files/{wheel.name}",
+    ):
+        assert app.write("r.txt", text).verdicts("-r", "r.txt", status=1)["audio 2.0"] == "incompatible"
+    assert app.mended("-r", "r.txt") == "sed -i '2c audio==1.0' r.txt"
+
+
+def test_a_file_that_sed_cannot_edit_gets_its_fix_in_words(index, app):
+    (app.folder / "r.txt").write_bytes("torch==2.5.1\r\naudio==2.0\r\n".encode("utf-16"))
+    assert app.check("-r", "r.txt", status=1)["wholes"][0]["fix"] == "require audio==1.0 in r.txt"
+
+
+def test_numpy_is_the_sets_own(server, app, links, pure, tmp_path):
+    for version in ("1.26.4", "2.1.0"):
+        server.publish(pure("numpy", version))
+    for name, version, messages in (("a", "1", NUMPY_1), ("a", "2", numpy_2("1.23")), ("b", "1", NUMPY_1)):
+        files = {f"{name}/m.so": array_module(tmp_path / name / version / "m.so", messages)}
+        server.publish(make_wheel(links, name, version, files, requires=["numpy"]))
+    assert app.requires("a==1").run("uv lock").mended("uv.lock") == "uv add a==2 --no-sync"
+    assert app.requires("b").run("uv lock").mended("uv.lock") == "uv add 'numpy<2' --no-sync"
+    server.publish(make_wheel(links, "torch", "2.2.2", {}, tag=MANYLINUX))
+    assert app.write("r.txt", "torch==2.2.2\nnumpy").mended("r.txt") == "sed -i '2c numpy<2' r.txt"
+
+
+def test_a_plugin_of_jax_must_match_the_sets_jaxlib(server, app, links, pure, tmp_path):
+    server.publish(pure("jax", "0.6.2", ["jaxlib>=0.6.2,<=0.6.2"]))
+    for version in ("0.5.3", "0.6.2"):
+        files = {
+            "jax_plugins/x/p.so": library(tmp_path / "p.so"),
+            "jax_plugins/x/version.py": "_minimum_jaxlib_version",
+        }
+        server.publish(make_wheel(links, "plugin", version, files))
+        server.publish(make_wheel(links, "jaxlib", version, {"jaxlib/x.so": library(tmp_path / "x.so")}))
+    app.write("r.txt", "jax==0.6.2\nplugin==0.5.3")
+    assert app.mended("r.txt") == "sed -i '2c plugin==0.6.2' r.txt"
+    assert app.write("r.txt", "jax==0.6.2\njaxlib==0.5.3").mended("r.txt").endswith("r.txt")
+
+
+def test_a_library_may_come_from_another_package_or_from_the_system(server, app, links, tmp_path):
+    supplied = library(tmp_path / "libsupplied.so.1", defines=["f"])
+    server.publish(make_wheel(links, "nvidia-supplier", "1", {"nvidia/lib/libsupplied.so.1": supplied}))
+    module = library(tmp_path / "libuser.so", uses=["f"], needs=[supplied])
+    for name, requires in (("user", ["nvidia-supplier"]), ("loner", [])):
+        server.publish(make_wheel(links, name, "1", {f"{name}/libuser.so": module}, requires=requires))
+    assert app.verdicts("user==1", status=0) == {"user 1": "compatible"}
+    assert app.verdicts("loner==1", status=0) == {"loner 1": "unproven"}
+    assert app.verdicts("loner==1", "--strict", status=1)
+
+
+def test_the_fix_names_a_release_whose_best_wheel_fits_whatever_this_system_lacks(
+    index, app, links, toy, pure
+):
+    """An installer takes 2.0's native wheel, and not its pure one. 1.8 needs FFmpeg, which is not here."""
+    index.publish(pure("audio", "2.0"))
+    needs = ["-Wl,--no-as-needed", library(links / "libavabsent.so.1")]
+    files = {"audio/_C.so": toy.extension(links / "_C.so", "2.5.1", arguments=needs)}
+    index.publish(make_wheel(links, "audio", "1.8", files, requires=["torch==2.5.1"]))
+    assert app.check("torch==2.5.1", "audio==2.0", status=1)["targets"][1]["constraint"] == "audio==1.8"
+
+
+def test_a_framework_that_lacks_the_gpu_gives_way_with_what_pins_it(server, app, links, pure):
+    for torch in ("2.7.1", "2.8.0"):
+        server.publish(make_wheel(links, "torch", torch, {}, tag=MANYLINUX))
+        server.publish(pure("trainer", torch, [f"torch=={torch}"]))
+    app.requires("torch==2.7.1", "trainer==2.7.1").run("uv lock")
+    assert (
+        app.verdicts("uv.lock", "--gpu", "sm_89", "--driver", "560", status=0)["torch 2.7.1"] == "compatible"
+    )
+    assert app.check("uv.lock", "--gpu", "sm_120", status=1)["targets"][0]["reasons"][0]["kind"] == "gpu-arch"
+    assert app.mended("uv.lock", "--gpu", "sm_120") == "uv add torch==2.8.0 trainer==2.8.0 --no-sync"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["audio==9"], "there is no audio==9 in"),
+        (["audio=2"], "'audio=2' is not a requirement"),
+        (["-r", "absent.txt"], "cannot read the requirements file absent.txt"),
+        (["uv.lock"], "cannot read the lock file uv.lock"),
+        (["pyproject.toml"], "Name the project's lock file"),
+        (["hashed.txt"], "has none of the hashes"),
+        (["audio==1.0", "--smoke", "pass"], "--smoke runs code"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(index, app, arguments, cause):
+    app.requires().write("hashed.txt", f"audio==1.0 --hash=sha256:{'0' * 64}")
+    assert cause in refusal("check", *arguments, cwd=app.folder)
+
+
+def test_a_set_with_no_framework_says_so(server, app, pure):
+    server.publish(pure("six", "1.0"))
+    printed = abi_pin("check", "r.txt", "--strict", cwd=app.write("r.txt", "six").folder).stdout
+    assert printed.startswith("Checked r.txt: 1 package\nNone of them is a framework")
