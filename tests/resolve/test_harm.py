@@ -239,3 +239,11 @@ def test_an_empty_placeholder_is_a_warning_and_a_metapackage_is_not(make_venv, l
             server.publish(wheel)
         data = report("resolve", "app", "--index-url", server.index, "--python", make_venv().python)
     assert [(each["package"], each["kind"]) for each in data["warnings"]] == [("kernels", "not-built")]
+
+
+@pytest.mark.parametrize(("driver", "warned"), [("535", [("nvidia-cuda-runtime", "driver")]), ("580", [])])
+def test_cuda_wheels_that_the_driver_cannot_run_are_a_warning(make_venv, pure, install, driver, warned):
+    pure("nvidia-cuda-runtime", "13.0.1")
+    pure("app", "1.0", ["nvidia-cuda-runtime"])
+    data = install(make_venv(), "app", "--driver", driver)
+    assert [(each["package"], each["kind"]) for each in data["warnings"]] == warned

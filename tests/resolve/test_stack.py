@@ -228,6 +228,7 @@ def test_a_pin_file_for_another_python(torch, release, pure, places, resolve, tm
     pins = (tmp_path / "pins").read_text()
     assert "shim==1.0" in pins and hashlib.sha256(wheel.read_bytes()).hexdigest() in pins
     assert "another Python" in refusal("resolve", *other, *places, "--install")
+    assert "Wrote" in abi_pin("resolve", *other, *places, "--pin", tmp_path / "again").stderr
 
 
 def test_a_requirements_file_with_its_places_constraints_and_markers(torch, release, pure, empty, tmp_path):

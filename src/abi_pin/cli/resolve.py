@@ -44,5 +44,7 @@ def command(arguments: tuple[str, ...], as_json: bool, verbose: bool, **options:
         output.emit_json(outcome.to_json())
     else:
         is_here = not any(options[name] for name in ("against", "python_version", "platform"))
-        resolve_report.show(outcome, verbose=verbose, wanted_install=options["install"], can_install=is_here)
+        resolve_report.show(outcome, verbose=verbose)
+        if not options["install"]:
+            resolve_report.show_next_step(outcome, pin=options["pin"], can_install=is_here)
     return 0 if outcome.ok else 1

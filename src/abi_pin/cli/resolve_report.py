@@ -35,7 +35,7 @@ _BY_KIND = {
 }
 
 
-def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool, can_install: bool) -> None:
+def show(outcome: ResolveResult, *, verbose: bool) -> None:
     plain = []
     failing: dict[str, list[Resolution]] = {}
     for each in outcome.resolutions:
@@ -58,14 +58,20 @@ def show(outcome: ResolveResult, *, verbose: bool, wanted_install: bool, can_ins
         output.say(f"Warning: {warning.headline}", fg="yellow")
     for assumption in outcome.assumptions:
         output.say(f"Assumed: {assumption}")
-    if outcome.ok and not wanted_install and any(each.action != "keep" for each in outcome.resolutions):
-        output.note(f"Nothing was changed. {_next_step(outcome, can_install=can_install)}")
 
 
-def _next_step(outcome: ResolveResult, *, can_install: bool) -> str:
-    if not can_install:
-        return "--pin FILE writes these releases for pip or uv."
-    return f"Add {listed([*outcome.unasked, '--install'])} to carry this out."
+def show_next_step(outcome: ResolveResult, *, pin: str | None, can_install: bool) -> None:
+    """After a run without `--install`."""
+    if not outcome.ok:
+        return
+    if pin:
+        output.note(f"Wrote {pin}, for pip or uv. Nothing was installed.")
+    elif all(each.action == "keep" for each in outcome.resolutions):
+        return
+    elif can_install:
+        output.note(f"Nothing was changed. Add {listed([*outcome.unasked, '--install'])} to carry this out.")
+    else:
+        output.note("Nothing was changed. --pin FILE writes these releases for pip or uv.")
 
 
 def _show_success(resolution: Resolution, *, done: bool, verbose: bool) -> None:

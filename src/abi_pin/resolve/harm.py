@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator, Mapping
 from abi_pin.core.environment import Environment
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.indexes.index import IndexFile
-from abi_pin.resolve.candidate import Candidate
+from abi_pin.resolve.candidate import Candidate, exactly
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.limits import Limit
+from abi_pin.resolve.streaks import cuda_majors
 from abi_pin.transaction.footprint import Footprint, Scheme
 from abi_pin.transaction.overwrites import overwrites
+from abi_pin.verdicts.kernels import Kernels
 
 
 def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Context) -> list[Reason]:
@@ -39,7 +41,7 @@ def harm(releases: Mapping[str, Candidate], asked: Collection[str], context: Con
         weigh = Reason.warning if limit.loosened().admits(version) else Reason.error
         reasons.append(weigh(Kind.DEPENDENCY_SKEW, f"{limit}, not {version}").about(limit.name))
     reasons += [*overwrites(wheels, environment), *_placeholders(wheels, changing)]
-    return [*reasons, *_taken_from_conda(changing, environment)]
+    return [*reasons, *_beyond_driver(changing, environment), *_taken_from_conda(changing, environment)]
 
 
 def _footprint(wheel: IndexFile, context: Context) -> Footprint:
@@ -74,6 +76,14 @@ def _placeholders(wheels: Collection[Footprint], changing: Mapping[str, Candidat
         ):
             detail = f"{wheel.title} holds nothing and requires nothing. The real one may be on another index"
             yield Reason.warning(Kind.NOT_BUILT, detail).about(wheel.name)
+
+
+def _beyond_driver(changing: Mapping[str, Candidate], environment: Environment) -> Iterator[Reason]:
+    """A dependency that links no framework is not judged, but NVIDIA's wheels tell which CUDA it is for."""
+    names = {major: name for name, each in changing.items() for major in cuda_majors([str(exactly(each))])}
+    for major, name in names.items():
+        for each in Kernels({}, (major,)).objections(name, environment.machine):
+            yield Reason.warning(each.kind, each.detail).about(name)
 
 
 def _taken_from_conda(changing: Collection[str], environment: Environment) -> Iterator[Reason]:

@@ -145,8 +145,8 @@ def _described(plan: Plan, passed_over: Mapping[str, Sequence[Reason]], context:
         if build.name not in passed_over or not plan.outcome.ok or (row and row.action == "none"):
             continue
         file = build.file.filename if build.file else None
-        reason = "it is the newest build that fits the other packages and this machine"
         record = build.record
+        reason = f"it is the newest build that fits the other packages{' and this machine' if record else ''}"
         resolutions[build.name] = Resolution(
             build.name,
             build.version,
