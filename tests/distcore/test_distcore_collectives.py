@@ -59,6 +59,33 @@ def test_torch(jobs, name, ranks, script):
     assert jobs.passes(name, script, ranks=ranks).startswith(line(name))
 
 
+@pytest.mark.parametrize(
+    ("name", "mpi"),
+    [
+        (TORCH, "mpich"),
+        pytest.param(TORCH, "openmpi", marks=slow),
+        pytest.param("torch-2.5.1", "mpich", marks=slow),
+    ],
+)
+def test_the_rest_of_horovods_names(jobs, name, mpi):
+    jobs.passes(name, "torch_horovod_names.py", ranks=3, mpi=mpi)
+
+
+@pytest.mark.parametrize(
+    ("backend", "launcher"),
+    [("aot_eager", "mpich"), pytest.param("inductor", "torchrun", marks=slow)],
+)
+def test_collectives_compile_into_one_graph(jobs, tmp_path, backend, launcher):
+    variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    jobs.passes(TORCH, "torch_compile.py", backend, ranks=2, mpi=launcher, env=variables)
+
+
+@slow
+@pytest.mark.parametrize("name", OTHERS[:2])
+def test_keras(jobs, name):
+    jobs.passes(name, "keras_training.py", ranks=2)
+
+
 @slow
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("name", OTHERS)

@@ -3,13 +3,14 @@
 import pytest
 
 from support.environments import real
-from support.jobs import ISOLATED, finish, mpiexec
+from support.jobs import finish, mpiexec
 
 # Open MPI runs in a network namespace, which takes iproute2 and the right to make one.
 slow = pytest.mark.slow
 MPIS = ["mpich", pytest.param("openmpi", marks=slow)]
 JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
 REPORT = JOIN + "os.write(1, f'{dc.engine()} {dc.allgather_object(dc.rank())}\\n'.encode())"
+MEETING = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
 
 
 def alone(jobs, variables, code=REPORT, mpi="mpich"):
@@ -53,23 +54,6 @@ def test_a_world_smaller_than_the_launchers_is_an_error(jobs, variables, launche
     assert alone(jobs, {**variables, "DISTCORE_ENGINE": "local"}).stdout == "local [0]\n"
 
 
-@slow
-def test_real_torchrun_is_an_error(jobs):
-    python = real("torch-2.13.0").python
-    torchrun = (
-        python,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        "--no-python",
-    )
-    result = finish(
-        *ISOLATED, *torchrun, python, "-c", REPORT, env=jobs.variables("mpich"), check=False, cwd=jobs.folder
-    )
-    assert result.returncode != 0 and "torchrun started 2 processes" in result.stderr
-
-
 @pytest.mark.parametrize(
     "variables",
     [
@@ -85,7 +69,9 @@ def test_one_process_loads_no_mpi(jobs, variables):
     assert (result.returncode, result.stdout) == (0, "local [0]\n")
 
 
-@pytest.mark.parametrize("variable", ["PMI_SIZE", "DISTCORE_ENGINE", "DISTCORE_CHECK"])
+@pytest.mark.parametrize(
+    "variable", ["PMI_SIZE", "DISTCORE_ENGINE", "DISTCORE_CHECK", "DISTCORE_HOROVOD_GRADIENTS"]
+)
 def test_a_bad_setting_is_named(jobs, variable):
     assert f"DistcoreError: {variable}='many' is not" in alone(jobs, {variable: "many"}).stderr
 
@@ -132,6 +118,38 @@ for attempt in range(2):
         "the ranks disagree: rank 0 called barrier(), but rank 1 has shut down or exited",
         "rank 1 has shut down or exited",
     ]
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_rank_that_leaves_is_an_error_in_each_of_its_process_sets(jobs, mpi):
+    code = f"""{JOIN}
+pairs = [dc.add_process_set(ranks) for ranks in ([0, 1], [0, 2], [1, 2])]
+if dc.rank() == 1: sys.exit(0)
+try:
+    dc.barrier(pairs[dc.rank()])
+except dc.DistcoreError as error:
+    print(error, dc.allgather_object(dc.rank(), process_set=pairs[1]))
+"""
+    assert sorted(jobs.run(mpi, "-c", code, ranks=3, mpi=mpi, timeout=120).stdout.splitlines()) == [
+        f"the ranks disagree: rank {rank} called barrier(), but rank 1 has shut down or exited [0, 2]"
+        for rank in (0, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"HOROVOD_TIMELINE": "timeline.json"}, "does not support Horovod's timeline"),
+        ({"HOROVOD_ELASTIC": 1}, "does not support elastic training"),
+        ({"DISTCORE_ENGINE": "gloo"}, "cannot connect the ranks (RANK is not set)"),
+        ({"DISTCORE_ENGINE": "mpi", "WORLD_SIZE": 2}, "MPI cannot find its peers"),
+        ({**MEETING, "RANK": 2}, "RANK='2' is not a rank of WORLD_SIZE='2'"),
+        ({**MEETING, "RANK": 0}, "torch is not installed"),
+    ],
+)
+def test_a_job_that_cannot_be_joined_says_why(jobs, variables, message):
+    result = alone(jobs, variables)
+    assert result.returncode != 0 and message in result.stderr
 
 
 def test_the_check_can_be_turned_off_but_not_by_one_rank(jobs):

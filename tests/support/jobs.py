@@ -24,6 +24,12 @@ def mpiexec(mpi, ranks):
     return (*ISOLATED, *command) if mpi == "openmpi" else command
 
 
+def torchrun(python, ranks):
+    """The command that starts `ranks` processes with the torchrun of `python`, on a free port of loopback."""
+    meeting = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    return python, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={ranks}", "--no-python"
+
+
 def finish(*command, env=None, check=True, timeout=600, **options):
     """As `environments.run`, but a job that hangs is asked to stop, so that its launcher ends the ranks."""
     variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
@@ -60,12 +66,19 @@ class Jobs:
             "TF_CPP_MIN_LOG_LEVEL": 2,
             "UCX_TLS": "self,sm",
             "FI_TCP_IFACE": "lo",
+            "GLOO_SOCKET_IFNAME": "lo",
         }
 
     def run(self, where, *arguments, ranks=None, mpi="mpich", env=None, **options):
-        """Run Python with `arguments`, under `mpiexec` if there are `ranks`. `mpi=None` leaves MPI out."""
+        """Run Python with `arguments`, under `mpiexec` if there are `ranks`.
+
+        `mpi=None` leaves MPI out. So does `mpi="torchrun"`, which starts the ranks with that instead.
+        """
         python = (real(where) if isinstance(where, str) else where).python
-        launcher = mpiexec(mpi, ranks) if ranks else ()
+        if mpi == "torchrun":
+            launcher, mpi = torchrun(python, ranks), None
+        else:
+            launcher = mpiexec(mpi, ranks) if ranks else ()
         variables = {**self.variables(*filter(None, [mpi])), **(env or {})}
         return finish(*launcher, python, *arguments, env=variables, **{"cwd": self.folder, **options})
 

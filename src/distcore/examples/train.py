@@ -1,4 +1,7 @@
-"""Data-parallel training that checks itself: mpiexec -n 2 python train.py
+"""Data-parallel training that checks itself.
+
+    mpiexec -n 2 python train.py
+    torchrun --nproc-per-node 2 train.py
 
 Each rank trains on its share of a batch. The result must equal training on the whole batch alone.
 With --cuda, each rank uses a GPU of its own.
@@ -22,7 +25,8 @@ def train(model: torch.nn.Module, optimizer: torch.optim.Optimizer, x: torch.Ten
 dc.init()
 rank, size = dc.rank(), dc.size()
 if "--cuda" in sys.argv:
-    torch.set_default_device(f"cuda:{dc.local_rank()}")
+    # A scheduler may show each rank only its own GPU.
+    torch.set_default_device(f"cuda:{dc.local_rank() % max(torch.cuda.device_count(), 1)}")
 
 # Every rank starts from different weights and data, until rank 0's are broadcast.
 torch.manual_seed(rank)

@@ -1,47 +1,17 @@
-"""Requests that say they are on a CUDA device, though their memory is the host's: see host_nccl.c."""
+"""Every collective through the NCCL engine, on three ranks and a stand-in for NCCL."""
 
-import array
-import ctypes
-
+from device import queue, run, stand_in
 from harness import raises
 
 import distcore as dc
-from distcore import _core, _job
+from distcore import _core
 
 dc.init()
 RANK, SIZE = dc.rank(), dc.size()
-RANKS = range(SIZE)
-
-
-def run(kind, values, argument=0, dtype="float32", splits=(), device=0):
-    code = {"float32": "f", "int32": "i", "int16": "h", "bool": "B"}[dtype]
-    source, result = array.array(code, values), array.array(code)
-
-    def allocate(shape):
-        result.extend([0] * shape[0])
-        return result.buffer_info()[0]
-
-    _core.run(
-        _core.Request(
-            kind=kind,
-            argument=getattr(argument, "value", argument),
-            data=source.buffer_info()[0],
-            dtype=_core.DTYPES.index(dtype),
-            ndim=1,
-            shape=(ctypes.c_int64 * 1)(len(source)),
-            device=device,
-            stream=0x5EED,
-            allocate=_core.allocator(allocate),
-            splits=(ctypes.c_int64 * len(splits))(*splits),
-            split_count=len(splits),
-        )
-    )
-    return result.tolist()
-
 
 with raises("need the NCCL engine"):
-    run(_core.ALLREDUCE, [1])
-_job.attach_nccl()
+    queue(_core.ALLREDUCE, [1])
+communicators = stand_in().host_nccl_communicators
 
 assert SIZE == 3
 for op, expected in {dc.Sum: 12, dc.Average: 4, dc.Min: 2, dc.Max: 6, dc.Product: 48}.items():
@@ -66,5 +36,20 @@ with raises("16-bit integers"):
     run(_core.ALLREDUCE, [1], dc.Sum, "int16")
 with raises("needs a floating-point dtype"):
     run(_core.ALLREDUCE, [1], dc.Average, "int32")
+
+ends, later = dc.add_process_set([0, 2]), dc.add_process_set([1, 2])
+if ends.included():
+    assert run(_core.ALLGATHER, [RANK], set_id=ends.process_set_id) == [0, 2]
+if later.included():
+    assert run(_core.BROADCAST, [RANK], 1, set_id=later.process_set_id) == [1]
+assert communicators() == 1 + ends.included() + later.included()
+dc.remove_process_set(ends)
+assert communicators() == 1 + later.included()
+
+# shutdown() lets queued work finish.
+pending = queue(_core.ALLREDUCE, [1], dc.Sum)
 dc.shutdown()
+assert (pending.tolist(), communicators()) == ([3], 0)
+dc.init()
+assert run(_core.ALLREDUCE, [1], dc.Sum) == [3]
 print("served")

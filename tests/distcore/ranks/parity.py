@@ -185,6 +185,61 @@ def check_defaults_and_scaling():
     )
 
 
+def check_scaling_integers():
+    """Each product is cut toward zero, and an average is rounded only once."""
+    operands = [np.array([7, -7, 100 + rank], "int32") for rank in range(SIZE)]
+    tensor, total = native(operands[RANK], "int32"), sum(operands)
+    halves = sum((each * 0.5).astype("int32") for each in operands)
+    same(dc.allreduce(tensor, op=dc.Sum, prescale_factor=0.5), halves, "int32", "scaled before")
+    same(
+        dc.allreduce(tensor, op=dc.Sum, postscale_factor=0.25), (total / 4).astype("int32"), "int32", "after"
+    )
+    same(dc.allreduce(tensor, postscale_factor=2 * SIZE), 2 * total, "int32", "a scaled average")
+    share = np.array_split(3 * total, SIZE)[RANK]
+    same(dc.reducescatter(tensor, op=dc.Sum, prescale_factor=3), share, "int32", "a scaled share")
+
+
+def check_grouped_allgather_and_reducescatter():
+    group = [((5, 2), "float32"), ((4,), "int64")]
+    tensors = [native(operand(RANK, *case), case[1]) for case in group]
+    results = zip(dc.grouped_allgather(tensors), dc.grouped_reducescatter(tensors, op=dc.Sum), strict=True)
+    for (gathered, share), (shape, dtype) in zip(results, group, strict=True):
+        operands = [operand(rank, shape, dtype) for rank in range(SIZE)]
+        same(gathered, np.concatenate(operands), dtype, "a gathered group")
+        same(share, np.array_split(reduced(operands, dc.Sum, dtype), SIZE)[RANK], dtype, "a scattered group")
+
+
+def check_process_sets():
+    """Rank 0 is one set, and the others are another, in which no rank has its number in the job."""
+    if SIZE == 1:
+        return
+    sets = dc.add_process_set([0]), dc.add_process_set(range(1, SIZE))
+    mine = sets[RANK > 0]
+    among, place, count, root = {"process_set": mine}, mine.rank(), mine.size(), mine.ranks[-1]
+    assert (place, count) == ((RANK - 1, SIZE - 1) if RANK else (0, 1))
+    for dtype in ("float32", "int8"):
+        operands = [operand(rank, (2 * count, 3), dtype) for rank in mine.ranks]
+        tensor, total = native(operands[place], dtype), reduced(operands, dc.Sum, dtype)
+        same(dc.allreduce(tensor, op=dc.Sum, **among), total, dtype, "allreduce in a set")
+        for result in dc.grouped_allreduce([tensor, tensor], op=dc.Sum, **among):
+            same(result, total, dtype, "a group in a set")
+        for result in (dc.allgather(tensor, **among), *dc.grouped_allgather([tensor], **among)):
+            same(result, np.concatenate(operands), dtype, "allgather in a set")
+        same(dc.broadcast(tensor, root, **among), operands[-1], dtype, "broadcast in a set")
+        share = np.split(reduced(operands, dc.Max, dtype), count)[place]
+        same(dc.reducescatter(tensor, op=dc.Max, **among), share, dtype, "reducescatter in a set")
+        output, received = dc.alltoall(tensor, [2] * count, **among)
+        same(output, np.concatenate([np.split(each, count)[place] for each in operands]), dtype, "alltoall")
+        assert to_numpy(received).tolist() == [2] * count
+    mean = dc.allreduce(native(np.array([RANK], "float32"), "float32"), **among)
+    assert to_numpy(mean).tolist() == [np.mean(mine.ranks)]
+    assert (
+        dc.broadcast_object(RANK, root, **among) == root and dc.allgather_object(RANK, **among) == mine.ranks
+    )
+    dc.barrier(**among)
+    assert [dc.remove_process_set(each) for each in sets] == [True, True]
+
+
 def check_grouped_allreduce():
     group = [((2, 3), "float32"), ((4,), "int64"), ((1,), "float32"), ((2, 2), "int64"), ((5,), "float16")]
     results = dc.grouped_allreduce([native(operand(RANK, *case), case[1]) for case in group], op=dc.Sum)

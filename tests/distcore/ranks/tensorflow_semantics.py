@@ -1,5 +1,7 @@
 """distcore.tensorflow on two or more ranks: graphs, gradients and training."""
 
+import os
+
 import numpy as np
 import tensorflow as tf
 from harness import collectives, raises, run_checks
@@ -163,13 +165,38 @@ def check_keras_fit():
 def check_errors():
     with raises("unsupported dtype string"):
         dc.allgather(tf.constant(["a"]))
-    with raises("expected a dense tensor"):
+    with raises("expected a dense tensor", ValueError):
         dc.allreduce(tf.sparse.from_dense([1.0]))
     with raises(r"^the ranks disagree: .*float32\[1\].*float32\[2\], op=Average\)$"):
         dc.allreduce(tf.ones(1 + min(RANK, 1)))
     with raises("the ranks disagree", tf.errors.FailedPreconditionError):
         tf.function(dc.allreduce)(tf.ones(1 + RANK))
     close(dc.allreduce(RANK + 1, op=dc.Sum), TOTAL)
+
+
+def check_gradients_in_a_process_set_and_horovods():
+    """The set is the last two ranks, or with two ranks the last alone."""
+    x = tf.Variable([1.0, 1.0])
+    for switch in "01":
+        dc.shutdown()
+        os.environ["DISTCORE_HOROVOD_GRADIENTS"] = switch
+        dc.init()
+        among = dc.add_process_set(range(1, SIZE)[-2:])
+        if not among.included():
+            continue
+        count = among.size()
+        ratio = count if switch == "1" else 1
+        for collective, expected in [
+            (lambda s=among: dc.allgather(x, process_set=s), count / ratio),
+            (lambda s=among: dc.broadcast(x, SIZE - 1, process_set=s), count / ratio * (RANK == SIZE - 1)),
+            (lambda s=among: dc.reducescatter(x, op=dc.Sum, process_set=s), 1.0 * ratio),
+        ]:
+            with tf.GradientTape() as tape:
+                result = tf.function(collective, autograph=False)()
+            close(tape.gradient(result, x), [expected] * 2)
+        with dc.DistributedGradientTape(tf.GradientTape(), process_set=among) as tape:
+            result = x * RANK
+        close(tape.gradient(result, x), [float(np.mean(among.ranks))] * 2)
 
 
 run_checks(globals())

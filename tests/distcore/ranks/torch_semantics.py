@@ -146,7 +146,7 @@ def check_refusals():
         "op or average, not both": lambda: dc.allreduce(one, average=True, op=dc.Sum),
         "op=Max is not supported for dtype complex64": lambda: dc.allreduce(one * 1j, op=dc.Max),
         "op=Average is not supported for dtype bool": lambda: dc.allreduce(one.bool()),
-        "floating-point tensor": lambda: dc.allreduce_(one.long(), prescale_factor=2),
+        "not of bools": lambda: dc.allreduce_(one.bool(), op=dc.Sum, prescale_factor=2),
         f"root_rank {SIZE} is not among": lambda: dc.broadcast(one, SIZE),
         "root_rank must be a rank": lambda: dc.broadcast(one, 2**32),
         "scalar": lambda: dc.reducescatter(one[0]),
@@ -158,8 +158,9 @@ def check_refusals():
         "cannot be pickled": lambda: dc.allgather_object(lambda: 0),
     }
     for message, call in refusals.items():
-        with raises(message), collectives(0):
-            call()
+        for kind in (dc.DistcoreError, ValueError):
+            with raises(message, kind), collectives(0):
+                call()
 
 
 def check_disagreements():

@@ -8,8 +8,13 @@
 
 #include "core.h"
 
-/* No request hashes to these. */
-enum { SHUTDOWN = 0, REFUSED = 1 };
+/* No request hashes to this. */
+#define REFUSED 1
+/* A rank with a request offers {hash, -hash}. One that leaves offers {INT64_MAX - its rank, how it leaves},
+ * which beats any hash in the first number and loses to any in the second. */
+#define HASH_LIMIT ((int64_t)1 << 62)
+#define SHUTTING_DOWN INT64_MIN
+#define EXITING (INT64_MIN + 1)
 
 typedef struct statement {
   int64_t hash;
@@ -31,40 +36,34 @@ static int64_t hash_request(const dc_request* r) {
     for (int dim = rows_may_differ(r->kind); dim < r->ndim; dim++) hash = mix(hash, r->shape[dim]);
   }
   for (const char* c = r->name; c && *c; c++) hash = mix(hash, (unsigned char)*c);
-  return (int64_t)(hash >> 1) | 2;
+  return (int64_t)(hash >> 2) | 2;
 }
 
-static int compare(job* job, int64_t hash, bool* same) {
-  int64_t extremes[2] = {hash, -hash};
-  DC_TRY(job->host->allreduce(extremes, extremes, 2, DC_INT64, DC_MAX, ON_HOST));
-  *same = extremes[0] == -extremes[1];
-  return 0;
-}
-
-/* Every rank ends up with the same message, which names rank 0 and the first that differs. */
-static int explain(job* job, const statement* mine) {
-  int size = job->world.size;
-  statement* all = malloc(size * sizeof *all);
+/* Every rank ends up with the same message, which names the first rank and the first that differs. */
+static int explain(team* team, const statement* mine) {
+  statement* all = malloc(team->size * sizeof *all);
   if (!all) return dc_fail("the ranks disagree, and there is no memory left to say how");
-  lay_out(job->pieces[0], NULL, sizeof *all, size);
-  int status = job->host->allgather(mine, all, job->pieces[0], ON_HOST);
+  lay_out(team->pieces[0], NULL, sizeof *all, team->size);
+  int status = team->host->allgather(mine, all, team->pieces[0], on_host(team));
   if (status == 0) {
-    int other = 0;
-    for (int rank = size - 1; rank >= 0; rank--) {
-      if (all[rank].hash != all[0].hash) other = rank;
-      if (all[rank].hash == SHUTDOWN) job->departed = rank;
-    }
-    status = dc_fail("the ranks disagree: rank 0 %s, but rank %d %s", all[0].text, other, all[other].text);
+    int other = 1;
+    while (other < team->size - 1 && all[other].hash == all[0].hash) other++;
+    status = dc_fail("the ranks disagree: rank %d %s, but rank %d %s", team->members[0], all[0].text,
+                     team->members[other], all[other].text);
   }
   free(all);
   return status;
 }
 
-int agree_on_request(job* job, const dc_request* request, const char* problem) {
+int agree_on_request(team* team, const dc_request* request, const char* problem) {
   int64_t hash = problem ? REFUSED : hash_request(request);
-  bool same = true;
-  if (job->check) DC_TRY(compare(job, hash, &same));
-  if (same) return problem ? dc_fail("%s: %s", kind_name(request->kind), problem) : 0;
+  int64_t extremes[2] = {hash, -hash};
+  if (team->check) DC_TRY(team->host->compare(&extremes, &team->host_group, 1));
+  if (extremes[0] == -extremes[1]) {
+    if (!problem) return 0;
+    dc_fail("%s: %s", kind_name(request->kind), problem);
+    return blame_argument();
+  }
 
   statement mine = {hash, "called "};
   size_t used = strlen(mine.text);
@@ -72,11 +71,37 @@ int agree_on_request(job* job, const dc_request* request, const char* problem) {
     snprintf(mine.text, sizeof mine.text, "could not run %s (%s)", kind_name(request->kind), problem);
   else
     describe(request, mine.text + used, sizeof mine.text - used);
-  return explain(job, &mine);
+  if (extremes[0] < HASH_LIMIT) {
+    int status = explain(team, &mine);
+    return problem ? blame_argument() : status;
+  }
+  team->departed = INT64_MAX - extremes[0];
+  return dc_fail("the ranks disagree: rank %d %s, but rank %d has shut down or exited",
+                 team->members[team->rank], mine.text, team->departed);
 }
 
-int agree_on_shutdown(job* job) {
-  bool same = true;
-  if (job->check) DC_TRY(compare(job, SHUTDOWN, &same));
-  return same ? 0 : explain(job, &(statement){SHUTDOWN, "has shut down or exited"});
+/* Even with the check off, a device engine must learn whether all its peers will close it. */
+static bool awaits_word(const team* team) {
+  return team->departed < 0 && (team->check || team->device_group);
+}
+
+/* To all the teams at once, since the other ranks may be waiting in any of them. */
+void announce_departure(team* teams, bool exiting) {
+  int count = 0;
+  for (team* each = teams; each; each = each->next) count++;
+  int64_t pairs[count][2];
+  void* groups[count];
+
+  count = 0;
+  for (team* each = teams; each; each = each->next) {
+    if (!awaits_word(each)) continue;
+    pairs[count][0] = INT64_MAX - each->members[each->rank];
+    pairs[count][1] = exiting ? EXITING : SHUTTING_DOWN;
+    groups[count++] = each->host_group;
+  }
+  if (count == 0 || teams->host->compare(pairs, groups, count) != 0) return;
+
+  count = 0;
+  for (team* each = teams; each; each = each->next)
+    if (awaits_word(each)) each->together = pairs[count++][1] == SHUTTING_DOWN;
 }

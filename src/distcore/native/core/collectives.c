@@ -3,7 +3,9 @@
 
 #include "core.h"
 
-static dc_place place_of(const dc_request* r) { return (dc_place){r->device, r->stream}; }
+static dc_place place_of(const team* team, const dc_request* r) {
+  return r->device == DC_HOST ? on_host(team) : (dc_place){team->device_group, r->device, r->stream};
+}
 
 /* A scalar counts as one row. */
 static int64_t rows_of(const dc_request* r) { return r->ndim ? r->shape[0] : 1; }
@@ -35,88 +37,98 @@ static int real_dtype(int dtype) {
   return dtype == DC_COMPLEX64 ? DC_FLOAT32 : dtype == DC_COMPLEX128 ? DC_FLOAT64 : dtype;
 }
 
-static void report_rows(const job* job, const dc_request* r) {
-  if (r->received) memcpy(r->received, job->rows, job->world.size * sizeof *job->rows);
+static void report_rows(const team* team, const dc_request* r) {
+  if (r->received) memcpy(r->received, team->rows, team->size * sizeof *team->rows);
 }
 
-static int allreduce(job* job, const dc_engine* engine, const dc_request* r) {
+static int allreduce(team* team, const dc_engine* engine, const dc_request* r) {
   void* out;
   DC_TRY(allocate_same(r, &out));
   int dtype = real_dtype(r->dtype);
   int64_t count = rows_of(r) * row_bytes(r) / dc_dtype_size(dtype);
   if (count == 0) return 0;
-  if (engine == job->host) return host_allreduce(job, r->data, out, count, dtype, r->argument);
-  return engine->allreduce(r->data, out, count, dtype, r->argument, place_of(r));
+  if (engine == team->host) return host_allreduce(team, r->data, out, count, dtype, r->argument);
+  return engine->allreduce(r->data, out, count, dtype, r->argument, place_of(team, r));
 }
 
-static int broadcast(const dc_engine* engine, const dc_request* r) {
+static int broadcast(team* team, const dc_engine* engine, const dc_request* r) {
   void* out;
   DC_TRY(allocate_same(r, &out));
   int64_t bytes = rows_of(r) * row_bytes(r);
-  return bytes ? engine->broadcast(r->data, out, bytes, r->argument, place_of(r)) : 0;
+  int root = place_among(team->members, team->size, r->argument);
+  return bytes ? engine->broadcast(r->data, out, bytes, root, place_of(team, r)) : 0;
 }
 
-static int allgather(job* job, const dc_engine* engine, const dc_request* r) {
-  dc_pieces pieces = job->pieces[0];
+static int allgather(team* team, const dc_engine* engine, const dc_request* r) {
+  dc_pieces pieces = team->pieces[0];
   int64_t mine = rows_of(r);
-  lay_out(pieces, NULL, sizeof mine, job->world.size);
-  DC_TRY(job->host->allgather(&mine, job->rows, pieces, ON_HOST));
-  report_rows(job, r);
+  lay_out(pieces, NULL, sizeof mine, team->size);
+  DC_TRY(team->host->allgather(&mine, team->rows, pieces, on_host(team)));
+  report_rows(team, r);
 
   void* out;
-  int64_t total = lay_out(pieces, job->rows, row_bytes(r), job->world.size);
+  int64_t total = lay_out(pieces, team->rows, row_bytes(r), team->size);
   DC_TRY(allocate_rows(r, total, &out));
-  return total && row_bytes(r) ? engine->allgather(r->data, out, pieces, place_of(r)) : 0;
+  return total && row_bytes(r) ? engine->allgather(r->data, out, pieces, place_of(team, r)) : 0;
 }
 
-static int reducescatter(job* job, const dc_engine* engine, const dc_request* r) {
-  dc_pieces pieces = job->pieces[0];
-  int size = job->world.size, dtype = real_dtype(r->dtype);
-  for (int rank = 0; rank < size; rank++) job->rows[rank] = share(r->shape[0], rank, size);
-  lay_out(pieces, job->rows, row_bytes(r), size);
+static int reducescatter(team* team, const dc_engine* engine, const dc_request* r) {
+  dc_pieces pieces = team->pieces[0];
+  int size = team->size, dtype = real_dtype(r->dtype);
+  for (int rank = 0; rank < size; rank++) team->rows[rank] = share(r->shape[0], rank, size);
+  lay_out(pieces, team->rows, row_bytes(r), size);
 
   void* out;
-  DC_TRY(allocate_rows(r, job->rows[job->world.rank], &out));
+  DC_TRY(allocate_rows(r, team->rows[team->rank], &out));
   if (pieces.sizes[0] == 0) return 0;
-  if (engine == job->host) return host_reducescatter(job, r->data, pieces, out, dtype, r->argument);
-  return engine->reducescatter(r->data, pieces, out, dtype, r->argument, place_of(r));
+  if (engine == team->host) return host_reducescatter(team, r->data, pieces, out, dtype, r->argument);
+  return engine->reducescatter(r->data, pieces, out, dtype, r->argument, place_of(team, r));
 }
 
-static int alltoall(job* job, const dc_engine* engine, const dc_request* r) {
-  dc_pieces sent = job->pieces[0], received = job->pieces[1];
-  int size = job->world.size;
-  int64_t* splits = job->pieces[2].sizes;
+static int alltoall(team* team, const dc_engine* engine, const dc_request* r) {
+  dc_pieces sent = team->pieces[0], received = team->pieces[1];
+  int size = team->size;
+  int64_t* splits = team->pieces[2].sizes;
   for (int rank = 0; rank < size; rank++)
     splits[rank] = r->split_count ? r->splits[rank] : r->shape[0] / size;
   lay_out(sent, NULL, sizeof *splits, size);
-  DC_TRY(job->host->alltoall(splits, sent, job->rows, sent, ON_HOST));
-  report_rows(job, r);
+  DC_TRY(team->host->alltoall(splits, sent, team->rows, sent, on_host(team)));
+  report_rows(team, r);
 
   void* out;
   lay_out(sent, splits, row_bytes(r), size);
-  DC_TRY(allocate_rows(r, lay_out(received, job->rows, row_bytes(r), size), &out));
-  return engine->alltoall(r->data, sent, out, received, place_of(r));
+  DC_TRY(allocate_rows(r, lay_out(received, team->rows, row_bytes(r), size), &out));
+  return engine->alltoall(r->data, sent, out, received, place_of(team, r));
 }
 
-static int barrier(job* job) {
+static int barrier(team* team) {
   int32_t token = 0;
   /* Agreeing on the request has already made the ranks meet. */
-  return job->check ? 0 : job->host->allreduce(&token, &token, 1, DC_INT32, DC_SUM, ON_HOST);
+  return team->check ? 0 : team->host->allreduce(&token, &token, 1, DC_INT32, DC_SUM, on_host(team));
 }
 
-int run_collective(job* job, const dc_engine* engine, const dc_request* request) {
+/* One rank's result is its input. Copying that is left to the adapter, which needs no NCCL for it. */
+static int alone_on_device(team* team, const dc_request* r) {
+  void* out;
+  team->rows[0] = rows_of(r);
+  report_rows(team, r);
+  return r->kind == DC_ALLGATHER ? allocate_rows(r, rows_of(r), &out) : allocate_same(r, &out);
+}
+
+int run_collective(team* team, const dc_engine* engine, const dc_request* request) {
+  if (!engine) return alone_on_device(team, request);
   switch (request->kind) {
     case DC_ALLREDUCE:
-      return allreduce(job, engine, request);
+      return allreduce(team, engine, request);
     case DC_ALLGATHER:
-      return allgather(job, engine, request);
+      return allgather(team, engine, request);
     case DC_BROADCAST:
-      return broadcast(engine, request);
+      return broadcast(team, engine, request);
     case DC_REDUCESCATTER:
-      return reducescatter(job, engine, request);
+      return reducescatter(team, engine, request);
     case DC_ALLTOALL:
-      return alltoall(job, engine, request);
+      return alltoall(team, engine, request);
     default:
-      return barrier(job);
+      return barrier(team);
   }
 }

@@ -19,48 +19,48 @@ static bool engine_reduces(int dtype, int op) {
 static int64_t clamp(int64_t value, int64_t most) { return value < 0 ? 0 : smaller(value, most); }
 
 /* No piece may be longer than the first. `out` may be this rank's piece of `in`. */
-int host_reducescatter(job* job, const void* in, dc_pieces pieces, void* out, int dtype, int op) {
-  int size = job->world.size;
+int host_reducescatter(team* team, const void* in, dc_pieces pieces, void* out, int dtype, int op) {
+  int size = team->size;
   int64_t step = STEP_BYTES / size / 8 * 8;
   step = smaller(step < LEAST_PIECE_BYTES ? LEAST_PIECE_BYTES : step, pieces.sizes[0]);
   char* parts = malloc(step * size);
   if (!parts) return dc_fail("out of memory in a reduction");
 
-  dc_pieces sent = job->pieces[2], received = job->pieces[3];
+  dc_pieces sent = team->pieces[2], received = team->pieces[3];
   int status = 0;
   for (int64_t done = 0; done < pieces.sizes[0] && status == 0; done += step) {
     for (int rank = 0; rank < size; rank++) {
       sent.offsets[rank] = pieces.offsets[rank] + done;
       sent.sizes[rank] = clamp(pieces.sizes[rank] - done, step);
     }
-    int64_t mine = sent.sizes[job->world.rank];
+    int64_t mine = sent.sizes[team->rank];
     lay_out(received, NULL, mine, size);
-    status = job->host->alltoall(in, sent, parts, received, ON_HOST);
+    status = team->host->alltoall(in, sent, parts, received, on_host(team));
     if (status == 0 && mine) fold(parts, size, mine / dc_dtype_size(dtype), dtype, op, (char*)out + done);
   }
   free(parts);
   return status;
 }
 
-static int allreduce_by_pieces(job* job, const void* in, void* out, int64_t count, int dtype, int op) {
-  int size = job->world.size;
-  dc_pieces pieces = job->pieces[0];
-  for (int rank = 0; rank < size; rank++) job->rows[rank] = share(count, rank, size);
-  lay_out(pieces, job->rows, dc_dtype_size(dtype), size);
-  char* mine = (char*)out + pieces.offsets[job->world.rank];
-  DC_TRY(host_reducescatter(job, in, pieces, mine, dtype, op));
-  return job->host->allgather(mine, out, pieces, ON_HOST);
+static int allreduce_by_pieces(team* team, const void* in, void* out, int64_t count, int dtype, int op) {
+  int size = team->size;
+  dc_pieces pieces = team->pieces[0];
+  for (int rank = 0; rank < size; rank++) team->rows[rank] = share(count, rank, size);
+  lay_out(pieces, team->rows, dc_dtype_size(dtype), size);
+  char* mine = (char*)out + pieces.offsets[team->rank];
+  DC_TRY(host_reducescatter(team, in, pieces, mine, dtype, op));
+  return team->host->allgather(mine, out, pieces, on_host(team));
 }
 
-int host_allreduce(job* job, const void* in, void* out, int64_t count, int dtype, int op) {
-  if (!engine_reduces(dtype, op)) return allreduce_by_pieces(job, in, out, count, dtype, op);
+int host_allreduce(team* team, const void* in, void* out, int64_t count, int dtype, int op) {
+  if (!engine_reduces(dtype, op)) return allreduce_by_pieces(team, in, out, count, dtype, op);
   int64_t width = dc_dtype_size(dtype), step = STEP_BYTES / width;
   for (int64_t done = 0; done < count; done += step) {
     int64_t now = smaller(count - done, step);
     char* target = (char*)out + done * width;
-    DC_TRY(job->host->allreduce((const char*)in + done * width, target, now, dtype,
-                                op == DC_AVERAGE ? DC_SUM : op, ON_HOST));
-    if (op == DC_AVERAGE) divide(target, now, dtype, job->world.size);
+    DC_TRY(team->host->allreduce((const char*)in + done * width, target, now, dtype,
+                                 op == DC_AVERAGE ? DC_SUM : op, on_host(team)));
+    if (op == DC_AVERAGE) divide(target, now, dtype, team->size);
   }
   return 0;
 }

@@ -63,7 +63,8 @@ static bool splits_problem(const dc_request* r, int size, char* text, size_t cap
          append(text, capacity, "splits must add up to the tensor's %" PRId64 " rows", r->shape[0]);
 }
 
-bool find_problem(const dc_request* r, int size, char* text, size_t capacity) {
+bool find_problem(const dc_request* r, const team* team, char* text, size_t capacity) {
+  int size = team->size;
   text[0] = '\0';
   if (r->refusal) return append(text, capacity, "%s", r->refusal);
   if (!within(r->kind, DC_KIND_COUNT)) return append(text, capacity, "%d is not a collective", r->kind);
@@ -75,8 +76,10 @@ bool find_problem(const dc_request* r, int size, char* text, size_t capacity) {
     return append(text, capacity, "it has no in-place form");
   if (r->ndim == 0 && (r->kind == DC_REDUCESCATTER || r->kind == DC_ALLTOALL))
     return append(text, capacity, "a scalar has no first dimension to split");
-  if (r->kind == DC_BROADCAST && !within(r->argument, size))
+  if (r->kind == DC_BROADCAST && place_among(team->members, size, r->argument) < 0) {
+    if (team->id) return append(text, capacity, "root_rank %d is not in the process set", r->argument);
     return append(text, capacity, "root_rank %d is not among ranks 0 to %d", r->argument, size - 1);
+  }
   if (r->kind == DC_ALLTOALL) return splits_problem(r, size, text, capacity);
   return reduces(r->kind) && reduction_problem(r, text, capacity);
 }

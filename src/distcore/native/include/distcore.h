@@ -44,6 +44,9 @@ enum dc_kind {
   DC_KIND_COUNT
 };
 
+/* DC_BAD_ARGUMENT: this rank's own call was wrong, whatever the others did. */
+enum dc_status { DC_OK, DC_FAILED, DC_BAD_ARGUMENT };
+
 #define DC_HOST (-1)
 #define DC_MAX_DIMS 64
 
@@ -54,7 +57,8 @@ typedef int (*dc_allocate)(void* context, int32_t ndim, const int64_t* shape, vo
 /* One collective on one dense, row-major tensor. */
 typedef struct dc_request {
   int32_t kind;     /* enum dc_kind */
-  int32_t argument; /* the enum dc_op of a reduction, or the root of a broadcast */
+  int32_t argument; /* the enum dc_op of a reduction, or the root of a broadcast, as a rank of the job */
+  int32_t set;      /* the id of the process set that takes part; 0 is the whole job */
   const char* name; /* optional; the ranks must agree on it */
 
   void* data; /* written to only when `allocate` is NULL */
@@ -69,24 +73,28 @@ typedef struct dc_request {
 
   const int64_t* splits; /* alltoall: rows for each rank */
   int64_t split_count;   /* 0 splits evenly */
-  int64_t* received;     /* optional, dc_size() long; allgather, alltoall: rows from each rank */
+  int64_t* received;     /* optional, dc_set_size() long; allgather, alltoall: rows from each rank */
 
   /* Why the adapter cannot serve this call, if it cannot. The request still goes to dc_run, so that
    * the other ranks get an error too instead of waiting for this one. */
   const char* refusal;
 } dc_request;
 
-/* Blocks until this rank's part is done; on a device, until it is queued. */
+/* Blocks until this rank's part is done; on a device, until it is queued.
+ * In a set of one rank, a device's memory is not touched: the adapter copies the input to the result. */
 DC_API int dc_run(const dc_request* request);
 
 /* The last failure on this thread. */
 DC_API const char* dc_last_error(void);
+DC_API int dc_last_status(void);
 
 /* Each is -1 outside dc_init() ... dc_shutdown(). */
 DC_API int dc_rank(void);
 DC_API int dc_size(void);
 DC_API int dc_local_rank(void);
 DC_API int dc_local_size(void);
+/* It is 0 unless this rank is in that set. */
+DC_API int dc_set_size(int32_t set);
 
 /* How many collectives this process has finished. */
 DC_API int64_t dc_completed(void);

@@ -11,21 +11,22 @@
 #include "distcore.h"
 
 /* Gives the result, and the number of rows that came from each rank. */
-#define DC_TORCH_COLLECTIVE                                                                    \
-  "collective(Tensor input, int kind, int argument, int dtype, str name, int stream, Tensor? " \
-  "splits) -> (Tensor, Tensor)"
+#define DC_TORCH_COLLECTIVE                                                                     \
+  "collective(Tensor input, int kind, int argument, int set, int dtype, str name, int stream, " \
+  "Tensor? splits) -> (Tensor, Tensor)"
 #define DC_TORCH_COLLECTIVE_IN_PLACE \
-  "collective_(Tensor(a!) input, int kind, int argument, int dtype, str name, int stream) -> ()"
+  "collective_(Tensor(a!) input, int kind, int argument, int set, int dtype, str name, int stream) -> ()"
 
 namespace {
 
 /* For at::Tensor and torch::stable::Tensor alike. */
 template <typename Tensor>
-dc_request request_for(const Tensor& input, int64_t kind, int64_t argument, int64_t dtype,
+dc_request request_for(const Tensor& input, int64_t kind, int64_t argument, int64_t set, int64_t dtype,
                        const std::string& name, int64_t stream) {
   dc_request request{};
   request.kind = static_cast<int32_t>(kind);
   request.argument = static_cast<int32_t>(argument);
+  request.set = static_cast<int32_t>(set);
   request.name = name.c_str();
   request.data = input.data_ptr();
   request.dtype = static_cast<int32_t>(dtype);
@@ -62,9 +63,6 @@ void run_allocating(dc_request request, Allocate allocate) {
   if (context.failure) std::rethrow_exception(context.failure);
   if (status != 0) throw std::runtime_error(dc_last_error());
 }
-
-/* Before init() the size is -1, and dc_run says so. */
-inline int64_t rank_count() { return dc_size() > 0 ? dc_size() : 0; }
 
 }  // namespace
 #endif

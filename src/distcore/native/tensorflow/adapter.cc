@@ -36,6 +36,7 @@ class Collective : public tf::OpKernel {
   explicit Collective(tf::OpKernelConstruction* context) : OpKernel(context) {
     OP_REQUIRES_OK(context, context->GetAttr("kind", &kind_));
     OP_REQUIRES_OK(context, context->GetAttr("argument", &argument_));
+    OP_REQUIRES_OK(context, context->GetAttr("process_set", &set_));
     OP_REQUIRES_OK(context, context->GetAttr("core_dtype", &dtype_));
   }
 
@@ -47,13 +48,14 @@ class Collective : public tf::OpKernel {
     std::vector<int64_t> shape(input.dims());
     for (int dim = 0; dim < input.dims(); dim++) shape[dim] = input.dim_size(dim);
     tf::Tensor* received;
-    tf::TensorShape ranks({dc_size() > 0 ? dc_size() : 0});
+    tf::TensorShape ranks({dc_set_size(set_)});
     OP_REQUIRES_OK(context, context->allocate_output(1, ranks, &received));
     received->flat<int64_t>().setZero();
 
     dc_request request{};
     request.kind = kind_;
     request.argument = argument_;
+    request.set = set_;
     request.name = label.c_str();
     request.data = input.data();
     request.dtype = dtype_;
@@ -79,7 +81,7 @@ class Collective : public tf::OpKernel {
     return 0;
   }
 
-  int32_t kind_, argument_, dtype_;
+  int32_t kind_, argument_, set_, dtype_;
 };
 
 }  // namespace
@@ -90,6 +92,7 @@ REGISTER_OP("DistcoreCollective")
     .Attr("T: type")
     .Attr("kind: int")
     .Attr("argument: int")
+    .Attr("process_set: int")
     .Attr("core_dtype: int")
     .Input("tensor: T")
     .Input("splits: int64")

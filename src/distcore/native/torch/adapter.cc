@@ -12,10 +12,10 @@
 namespace {
 
 std::tuple<at::Tensor, at::Tensor> collective(const at::Tensor& input, int64_t kind, int64_t argument,
-                                              int64_t dtype, std::string name, int64_t stream,
+                                              int64_t set, int64_t dtype, std::string name, int64_t stream,
                                               const std::optional<at::Tensor>& splits) {
-  at::Tensor output, received = at::empty({rank_count()}, at::kLong);
-  dc_request request = request_for(input, kind, argument, dtype, name, stream);
+  at::Tensor output, received = at::empty({dc_set_size(set)}, at::kLong);
+  dc_request request = request_for(input, kind, argument, set, dtype, name, stream);
   request.received = static_cast<int64_t*>(received.data_ptr());
   if (splits) {
     request.splits = static_cast<const int64_t*>(splits->data_ptr());
@@ -28,9 +28,9 @@ std::tuple<at::Tensor, at::Tensor> collective(const at::Tensor& input, int64_t k
   return {output, received};
 }
 
-void collective_(at::Tensor& input, int64_t kind, int64_t argument, int64_t dtype, std::string name,
-                 int64_t stream) {
-  run(request_for(input, kind, argument, dtype, name, stream));
+void collective_(at::Tensor& input, int64_t kind, int64_t argument, int64_t set, int64_t dtype,
+                 std::string name, int64_t stream) {
+  run(request_for(input, kind, argument, set, dtype, name, stream));
 }
 
 void implement(torch::Library& library) {

@@ -13,12 +13,13 @@ namespace {
 using torch::headeronly::IntHeaderOnlyArrayRef;
 using torch::stable::Tensor;
 
-std::tuple<Tensor, Tensor> collective(Tensor input, int64_t kind, int64_t argument, int64_t dtype,
-                                      std::string name, int64_t stream, std::optional<Tensor> splits) {
-  int64_t ranks = rank_count();
+std::tuple<Tensor, Tensor> collective(Tensor input, int64_t kind, int64_t argument, int64_t set,
+                                      int64_t dtype, std::string name, int64_t stream,
+                                      std::optional<Tensor> splits) {
+  int64_t ranks = dc_set_size(set);
   Tensor output,
       received = torch::stable::empty(IntHeaderOnlyArrayRef(&ranks, 1), torch::headeronly::ScalarType::Long);
-  dc_request request = request_for(input, kind, argument, dtype, name, stream);
+  dc_request request = request_for(input, kind, argument, set, dtype, name, stream);
   request.received = static_cast<int64_t*>(received.data_ptr());
   if (splits) {
     request.splits = static_cast<const int64_t*>(splits->data_ptr());
@@ -31,9 +32,9 @@ std::tuple<Tensor, Tensor> collective(Tensor input, int64_t kind, int64_t argume
   return {output, received};
 }
 
-void collective_(Tensor input, int64_t kind, int64_t argument, int64_t dtype, std::string name,
+void collective_(Tensor input, int64_t kind, int64_t argument, int64_t set, int64_t dtype, std::string name,
                  int64_t stream) {
-  run(request_for(input, kind, argument, dtype, name, stream));
+  run(request_for(input, kind, argument, set, dtype, name, stream));
 }
 
 template <typename Library>

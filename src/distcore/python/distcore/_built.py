@@ -25,8 +25,18 @@ def cuda_built() -> bool:
     return nccl_built()
 
 
-def gloo_built() -> bool:
+def ccl_built() -> bool:
     """Always False; Horovod programs ask."""
+    return False
+
+
+def ddl_built() -> bool:
+    """Always False; Horovod programs ask."""
+    return False
+
+
+def gloo_built() -> bool:
+    """Always False: the Gloo that serves torchrun is torch's. See ``gloo_enabled``."""
     return False
 
 

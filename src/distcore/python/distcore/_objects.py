@@ -7,10 +7,12 @@ import itertools
 import pickle
 from typing import Any
 
-from distcore import _core, _job
+from distcore import _calls, _core
+from distcore._calls import Call
+from distcore._sets import ProcessSet, global_process_set
 
 
-def _allgather_bytes(payload: bytes, name: str) -> list[memoryview]:
+def _allgather_bytes(call: Call, payload: bytes) -> list[memoryview]:
     gathered: Any = None
 
     def allocate(shape: list[int]) -> int:
@@ -18,10 +20,11 @@ def _allgather_bytes(payload: bytes, name: str) -> list[memoryview]:
         gathered = ctypes.create_string_buffer(shape[0])
         return ctypes.addressof(gathered)
 
-    lengths = (ctypes.c_int64 * _job.size())()
+    lengths = (ctypes.c_int64 * call.size())()
     request = _core.Request(
         kind=_core.ALLGATHER,
-        name=name.encode(),
+        set=call.set_id,
+        name=call.name.encode(),
         data=ctypes.cast(ctypes.c_char_p(payload), ctypes.c_void_p),
         dtype=_core.DTYPES.index("uint8"),
         ndim=1,
@@ -35,26 +38,33 @@ def _allgather_bytes(payload: bytes, name: str) -> list[memoryview]:
     return [memoryview(gathered)[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _pickled(kind: int, obj: object) -> bytes:
+def _pickled(call: Call, obj: object) -> bytes:
     try:
         return pickle.dumps(obj)
     except Exception as error:
-        _core.refuse(kind, f"the object cannot be pickled: {error}")
+        call.refuse(f"the object cannot be pickled: {error}")
 
 
-def allgather_object(obj: object, name: str | None = None) -> list[Any]:
+def allgather_object(
+    obj: object, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> list[Any]:
     """Every rank's ``obj``, in rank order."""
-    parts = _allgather_bytes(_pickled(_core.ALLGATHER, obj), name or "allgather_object")
-    return [pickle.loads(part) for part in parts]
+    call = _calls.begin(_core.ALLGATHER, name or "allgather_object", process_set)
+    return [pickle.loads(part) for part in _allgather_bytes(call, _pickled(call, obj))]
 
 
-def broadcast_object(obj: Any, root_rank: int = 0, name: str | None = None) -> Any:
+def broadcast_object(
+    obj: Any, root_rank: int = 0, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> Any:
     """The ``obj`` that ``root_rank`` passed."""
-    root = _core.root(root_rank)
-    if not 0 <= root < _job.size():
-        _core.refuse(_core.BROADCAST, f"root_rank {root} is not among ranks 0 to {_job.size() - 1}")
-    is_root = _job.rank() == root
+    call = _calls.begin(_core.BROADCAST, name or "broadcast_object", process_set)
+    root = _calls.root(call, root_rank)
+    if root not in process_set.ranks:
+        among = "in the process set" if call.set_id else f"among ranks 0 to {call.size() - 1}"
+        call.refuse(f"root_rank {root} is not {among}")
+    root_place = process_set.ranks.index(root)
+    is_root = call.place() == root_place
     # An allgather to which only the root adds anything also tells the others the length.
-    payload = _pickled(_core.BROADCAST, obj) if is_root else b""
-    parts = _allgather_bytes(payload, f"{name or 'broadcast_object'} from rank {root}")
-    return obj if is_root else pickle.loads(parts[root])
+    payload = _pickled(call, obj) if is_root else b""
+    parts = _allgather_bytes(call.named(f"{call.name} from rank {root}"), payload)
+    return obj if is_root else pickle.loads(parts[root_place])

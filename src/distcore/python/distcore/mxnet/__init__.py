@@ -16,8 +16,10 @@ from distcore.mxnet._collectives import (
     alltoall,
     broadcast,
     broadcast_,
+    grouped_allgather,
     grouped_allreduce,
     grouped_allreduce_,
+    grouped_reducescatter,
     reducescatter,
     variant,
 )
@@ -32,8 +34,10 @@ __all__ = [
     "broadcast",
     "broadcast_",
     "broadcast_parameters",
+    "grouped_allgather",
     "grouped_allreduce",
     "grouped_allreduce_",
+    "grouped_reducescatter",
     "reducescatter",
     "variant",
 ]

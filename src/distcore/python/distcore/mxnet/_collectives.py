@@ -10,8 +10,10 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from distcore import _adapter, _core, _fusion, _job
+from distcore import _adapter, _calls, _core, _fusion
+from distcore._calls import Call, Scaling, begin, labelled
 from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, ReduceOp
+from distcore._sets import ProcessSet, global_process_set
 
 _loaded = _adapter.load(__package__)
 
@@ -33,29 +35,28 @@ def _is_numpy_like(array: Array) -> bool:
     return type(array) is not mx.nd.NDArray and hasattr(array, "as_nd_ndarray")
 
 
-def _validate(kind: int, array: Array) -> None:
+def _validate(call: Call, array: Array) -> None:
     if not isinstance(array, mx.nd.NDArray):
-        _core.refuse(kind, f"expected an MXNet array, not {type(array).__name__}")
+        call.refuse(f"expected an MXNet array, not {type(array).__name__}")
     classic = array.as_nd_ndarray() if _is_numpy_like(array) else array
     if classic.stype != "default":
-        _core.refuse(kind, f"unsupported storage type {classic.stype}; only dense arrays can be sent")
+        call.refuse(f"unsupported storage type {classic.stype}; only dense arrays can be sent")
     if not classic.context.device_type.startswith("cpu"):
-        _core.refuse(kind, f"unsupported device {classic.context}; copy the array to mx.cpu() first")
+        call.refuse(f"unsupported device {classic.context}; copy the array to mx.cpu() first")
     if _dtype_name(array) not in _core.DTYPES:
-        _core.refuse(kind, f"unsupported dtype {_dtype_name(array)}")
+        call.refuse(f"unsupported dtype {_dtype_name(array)}")
 
 
 def _run(
-    kind: int,
+    call: Call,
     array: Array,
     argument: int,
-    name: str | None,
     splits: Sequence[int] = (),
     *,
     in_place: bool = False,
 ) -> tuple[Array, list[int]]:
     """Return the result, and for allgather and alltoall the number of rows from each rank."""
-    _validate(kind, array)
+    _validate(call, array)
     results = [array]
 
     def allocate(shape: list[int]) -> int:
@@ -65,11 +66,12 @@ def _run(
             results.append(make(tuple(shape), ctx=mx.cpu(), dtype=array.dtype))
         return int(results[-1].handle.value)
 
-    received = (ctypes.c_int64 * _job.size())()
+    received = (ctypes.c_int64 * call.size())()
     request = _core.Request(
-        kind=kind,
+        kind=call.kind,
         argument=argument,
-        name=(name or "").encode(),
+        set=call.set_id,
+        name=call.name.encode(),
         data=array.handle,
         dtype=_core.DTYPES.index(_dtype_name(array)),
         ndim=array.ndim,
@@ -85,11 +87,18 @@ def _run(
     return results[-1], list(received)
 
 
-def _reduce(kind: int, array: Array, op: ReduceOp, name: str | None, pre: float, post: float) -> Array:
-    _validate(kind, array)
-    _core.check_scalable(kind, _dtype_name(array), pre, post)
-    result = _run(kind, array if pre == 1 else array * pre, op.value, name)[0]
-    return result if post == 1 else result * post
+def _scaled(array: Array, factor: float) -> Array:
+    if factor == 1:
+        return array
+    if "float" in _dtype_name(array):
+        return array * factor
+    return (array.astype("float64") * factor).astype(array.dtype)
+
+
+def _reduce(call: Call, array: Array, scaling: Scaling) -> Array:
+    _validate(call, array)
+    op, before, after = scaling.for_dtype(call, _dtype_name(array))
+    return _scaled(_run(call, _scaled(array, before), op.value)[0], after)
 
 
 def allreduce(
@@ -101,13 +110,16 @@ def allreduce(
     postscale_factor: float = 1.0,
     *,
     op: ReduceOp | None = None,
+    process_set: ProcessSet = global_process_set,
 ) -> Array:
     """Combine every rank's ``tensor`` by ``op`` (default: Average) into a new array.
 
     Collectives run in program order, so ``priority`` has no effect, here or below.
     """
-    op = _core.reduction(ALLREDUCE, op, average)
-    return _reduce(ALLREDUCE, tensor, op, name, prescale_factor, postscale_factor)
+    call = begin(ALLREDUCE, name, process_set)
+    return _reduce(
+        call, tensor, Scaling(_calls.reduction(call, op, average), prescale_factor, postscale_factor)
+    )
 
 
 def allreduce_(
@@ -119,14 +131,22 @@ def allreduce_(
     postscale_factor: float = 1.0,
     *,
     op: ReduceOp | None = None,
+    process_set: ProcessSet = global_process_set,
 ) -> Array:
     """:func:`allreduce` in place. Returns ``tensor``."""
-    op = _core.reduction(ALLREDUCE, op, average)
-    if prescale_factor == postscale_factor == 1:
-        _run(ALLREDUCE, tensor, op.value, name, in_place=True)
+    call = begin(ALLREDUCE, name, process_set)
+    scaling = Scaling(_calls.reduction(call, op, average), prescale_factor, postscale_factor)
+    if scaling.is_plain():
+        _run(call, tensor, scaling.op.value, in_place=True)
     else:
-        _reduce(ALLREDUCE, tensor, op, name, prescale_factor, postscale_factor).copyto(tensor)
+        _reduce(call, tensor, scaling).copyto(tensor)
     return tensor
+
+
+def _validate_group(tensors: Sequence[Array], options: dict[str, Any]) -> None:
+    call = begin(ALLREDUCE, None, options.get("process_set", global_process_set))
+    for tensor in tensors:
+        _validate(call, tensor)
 
 
 def grouped_allreduce_(
@@ -134,8 +154,7 @@ def grouped_allreduce_(
 ) -> list[Array]:
     """:func:`allreduce_` of each array, with the same options, and the small ones fused into few calls."""
     tensors = list(tensors)
-    for tensor in tensors:
-        _validate(ALLREDUCE, tensor)
+    _validate_group(tensors, options)
     # Views of the same memory, so that one kind of indexing serves both kinds of array.
     arrays = [tensor.as_nd_ndarray() if _is_numpy_like(tensor) else tensor for tensor in tensors]
     members = [
@@ -158,24 +177,44 @@ def grouped_allreduce(
     tensors: Sequence[Array], average: bool | None = None, name: str | None = None, **options: Any
 ) -> list[Array]:
     """:func:`grouped_allreduce_` into new arrays."""
-    for tensor in tensors:
-        _validate(ALLREDUCE, tensor)
+    _validate_group(tensors, options)
     return grouped_allreduce_([tensor.copy() for tensor in tensors], average, name, **options)
 
 
-def allgather(tensor: Array, name: str | None = None, priority: int = 0) -> Array:
+def allgather(
+    tensor: Array, name: str | None = None, priority: int = 0, process_set: ProcessSet = global_process_set
+) -> Array:
     """Every rank's ``tensor``, joined along the first dimension, in which they may differ."""
-    return _run(ALLGATHER, tensor, 0, name)[0]
+    return _run(begin(ALLGATHER, name, process_set), tensor, 0)[0]
 
 
-def broadcast(tensor: Array, root_rank: int, name: str | None = None, priority: int = 0) -> Array:
-    """A new array with the values that ``root_rank`` passed."""
-    return _run(BROADCAST, tensor, _core.root(root_rank), name)[0]
+def grouped_allgather(tensors: Sequence[Array], name: str | None = None, **options: Any) -> list[Array]:
+    """:func:`allgather` of each array, with the same options."""
+    return [allgather(tensor, label, **options) for label, tensor in labelled(tensors, name)]
 
 
-def broadcast_(tensor: Array, root_rank: int, name: str | None = None, priority: int = 0) -> Array:
+def broadcast(
+    tensor: Array,
+    root_rank: int,
+    name: str | None = None,
+    priority: int = 0,
+    process_set: ProcessSet = global_process_set,
+) -> Array:
+    """A new array with the values that ``root_rank``, a rank of the job, passed."""
+    call = begin(BROADCAST, name, process_set)
+    return _run(call, tensor, _calls.root(call, root_rank))[0]
+
+
+def broadcast_(
+    tensor: Array,
+    root_rank: int,
+    name: str | None = None,
+    priority: int = 0,
+    process_set: ProcessSet = global_process_set,
+) -> Array:
     """:func:`broadcast` in place. Returns ``tensor``."""
-    return _run(BROADCAST, tensor, _core.root(root_rank), name, in_place=True)[0]
+    call = begin(BROADCAST, name, process_set)
+    return _run(call, tensor, _calls.root(call, root_rank), in_place=True)[0]
 
 
 def reducescatter(
@@ -185,19 +224,35 @@ def reducescatter(
     priority: int = 0,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
+    *,
+    process_set: ProcessSet = global_process_set,
 ) -> Array:
     """This rank's share of the rows of an allreduce. The first ranks get any rows left over."""
-    op = _core.reduction(REDUCESCATTER, op)
-    return _reduce(REDUCESCATTER, tensor, op, name, prescale_factor, postscale_factor)
+    call = begin(REDUCESCATTER, name, process_set)
+    return _reduce(call, tensor, Scaling(_calls.reduction(call, op), prescale_factor, postscale_factor))
 
 
-def alltoall(tensor: Array, splits: Any = None, name: str | None = None, priority: int = 0) -> Any:
+def grouped_reducescatter(
+    tensors: Sequence[Array], op: ReduceOp | None = ReduceOp.Average, name: str | None = None, **options: Any
+) -> list[Array]:
+    """:func:`reducescatter` of each array, with the same options."""
+    return [reducescatter(tensor, op, label, **options) for label, tensor in labelled(tensors, name)]
+
+
+def alltoall(
+    tensor: Array,
+    splits: Any = None,
+    name: str | None = None,
+    priority: int = 0,
+    process_set: ProcessSet = global_process_set,
+) -> Any:
     """Send ``splits[r]`` rows to each rank ``r``, or equal shares, and join the rows that arrive.
 
     With ``splits``, also returns how many rows came from each rank.
     """
+    call = begin(ALLTOALL, name, process_set)
     if splits is None:
-        return _run(ALLTOALL, tensor, 0, name)[0]
-    sizes = _core.split_sizes(splits.asnumpy() if isinstance(splits, mx.nd.NDArray) else splits)
-    result, received = _run(ALLTOALL, tensor, 0, name, sizes)
+        return _run(call, tensor, 0)[0]
+    sizes = _calls.split_sizes(call, splits.asnumpy() if isinstance(splits, mx.nd.NDArray) else splits)
+    result, received = _run(call, tensor, 0, sizes)
     return result, (mx.np if _is_numpy_like(tensor) else mx.nd).array(received, ctx=mx.cpu(), dtype="int64")

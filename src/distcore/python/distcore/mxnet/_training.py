@@ -7,8 +7,9 @@ from typing import Any
 
 import mxnet as mx
 
-from distcore import _core
+from distcore import _gradients
 from distcore._core import ReduceOp
+from distcore._sets import ProcessSet, global_process_set
 from distcore.mxnet._collectives import broadcast_, grouped_allreduce_
 
 
@@ -55,16 +56,20 @@ class DistributedTrainer(mx.gluon.Trainer):  # type: ignore[misc]
         *,
         op: ReduceOp = ReduceOp.Average,
         gradient_predivide_factor: float = 1.0,
+        process_set: ProcessSet = global_process_set,
     ) -> None:
-        _core.check_training_options(op, gradient_predivide_factor)
+        _gradients.check_options(op, gradient_predivide_factor, process_set)
         super().__init__(params, optimizer, optimizer_params, kvstore=None)
-        self._op, self._predivide = op, gradient_predivide_factor
+        self._op, self._predivide, self._process_set = op, gradient_predivide_factor, process_set
 
     def _allreduce_grads(self) -> None:
+        if not self._process_set.included():
+            return
         grouped_allreduce_(
             [parameter.grad() for parameter in self._params if parameter.grad_req != "null"],
             name="gradients",
             op=self._op,
             prescale_factor=1 / self._predivide,
             postscale_factor=self._predivide,
+            process_set=self._process_set,
         )

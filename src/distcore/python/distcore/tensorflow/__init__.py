@@ -18,7 +18,9 @@ from distcore.tensorflow._collectives import (
     alltoall,
     broadcast,
     broadcast_variables,
+    grouped_allgather,
     grouped_allreduce,
+    grouped_reducescatter,
     reducescatter,
 )
 from distcore.tensorflow._native import variant
@@ -33,7 +35,9 @@ __all__ = [
     "alltoall",
     "broadcast",
     "broadcast_variables",
+    "grouped_allgather",
     "grouped_allreduce",
+    "grouped_reducescatter",
     "reducescatter",
     "variant",
 ]

@@ -7,8 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from distcore import _core, _fusion, _job
+from distcore import _calls, _fusion
+from distcore._calls import Call, Scaling, begin, labelled
 from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, Compressor, ReduceOp
+from distcore._sets import ProcessSet, global_process_set
 from distcore.tensorflow._native import as_tensor, run
 
 
@@ -32,14 +34,19 @@ class Compression:
     bf16: Compressor = _Cast(tf.bfloat16)
 
 
-def _reduce(
-    kind: int, value: Any, op: ReduceOp, name: str | None, compression: Compressor, pre: float, post: float
-) -> tf.Tensor:
-    tensor = as_tensor(kind, value)
-    _core.check_scalable(kind, tensor.dtype.name, pre, post)
-    packed, context = compression.compress(tensor if pre == 1 else tensor * pre)
-    result = compression.decompress(run(kind, packed, op.value, name or "")[0], context)
-    return result if post == 1 else result * post
+def _scaled(tensor: tf.Tensor, factor: float) -> tf.Tensor:
+    if factor == 1:
+        return tensor
+    if tensor.dtype.is_integer:
+        return tf.cast(tf.cast(tensor, tf.float64) * factor, tensor.dtype)
+    return tensor * factor
+
+
+def _reduce(call: Call, value: Any, scaling: Scaling, compression: Compressor) -> tf.Tensor:
+    tensor = as_tensor(call, value)
+    op, before, after = scaling.for_dtype(call, tensor.dtype.name)
+    packed, context = compression.compress(_scaled(tensor, before))
+    return _scaled(compression.decompress(run(call, packed, op.value)[0], context), after)
 
 
 def allreduce(
@@ -51,17 +58,21 @@ def allreduce(
     op: ReduceOp | None = None,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
 ) -> Any:
     """Combine every rank's ``tensor`` by ``op`` (default: Average). ``tf.IndexedSlices`` stay sparse."""
-    op = _core.reduction(ALLREDUCE, op, average)
+    call = begin(ALLREDUCE, name, process_set)
+    op = _calls.reduction(call, op, average)
     if not isinstance(tensor, tf.IndexedSlices):
-        return _reduce(ALLREDUCE, tensor, op, name, compression, prescale_factor, postscale_factor)
+        return _reduce(call, tensor, Scaling(op, prescale_factor, postscale_factor), compression)
     if op not in (ReduceOp.Sum, ReduceOp.Average):
-        _core.refuse(ALLREDUCE, f"op={op.name} is not supported for tf.IndexedSlices")
-    scale = prescale_factor * postscale_factor / (_job.size() if op is ReduceOp.Average else 1)
-    _core.check_scalable(ALLREDUCE, tensor.dtype.name, scale)
-    values, indices = allgather(tensor.values, name), allgather(tensor.indices, name)
-    return tf.IndexedSlices(values if scale == 1 else values * scale, indices, tensor.dense_shape)
+        call.refuse(f"op={op.name} is not supported for tf.IndexedSlices")
+    scale = prescale_factor * postscale_factor / (call.size() if op is ReduceOp.Average else 1)
+    if scale != 1 and not (tensor.dtype.is_floating or tensor.dtype.is_complex):
+        call.refuse(f"tf.IndexedSlices of {tensor.dtype.name} can be neither averaged nor scaled")
+    values = allgather(tensor.values, name, process_set=process_set)
+    indices = allgather(tensor.indices, name, process_set=process_set)
+    return tf.IndexedSlices(_scaled(values, scale), indices, tensor.dense_shape)
 
 
 def _member(tensor: Any) -> _fusion.Member:
@@ -74,7 +85,8 @@ def grouped_allreduce(
     tensors: Sequence[Any], average: bool | None = None, *, name: str | None = None, **options: Any
 ) -> list[Any]:
     """:func:`allreduce` of each tensor, with the same options, and the small ones fused into few calls."""
-    results = [t if isinstance(t, tf.IndexedSlices) else as_tensor(ALLREDUCE, t) for t in tensors]
+    call = begin(ALLREDUCE, name, options.get("process_set", global_process_set))
+    results = [t if isinstance(t, tf.IndexedSlices) else as_tensor(call, t) for t in tensors]
     for label, indices in _fusion.plan([*map(_member, results)], name):
         bucket = [results[index] for index in indices]
         if len(bucket) == 1:
@@ -87,20 +99,33 @@ def grouped_allreduce(
     return results
 
 
-def allgather(tensor: Any, name: str | None = None) -> tf.Tensor:
+def allgather(
+    tensor: Any, name: str | None = None, *, process_set: ProcessSet = global_process_set
+) -> tf.Tensor:
     """Every rank's ``tensor``, joined along the first dimension, in which they may differ."""
-    return run(ALLGATHER, as_tensor(ALLGATHER, tensor), 0, name or "")[0]
+    call = begin(ALLGATHER, name, process_set)
+    return run(call, as_tensor(call, tensor), 0)[0]
 
 
-def broadcast(tensor: Any, root_rank: int, name: str | None = None) -> tf.Tensor:
-    """A tensor with the values that ``root_rank`` passed."""
-    return run(BROADCAST, as_tensor(BROADCAST, tensor), _core.root(root_rank), name or "")[0]
+def grouped_allgather(tensors: Sequence[Any], name: str | None = None, **options: Any) -> list[tf.Tensor]:
+    """:func:`allgather` of each tensor, with the same options."""
+    return [allgather(tensor, label, **options) for label, tensor in labelled(tensors, name)]
 
 
-def broadcast_variables(variables: Iterable[Any], root_rank: int = 0) -> None:
+def broadcast(
+    tensor: Any, root_rank: int, name: str | None = None, *, process_set: ProcessSet = global_process_set
+) -> tf.Tensor:
+    """A tensor with the values that ``root_rank``, a rank of the job, passed."""
+    call = begin(BROADCAST, name, process_set)
+    return run(call, as_tensor(call, tensor), _calls.root(call, root_rank))[0]
+
+
+def broadcast_variables(
+    variables: Iterable[Any], root_rank: int = 0, process_set: ProcessSet = global_process_set
+) -> None:
     """Assign to each variable the value that it has on ``root_rank``."""
     for index, variable in enumerate(variables):
-        variable.assign(broadcast(variable, root_rank, f"variable {index}"))
+        variable.assign(broadcast(variable, root_rank, f"variable {index}", process_set=process_set))
 
 
 def reducescatter(
@@ -111,24 +136,36 @@ def reducescatter(
     op: ReduceOp | None = ReduceOp.Average,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
 ) -> tf.Tensor:
     """This rank's share of the rows of an allreduce. The first ranks get any rows left over."""
-    op = _core.reduction(REDUCESCATTER, op)
-    return _reduce(REDUCESCATTER, tensor, op, name, compression, prescale_factor, postscale_factor)
+    call = begin(REDUCESCATTER, name, process_set)
+    scaling = Scaling(_calls.reduction(call, op), prescale_factor, postscale_factor)
+    return _reduce(call, tensor, scaling, compression)
 
 
-def alltoall(tensor: Any, splits: Any = None, name: str | None = None) -> Any:
+def grouped_reducescatter(
+    tensors: Sequence[Any], *, name: str | None = None, **options: Any
+) -> list[tf.Tensor]:
+    """:func:`reducescatter` of each tensor, with the same options."""
+    return [reducescatter(tensor, name=label, **options) for label, tensor in labelled(tensors, name)]
+
+
+def alltoall(
+    tensor: Any, splits: Any = None, name: str | None = None, *, process_set: ProcessSet = global_process_set
+) -> Any:
     """Send ``splits[r]`` rows to each rank ``r``, or equal shares, and join the rows that arrive.
 
     With ``splits``, also returns how many rows came from each rank.
     """
-    tensor = as_tensor(ALLTOALL, tensor)
+    call = begin(ALLTOALL, name, process_set)
+    tensor = as_tensor(call, tensor)
     if splits is None:
-        return run(ALLTOALL, tensor, 0, name or "")[0]
+        return run(call, tensor, 0)[0]
     if any(map(tf.is_tensor, tf.nest.flatten(splits))):
         sizes = tf.convert_to_tensor(splits)
         if not sizes.dtype.is_integer:
-            _core.refuse(ALLTOALL, f"splits must be integers, not {sizes.dtype.name}")
+            call.refuse(f"splits must be integers, not {sizes.dtype.name}")
     else:
-        sizes = tf.constant(_core.split_sizes(splits), tf.int64)
-    return tuple(run(ALLTOALL, tensor, 0, name or "", tf.cast(sizes, tf.int64)))
+        sizes = tf.constant(_calls.split_sizes(call, splits), tf.int64)
+    return tuple(run(call, tensor, 0, tf.cast(sizes, tf.int64)))

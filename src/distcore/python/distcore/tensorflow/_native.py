@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from distcore import _adapter, _core, _job
+from distcore import _adapter, _core, _gradients, _job
+from distcore._calls import Call
 from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, ReduceOp
 
 _loaded = _adapter.load(__package__)
@@ -23,20 +24,20 @@ def variant() -> str:
     return _loaded.label
 
 
-def as_tensor(kind: int, value: Any) -> tf.Tensor:
+def as_tensor(call: Call, value: Any) -> tf.Tensor:
     """Refuse, on every rank, whatever the core cannot read."""
     try:
         tensor = tf.convert_to_tensor(value)
     except (TypeError, ValueError):
-        _core.refuse(kind, f"expected a dense tensor, not {type(value).__name__}")
+        call.refuse(f"expected a dense tensor, not {type(value).__name__}")
     if tensor.dtype not in _DTYPES:
-        _core.refuse(kind, f"unsupported dtype {tensor.dtype.name}")
+        call.refuse(f"unsupported dtype {tensor.dtype.name}")
     return tensor
 
 
-def run(kind: int, tensor: tf.Tensor, argument: int, name: Any, splits: Any = ()) -> Any:
+def run(call: Call, tensor: tf.Tensor, argument: int, splits: Any = ()) -> Any:
     """Return the result, and for allgather and alltoall the number of rows from each rank."""
-    inputs = tensor, splits, name, kind, argument, _DTYPES[tensor.dtype]
+    inputs = tensor, splits, call.name, call.kind, argument, call.set_id, _DTYPES[tensor.dtype]
     # The kernel is for the CPU; TensorFlow copies a GPU's tensors there and back.
     with tf.device("CPU:0"):
         if tf.executing_eagerly():
@@ -56,40 +57,50 @@ def _run_eagerly(inputs: tuple[Any, ...]) -> Any:
         return _loaded.handle.distcore_collective(*inputs)
     except tf.errors.FailedPreconditionError as error:
         ours = re.search(r"distcore: (.*)", error.message)
+        if ours and ours[1] == str(_core.last_error()):
+            raise _core.last_error() from None
         raise _core.DistcoreError(ours[1] if ours else error.message) from None
 
 
-def _slope(mine: tf.Tensor, op: int, name: tf.Tensor) -> tf.Tensor:
+def _slope(call: Call, mine: tf.Tensor, op: int) -> tf.Tensor:
     """The derivative of a Min, Max or Product with respect to this rank's operand."""
     if op == ReduceOp.Product.value:
-        everyone = run(ALLGATHER, mine[tf.newaxis], 0, name)[0]
-        return tf.reduce_prod(tf.concat([everyone[: _job.rank()], everyone[_job.rank() + 1 :]], 0), 0)
-    wins = tf.cast(tf.equal(mine, run(ALLREDUCE, mine, op, name)[0]), mine.dtype)
-    return wins / run(ALLREDUCE, wins, _SUM, name)[0]
+        everyone = run(call.of_kind(ALLGATHER), mine[tf.newaxis], 0)[0]
+        return tf.reduce_prod(tf.concat([everyone[: call.place()], everyone[call.place() + 1 :]], 0), 0)
+    call = call.of_kind(ALLREDUCE)
+    wins = tf.cast(tf.equal(mine, run(call, mine, op)[0]), mine.dtype)
+    return wins / run(call, wins, _SUM)[0]
 
 
-def _gradient(op: Any, gradient: Any, _: Any) -> tuple[Any, None, None]:
-    kind, argument = op.get_attr("kind"), op.get_attr("argument")
-    tensor, received = op.inputs[0], op.outputs[1]
-    name = tf.strings.join(["gradient", op.inputs[2]], separator=" ")
-    gradient = tf.convert_to_tensor(gradient)
+def _adjoint(call: Call, argument: int, tensor: tf.Tensor, received: tf.Tensor, gradient: tf.Tensor) -> Any:
+    kind = call.kind
+    if _gradients.repeats_reduction(kind):
+        return run(call, gradient, argument)[0]
     if kind == ALLTOALL:
-        gradient = run(ALLTOALL, gradient, 0, name, received)[0]
-    elif kind == REDUCESCATTER:
-        gradient = run(ALLGATHER, gradient, 0, name)[0]
+        return run(call, gradient, 0, received)[0]
+    if kind == REDUCESCATTER:
+        gradient = run(call.of_kind(ALLGATHER), gradient, 0)[0]
     else:
-        gradient = run(ALLREDUCE, gradient, _SUM, name)[0]
+        gradient = run(call.of_kind(ALLREDUCE), gradient, _SUM)[0]
 
     if kind == ALLGATHER:
-        start = tf.reduce_sum(received[: _job.rank()])
-        gradient = gradient[start : start + received[_job.rank()]]
+        start = tf.reduce_sum(received[: call.place()])
+        gradient = gradient[start : start + received[call.place()]]
     elif kind == BROADCAST:
         # Not zeros_like: the allreduce above would be pruned on every rank but the root.
         gradient = tf.where(_job.rank() == argument, gradient, tf.zeros_like(gradient))
-    elif kind != ALLTOALL and argument == _AVERAGE:
-        gradient /= _job.size()
-    elif kind != ALLTOALL and argument != _SUM:
-        gradient *= _slope(tensor, argument, name)
+    elif argument == _AVERAGE:
+        gradient /= call.size()
+    elif argument != _SUM:
+        gradient *= _slope(call, tensor, argument)
+    factor = _gradients.factor(kind, call.size())
+    return gradient if factor == 1 else gradient * factor
+
+
+def _gradient(op: Any, gradient: Any, _: Any) -> tuple[Any, None, None]:
+    name = tf.strings.join([_gradients.label(), op.inputs[2]], separator=" ")
+    call, tensor = Call(op.get_attr("kind"), name, op.get_attr("process_set")), op.inputs[0]
+    gradient = _adjoint(call, op.get_attr("argument"), tensor, op.outputs[1], tf.convert_to_tensor(gradient))
     return tf.reshape(gradient, tf.shape(tensor, tf.int64)), None, None
 
 

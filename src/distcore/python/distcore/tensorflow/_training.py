@@ -9,17 +9,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from distcore import _core
+from distcore import _gradients
 from distcore._core import Compressor, ReduceOp
+from distcore._sets import ProcessSet, global_process_set
+from distcore.tensorflow._accumulation import Accumulator
 from distcore.tensorflow._collectives import Compression, grouped_allreduce
 
 
-def _reducer(
-    compression: Compressor, sparse_as_dense: bool, op: ReduceOp, predivide: float
-) -> Callable[[Any], Any]:
-    _core.check_training_options(op, predivide)
+def _variable_types() -> tuple[type, ...]:
+    # Keras 3 has variables of its own.
+    return tf.Variable, getattr(tf.keras, "Variable", tf.Variable)
 
+
+def _reducer(
+    compression: Compressor, sparse_as_dense: bool, op: ReduceOp, predivide: float, process_set: ProcessSet
+) -> Callable[[Any], Any]:
     def reduce(gradients: Any) -> Any:
+        if not process_set.included():
+            return gradients
         flat = tf.nest.flatten(gradients)
         present = [index for index, gradient in enumerate(flat) if gradient is not None]
         reduced = grouped_allreduce(
@@ -30,6 +37,7 @@ def _reducer(
             op=op,
             prescale_factor=1 / predivide,
             postscale_factor=predivide,
+            process_set=process_set,
         )
         for index, gradient in zip(present, reduced, strict=True):
             flat[index] = gradient
@@ -49,9 +57,14 @@ class DistributedGradientTape:
         sparse_as_dense: bool = False,
         op: ReduceOp = ReduceOp.Average,
         gradient_predivide_factor: float = 1.0,
+        num_groups: int = 0,
+        groups: int | list[list[Any]] | None = None,
+        process_set: ProcessSet = global_process_set,
     ) -> None:
+        _gradients.check_options(op, gradient_predivide_factor, process_set)
+        _gradients.check_groups(num_groups, groups, _variable_types())
         self._tape = gradtape
-        self._reduce = _reducer(compression, sparse_as_dense, op, gradient_predivide_factor)
+        self._reduce = _reducer(compression, sparse_as_dense, op, gradient_predivide_factor, process_set)
 
     def gradient(self, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
         return self._reduce(self._tape.gradient(target, sources, *args, **kwargs))
@@ -69,13 +82,19 @@ class DistributedGradientTape:
 
 @functools.cache
 def _distributed_class(base: Any) -> Any:
-    def apply(self: Any, grads: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-        return base.apply(self, self._distcore_reduce(list(grads)), *args, **kwargs)
+    def apply(self: Any, grads: Iterable[Any], trainable_variables: Any = None) -> Any:
+        variables = trainable_variables and list(trainable_variables)
+        return self._distcore_step(
+            self, list(grads), variables, lambda ready: base.apply(self, ready, variables)
+        )
 
     def apply_gradients(self: Any, grads_and_vars: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
         gradients, variables = zip(*grads_and_vars, strict=True)
-        pairs = list(zip(self._distcore_reduce(gradients), variables, strict=True))
-        return base.apply_gradients(self, pairs, *args, **kwargs)
+
+        def update(ready: list[Any]) -> Any:
+            return base.apply_gradients(self, list(zip(ready, variables, strict=True)), *args, **kwargs)
+
+        return self._distcore_step(self, list(gradients), list(variables), update)
 
     # In Keras 3, apply_gradients calls apply; Keras 2 has no apply.
     method = apply if hasattr(base, "apply") else apply_gradients
@@ -90,12 +109,31 @@ def DistributedOptimizer(
     sparse_as_dense: bool = False,
     op: ReduceOp = ReduceOp.Average,
     gradient_predivide_factor: float = 1.0,
+    backward_passes_per_step: int = 1,
+    average_aggregated_gradients: bool = False,
+    num_groups: int = 0,
+    groups: int | list[list[Any]] | None = None,
+    process_set: ProcessSet = global_process_set,
 ) -> Any:
-    """Make a Keras ``optimizer`` combine the ranks' gradients before it applies them, and return it."""
+    """Make a Keras ``optimizer`` combine the ranks' gradients before it applies them, and return it.
+
+    With ``backward_passes_per_step=n``, it adds up the gradients of n calls, and sends and applies them once.
+    """
     if not hasattr(optimizer, "apply_gradients"):
         raise TypeError(f"expected a Keras optimizer, not {type(optimizer).__name__}")
-    if hasattr(optimizer, "_distcore_reduce"):
+    if hasattr(optimizer, "_distcore_step"):
         raise ValueError("this optimizer is already distributed")
-    optimizer._distcore_reduce = _reducer(compression, sparse_as_dense, op, gradient_predivide_factor)
+    _gradients.check_options(op, gradient_predivide_factor, process_set, backward_passes_per_step)
+    _gradients.check_groups(num_groups, groups, _variable_types())
+    reduce = _reducer(compression, sparse_as_dense, op, gradient_predivide_factor, process_set)
+    accumulator = Accumulator(backward_passes_per_step, average_aggregated_gradients)
+
+    # A closure, so that Keras does not find the sums and save them as the optimizer's.
+    def step(self: Any, gradients: list[Any], variables: Any, update: Callable[[list[Any]], Any]) -> Any:
+        if backward_passes_per_step == 1:
+            return update(reduce(gradients))
+        return accumulator.add(self, gradients, variables, lambda sums: update(reduce(sums)))
+
+    optimizer._distcore_step = step
     optimizer.__class__ = _distributed_class(optimizer.__class__)
     return optimizer

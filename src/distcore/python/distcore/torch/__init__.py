@@ -9,18 +9,24 @@ _adapter.load(__package__)
 
 import distcore
 from distcore import *
+from distcore.torch._batch_norm import SyncBatchNorm
 from distcore.torch._collectives import (
     allgather,
     allreduce,
     allreduce_,
     alltoall,
+    barrier,  # noqa: F401 (in distcore.__all__; this one can be compiled)
     broadcast,
     broadcast_,
-    grouped_allreduce,
-    grouped_allreduce_,
     reducescatter,
 )
 from distcore.torch._compression import Compression
+from distcore.torch._grouped import (
+    grouped_allgather,
+    grouped_allreduce,
+    grouped_allreduce_,
+    grouped_reducescatter,
+)
 from distcore.torch._handles import (
     allgather_async,
     allreduce_async,
@@ -28,8 +34,13 @@ from distcore.torch._handles import (
     alltoall_async,
     broadcast_async,
     broadcast_async_,
+    grouped_allgather_async,
+    grouped_allreduce_async,
+    grouped_allreduce_async_,
+    grouped_reducescatter_async,
     poll,
     reducescatter_async,
+    sparse_allreduce_async,
     synchronize,
 )
 from distcore.torch._native import variant
@@ -39,6 +50,7 @@ from distcore.torch._state import broadcast_optimizer_state, broadcast_parameter
 __all__ = [
     "Compression",
     "DistributedOptimizer",
+    "SyncBatchNorm",
     "allgather",
     "allgather_async",
     "allreduce",
@@ -53,11 +65,18 @@ __all__ = [
     "broadcast_async_",
     "broadcast_optimizer_state",
     "broadcast_parameters",
+    "grouped_allgather",
+    "grouped_allgather_async",
     "grouped_allreduce",
     "grouped_allreduce_",
+    "grouped_allreduce_async",
+    "grouped_allreduce_async_",
+    "grouped_reducescatter",
+    "grouped_reducescatter_async",
     "poll",
     "reducescatter",
     "reducescatter_async",
+    "sparse_allreduce_async",
     "synchronize",
     "variant",
 ]

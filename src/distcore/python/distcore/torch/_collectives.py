@@ -1,4 +1,4 @@
-"""The collectives on tensors, with Horovod's signatures."""
+"""The collectives on one tensor, with Horovod's signatures."""
 
 from __future__ import annotations
 
@@ -7,28 +7,39 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from distcore import _core, _fusion
-from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCATTER, Compressor, ReduceOp
+from distcore import _calls, _job
+from distcore._calls import Call, Scaling, begin
+from distcore._core import (
+    ALLGATHER,
+    ALLREDUCE,
+    ALLTOALL,
+    BARRIER,
+    BROADCAST,
+    REDUCESCATTER,
+    Compressor,
+    ReduceOp,
+)
+from distcore._sets import ProcessSet, global_process_set
 from distcore.torch._autograd import apply, apply_in_place
 from distcore.torch._compression import Compression
 from distcore.torch._native import validate
 
+_INDEX_DTYPES = (torch.int32, torch.int64)
 
-def _reduce(
-    kind: int,
-    tensor: Tensor,
-    op: ReduceOp,
-    name: str | None,
-    compression: Compressor,
-    prescale: float,
-    postscale: float,
-) -> Tensor:
-    validate(kind, tensor)
-    if prescale != 1 or postscale != 1:
-        _core.check_scalable(kind, str(tensor.dtype), prescale, postscale)
-    packed, context = compression.compress(tensor if prescale == 1 else tensor * prescale)
-    result = compression.decompress(apply(kind, packed, op.value, name or "")[0], context)
-    return result if postscale == 1 else result * postscale
+
+def _scaled(tensor: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return tensor
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor * factor
+    return (tensor.double() * factor).to(tensor.dtype)
+
+
+def _reduce(call: Call, tensor: Tensor, scaling: Scaling, compression: Compressor) -> Tensor:
+    validate(call, tensor)
+    op, before, after = scaling.for_dtype(call, str(tensor.dtype))
+    packed, context = compression.compress(_scaled(tensor, before))
+    return _scaled(compression.decompress(apply(call, packed, op.value)[0], context), after)
 
 
 def allreduce(
@@ -39,10 +50,12 @@ def allreduce(
     op: ReduceOp | None = None,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """Combine every rank's ``tensor`` by ``op`` (default: Average) into a new tensor."""
-    op = _core.reduction(ALLREDUCE, op, average)
-    return _reduce(ALLREDUCE, tensor, op, name, compression, prescale_factor, postscale_factor)
+    call = begin(ALLREDUCE, name, process_set)
+    scaling = Scaling(_calls.reduction(call, op, average), prescale_factor, postscale_factor)
+    return _reduce(call, tensor, scaling, compression)
 
 
 def allreduce_(
@@ -52,90 +65,45 @@ def allreduce_(
     op: ReduceOp | None = None,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """:func:`allreduce` in place. Returns ``tensor``."""
-    op = _core.reduction(ALLREDUCE, op, average)
-    validate(ALLREDUCE, tensor)
+    call = begin(ALLREDUCE, name, process_set)
+    op = _calls.reduction(call, op, average)
+    validate(call, tensor)
     if prescale_factor != 1 or postscale_factor != 1:
         # Through a copy, so that a refused call leaves the tensor as it was.
-        scales = prescale_factor, postscale_factor
-        return tensor.copy_(_reduce(ALLREDUCE, tensor, op, name, Compression.none, *scales))
-    apply_in_place(ALLREDUCE, tensor, op._value_, name or "")
+        scaling = Scaling(op, prescale_factor, postscale_factor)
+        return tensor.copy_(_reduce(call, tensor, scaling, Compression.none))
+    apply_in_place(call, tensor, op.value)
     return tensor
 
 
-def _buckets(tensors: Sequence[Tensor], name: str | None) -> list[tuple[str, list[int]]]:
-    for tensor in tensors:
-        validate(ALLREDUCE, tensor)
-    members = [
-        _fusion.Member((t.dtype, t.device), tuple(t.shape), t.numel() * t.element_size()) for t in tensors
-    ]
-    return _fusion.plan(members, name)
-
-
-def _fuse(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else torch.cat([t.reshape(-1) for t in tensors])
-
-
-def _unfuse(fused: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
-    parts = fused.reshape(-1).split([tensor.numel() for tensor in like])
-    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
-
-
-def grouped_allreduce(
-    tensors: Sequence[Tensor],
-    average: bool | None = None,
-    name: str | None = None,
-    compression: Compressor = Compression.none,
-    op: ReduceOp | None = None,
-    prescale_factor: float = 1.0,
-    postscale_factor: float = 1.0,
-) -> list[Tensor]:
-    """:func:`allreduce` of each tensor, with the small ones fused into few calls."""
-    results = list(tensors)
-    for label, indices in _buckets(results, name):
-        bucket = [results[index] for index in indices]
-        fused = allreduce(_fuse(bucket), average, label, compression, op, prescale_factor, postscale_factor)
-        for index, part in zip(indices, _unfuse(fused, bucket), strict=True):
-            results[index] = part
-    return results
-
-
-def grouped_allreduce_(
-    tensors: Sequence[Tensor],
-    average: bool | None = None,
-    name: str | None = None,
-    op: ReduceOp | None = None,
-    prescale_factor: float = 1.0,
-    postscale_factor: float = 1.0,
-) -> list[Tensor]:
-    """:func:`grouped_allreduce` in place. Returns the tensors."""
-    tensors = list(tensors)
-    for label, indices in _buckets(tensors, name):
-        bucket = [tensors[index] for index in indices]
-        fused = allreduce_(_fuse(bucket), average, label, op, prescale_factor, postscale_factor)
-        if len(bucket) > 1:
-            for tensor, part in zip(bucket, _unfuse(fused, bucket), strict=True):
-                tensor.copy_(part)
-    return tensors
-
-
-def allgather(tensor: Tensor, name: str | None = None) -> Tensor:
+def allgather(
+    tensor: Tensor, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> Tensor:
     """Every rank's ``tensor``, joined along the first dimension, in which they may differ."""
-    validate(ALLGATHER, tensor)
-    return apply(ALLGATHER, tensor, 0, name or "")[0]
+    call = begin(ALLGATHER, name, process_set)
+    validate(call, tensor)
+    return apply(call, tensor, 0)[0]
 
 
-def broadcast(tensor: Tensor, root_rank: int, name: str | None = None) -> Tensor:
-    """A new tensor with the values that ``root_rank`` passed."""
-    validate(BROADCAST, tensor)
-    return apply(BROADCAST, tensor, _core.root(root_rank), name or "")[0]
+def broadcast(
+    tensor: Tensor, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> Tensor:
+    """A new tensor with the values that ``root_rank``, a rank of the job, passed."""
+    call = begin(BROADCAST, name, process_set)
+    validate(call, tensor)
+    return apply(call, tensor, _calls.root(call, root_rank))[0]
 
 
-def broadcast_(tensor: Tensor, root_rank: int, name: str | None = None) -> Tensor:
+def broadcast_(
+    tensor: Tensor, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> Tensor:
     """:func:`broadcast` in place. Returns ``tensor``."""
-    validate(BROADCAST, tensor)
-    apply_in_place(BROADCAST, tensor, _core.root(root_rank), name or "")
+    call = begin(BROADCAST, name, process_set)
+    validate(call, tensor)
+    apply_in_place(call, tensor, _calls.root(call, root_rank))
     return tensor
 
 
@@ -144,23 +112,63 @@ def reducescatter(
     name: str | None = None,
     compression: Compressor = Compression.none,
     op: ReduceOp | None = ReduceOp.Average,
+    process_set: ProcessSet = global_process_set,
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> Tensor:
     """This rank's share of the rows of an allreduce. The first ranks get any rows left over."""
-    op = _core.reduction(REDUCESCATTER, op)
-    return _reduce(REDUCESCATTER, tensor, op, name, compression, prescale_factor, postscale_factor)
+    call = begin(REDUCESCATTER, name, process_set)
+    scaling = Scaling(_calls.reduction(call, op), prescale_factor, postscale_factor)
+    return _reduce(call, tensor, scaling, compression)
+
+
+def _split_sizes(call: Call, splits: Tensor | Sequence[int]) -> Tensor:
+    if isinstance(splits, Tensor) and splits.dtype in _INDEX_DTYPES and splits.shape == (call.size(),):
+        # Its values are left for the core to read, since torch.compile cannot.
+        return splits.to("cpu", torch.int64).contiguous()
+    return torch.tensor(_calls.split_sizes(call, splits), dtype=torch.int64, device="cpu")
 
 
 def alltoall(
-    tensor: Tensor, splits: Tensor | Sequence[int] | None = None, name: str | None = None
+    tensor: Tensor,
+    splits: Tensor | Sequence[int] | None = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Send ``splits[r]`` rows to each rank ``r``, or equal shares, and join the rows that arrive.
 
     With ``splits``, also returns how many rows came from each rank.
     """
-    validate(ALLTOALL, tensor)
+    call = begin(ALLTOALL, name, process_set)
+    validate(call, tensor)
     if splits is None:
-        return apply(ALLTOALL, tensor, 0, name or "")[0]
-    sizes = torch.tensor(_core.split_sizes(splits), dtype=torch.int64, device="cpu")
-    return apply(ALLTOALL, tensor, 0, name or "", sizes)
+        return apply(call, tensor, 0)[0]
+    return apply(call, tensor, 0, _split_sizes(call, splits))
+
+
+def barrier(process_set: ProcessSet = global_process_set) -> None:
+    """Wait until every rank has called it."""
+    if torch.compiler.is_compiling():
+        apply(begin(BARRIER, None, process_set), torch.empty(0, device="cpu"), 0)
+    else:
+        _job.barrier(process_set)
+
+
+def sparse_allreduce(
+    tensor: Tensor, name: str | None, op: ReduceOp | None, process_set: ProcessSet = global_process_set
+) -> Tensor:
+    """The Sum or Average of every rank's sparse COO ``tensor``, not coalesced."""
+    call = begin(ALLREDUCE, name, process_set)
+    op = _calls.reduction(call, op)
+    if not isinstance(tensor, Tensor) or not tensor.is_sparse:
+        call.refuse("expected a sparse COO tensor")
+    if op not in (ReduceOp.Sum, ReduceOp.Average):
+        call.refuse(f"op={op.name} is not supported for sparse tensors")
+    tensor = tensor.coalesce()
+    # A gather shows the core neither the whole shape nor the op, so the names carry them.
+    label = f"{name or 'sparse'} ({op.name} of {list(tensor.shape)})"
+    indices = allgather(tensor.indices().T, f"indices of {label}", process_set).T
+    values = allgather(tensor.values(), f"values of {label}", process_set)
+    if op is ReduceOp.Average:
+        values = values / call.size()
+    return torch.sparse_coo_tensor(indices, values, tensor.shape, check_invariants=True)

@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, TypeVar
 
-from distcore.torch import _collectives
+from distcore._core import ArgumentError, DistcoreError
+from distcore.torch import _collectives, _grouped
+from distcore.torch._compression import Compression
 
-_P = ParamSpec("_P")
 _R = TypeVar("_R")
+_NO_OVERLAP = "distcore does not support background overlap: every rank must start its calls in one order"
 
 
-@dataclass(frozen=True, eq=False)
 class Handle(Generic[_R]):
-    result: _R
+    def __init__(self, result: _R) -> None:
+        self.result = result
+
+    def __call__(self) -> _R:
+        """Horovod's sparse_allreduce_async gives a function instead of a handle."""
+        return self.result
 
 
-def _with_handle(collective: Callable[_P, _R]) -> Callable[_P, Handle[_R]]:
-    def start(*args: _P.args, **kwargs: _P.kwargs) -> Handle[_R]:
-        return Handle(collective(*args, **kwargs))
+def _with_handle(
+    collective: Callable[..., _R], compression_at: int | None = None
+) -> Callable[..., Handle[_R]]:
+    """Horovod's async forms lack ``compression``, so their later arguments come one place early."""
+
+    def start(*args: Any, **kwargs: Any) -> Handle[_R]:
+        at = compression_at
+        if at is not None and len(args) > at and not hasattr(args[at], "compress"):
+            args = (*args[:at], Compression.none, *args[at:])
+        try:
+            return Handle(collective(*args, **kwargs))
+        except ArgumentError:
+            raise
+        except DistcoreError as error:
+            raise DistcoreError(f"{error} ({_NO_OVERLAP})") from None
 
     start.__doc__ = f"Run :func:`{collective.__name__}`; :func:`synchronize` gives the result."
     return start
@@ -36,9 +53,14 @@ def synchronize(handle: Handle[_R]) -> _R:
 
 
 allgather_async = _with_handle(_collectives.allgather)
-allreduce_async = _with_handle(_collectives.allreduce)
+allreduce_async = _with_handle(_collectives.allreduce, compression_at=3)
 allreduce_async_ = _with_handle(_collectives.allreduce_)
 alltoall_async = _with_handle(_collectives.alltoall)
 broadcast_async = _with_handle(_collectives.broadcast)
 broadcast_async_ = _with_handle(_collectives.broadcast_)
-reducescatter_async = _with_handle(_collectives.reducescatter)
+grouped_allgather_async = _with_handle(_grouped.grouped_allgather)
+grouped_allreduce_async = _with_handle(_grouped.grouped_allreduce, compression_at=3)
+grouped_allreduce_async_ = _with_handle(_grouped.grouped_allreduce_)
+grouped_reducescatter_async = _with_handle(_grouped.grouped_reducescatter, compression_at=2)
+reducescatter_async = _with_handle(_collectives.reducescatter, compression_at=2)
+sparse_allreduce_async = _with_handle(_collectives.sparse_allreduce)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from distcore import _adapter, _core, _job
+from distcore import _adapter, _core, _engines
+from distcore._calls import Call
 from distcore._loader import runtime
 
 _loaded = _adapter.load(__package__)
@@ -23,23 +24,24 @@ def variant() -> str:
     return _loaded.label
 
 
-def validate(kind: int, tensor: object) -> None:
+def validate(call: Call, tensor: object) -> None:
     """Refuse, on every rank, whatever the core cannot read."""
     if not isinstance(tensor, Tensor):
-        _core.refuse(kind, f"expected a torch.Tensor, not {type(tensor).__name__}")
+        call.refuse(f"expected a torch.Tensor, not {type(tensor).__name__}")
     if tensor.dtype not in _DTYPES:
-        _core.refuse(kind, f"unsupported dtype {tensor.dtype}")
+        call.refuse(f"unsupported dtype {tensor.dtype}")
     if tensor.layout is not torch.strided or tensor.is_nested:
         layout = "nested" if tensor.is_nested else tensor.layout
-        _core.refuse(kind, f"unsupported layout {layout}; only dense tensors can be sent")
-    if tensor.is_cpu:
-        return
-    if not tensor.is_cuda:
-        _core.refuse(kind, f"unsupported device {tensor.device}; use a CPU or CUDA tensor")
+        call.refuse(f"unsupported layout {layout}; only dense tensors can be sent")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        call.refuse(f"unsupported device {tensor.device}; use a CPU or CUDA tensor")
+
+
+def _attach_nccl(call: Call) -> None:
     try:
-        _job.attach_nccl()
+        _engines.attach_nccl()
     except runtime.LoadError as error:
-        _core.refuse(kind, f"CUDA tensors need the NCCL engine. {error}")
+        call.refuse(f"CUDA tensors need the NCCL engine. {error}")
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -56,36 +58,39 @@ def _translated(error: RuntimeError) -> RuntimeError:
     return ours if str(ours) and str(ours) in str(error) else error
 
 
-def _call(operator: Any, kind: int, tensor: Tensor, argument: int, name: str, *splits: Tensor | None) -> Any:
+def _invoke(operator: Any, call: Call, tensor: Tensor, argument: int, *splits: Tensor | None) -> Any:
+    kind, name, set_id = call
     dtype = _DTYPES[tensor.dtype]
     try:
         if tensor.is_cpu:
-            return operator(tensor, kind, argument, dtype, name, 0, *splits)
+            return operator(tensor, kind, argument, set_id, dtype, name, 0, *splits)
+        if call.size() > 1:
+            _attach_nccl(call)
         with torch.cuda.device(tensor.device):
-            return operator(
-                tensor, kind, argument, dtype, name, torch.cuda.current_stream().cuda_stream, *splits
-            )
+            stream = torch.cuda.current_stream().cuda_stream
+            return operator(tensor, kind, argument, set_id, dtype, name, stream, *splits)
     except RuntimeError as error:
         raise _translated(error) from None
 
 
-def run(
-    kind: int, tensor: Tensor, argument: int, name: str, splits: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+def run(call: Call, tensor: Tensor, argument: int, splits: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Return the result, and for allgather and alltoall the number of rows from each rank."""
     dense = tensor if _is_plain(tensor) else _plain(tensor)
-    result: tuple[Tensor, Tensor] = _call(_collective, kind, dense, argument, name, splits)
-    return result
+    output, received = _invoke(_collective, call, dense, argument, splits)
+    if tensor.is_cuda and call.size() == 1:
+        # The core leaves this to us, so that one process needs no NCCL.
+        output.copy_(dense)
+    return output, received
 
 
-def run_in_place(kind: int, tensor: Tensor, argument: int, name: str) -> None:
+def run_in_place(call: Call, tensor: Tensor, argument: int) -> None:
     versioned = not tensor.is_inference()
     if not versioned and not torch.is_inference_mode_enabled():
-        _core.refuse(kind, "an inference tensor cannot be changed in place outside inference mode")
+        call.refuse("an inference tensor cannot be changed in place outside inference mode")
     if not _is_plain(tensor):
-        tensor.copy_(run(kind, tensor, argument, name)[0])
+        tensor.copy_(run(call, tensor, argument)[0])
         return
-    _call(_collective_, kind, tensor, argument, name)
+    _invoke(_collective_, call, tensor, argument)
     # Otherwise a backward pass that saved this tensor would silently use the new values.
     if versioned:
         increment_version(tensor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distcore import _core, _job
+from distcore import _gradients
 from distcore._core import Compressor, ReduceOp
-from distcore.torch._collectives import allgather, allreduce, grouped_allreduce, grouped_allreduce_
+from distcore._sets import ProcessSet, global_process_set
+from distcore.torch._collectives import allreduce, sparse_allreduce
 from distcore.torch._compression import Compression
+from distcore.torch._grouped import grouped_allreduce, grouped_allreduce_
 
 # What a rank holds for a parameter. The highest, over the ranks, decides how it is reduced.
 _NO_GRADIENT, _SPARSE, _DENSE = range(3)
@@ -26,6 +29,7 @@ class _Reducer:
     compression: Compressor
     predivide: float
     sparse_as_dense: bool
+    process_set: ProcessSet
     # Whether synchronize() has run since the last step or backward pass.
     synchronized: bool = False
     skipping: bool = False
@@ -48,9 +52,12 @@ class _Reducer:
         return _SPARSE if parameter.grad.is_sparse and not self.sparse_as_dense else _DENSE
 
     def reduce(self, parameters: list[Tensor]) -> None:
+        if not self.process_set.included():
+            return
         # A rank whose batch did not reach a parameter must still join in reducing it.
         mine = torch.tensor([*map(self._holding, parameters)], dtype=torch.int32, device="cpu")
-        held = allreduce(mine, op=ReduceOp.Max, name="which parameters have gradients").tolist()
+        name = "which parameters have gradients"
+        held = allreduce(mine, op=ReduceOp.Max, name=name, process_set=self.process_set).tolist()
         dense = []
         for parameter, holding in zip(parameters, held, strict=True):
             if holding == _SPARSE:
@@ -65,6 +72,7 @@ class _Reducer:
             "op": self.op,
             "prescale_factor": 1 / self.predivide,
             "postscale_factor": self.predivide,
+            "process_set": self.process_set,
         }
         if self.compression is Compression.none:
             grouped_allreduce_(dense, **options)
@@ -74,25 +82,20 @@ class _Reducer:
             gradient.copy_(result)
 
     def _gather_sparse(self, parameter: Tensor) -> Tensor:
-        if parameter.grad is None:
+        gradient = parameter.grad
+        if gradient is None:
             # Sparse in the first dimension, as an embedding's gradient is.
             indices = parameter.new_empty((1, 0), dtype=torch.int64)
             values = parameter.new_empty((0, *parameter.shape[1:]))
-        else:
-            gradient = parameter.grad.coalesce()
-            indices, values = gradient.indices(), gradient.values()
-        indices = allgather(indices.T, "sparse gradient indices").T
-        values = allgather(values, "sparse gradient values")
-        if self.op is ReduceOp.Average:
-            values /= _job.size()
-        return torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=True)
+            gradient = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=True)
+        return sparse_allreduce(gradient, "sparse gradient", self.op, self.process_set)
 
     def reduce_loss(self, loss: Any) -> Any:
         """A line search branches on the loss, so every rank must see the same one."""
-        if loss is None:
-            return None
+        if loss is None or not self.process_set.included():
+            return loss
         if isinstance(loss, Tensor):
-            return allreduce(loss.detach(), op=self.op, name="loss")
+            return allreduce(loss.detach(), op=self.op, name="loss", process_set=self.process_set)
         return self.reduce_loss(torch.tensor(loss, dtype=torch.float64, device="cpu")).item()
 
 
@@ -101,6 +104,11 @@ class _Distributed:
 
     _reducer: _Reducer
     param_groups: list[dict[str, Any]]
+    backward_passes_per_step: int
+
+    def set_backward_passes_per_step(self, passes: int) -> None:
+        """For Horovod programs. Any number of backward passes may come before a step."""
+        self.backward_passes_per_step = passes
 
     def synchronize(self) -> None:
         """Combine the gradients now, for instance to clip them. The next step will not repeat it."""
@@ -152,6 +160,23 @@ def _distributed_class(base: Any) -> Any:
     return type(base.__name__, (_Distributed, base), {"step": step})
 
 
+def _check_names(optimizer: torch.optim.Optimizer, pairs: list[Any]) -> None:
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise ValueError(
+            "named_parameters must be (name, parameter) pairs, as model.named_parameters() gives"
+        )
+    repeated = [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]
+    if repeated:
+        raise ValueError(f"named_parameters gives these names to more than one parameter: {repeated}")
+    named = {id(parameter) for _, parameter in pairs}
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if id(parameter) not in named:
+                raise ValueError(
+                    f"named_parameters lacks one of the optimizer's, of shape {list(parameter.shape)}"
+                )
+
+
 def DistributedOptimizer(
     optimizer: torch.optim.Optimizer,
     named_parameters: Iterable[tuple[str, Tensor]] | None = None,
@@ -159,23 +184,34 @@ def DistributedOptimizer(
     backward_passes_per_step: int = 1,
     op: ReduceOp = ReduceOp.Average,
     gradient_predivide_factor: float = 1.0,
+    num_groups: int = 0,
+    groups: int | list[list[Tensor]] | None = None,
     sparse_as_dense: bool = False,
+    process_set: ProcessSet = global_process_set,
 ) -> Any:
     """Make ``optimizer`` combine the ranks' gradients in each ``step()``, and return it.
 
-    Nothing is sent until the step, so any number of backward passes may come before it:
-    ``backward_passes_per_step`` and ``named_parameters`` are accepted for Horovod programs.
+    Nothing is sent until the step, and then all of it together. So ``named_parameters``,
+    ``backward_passes_per_step``, ``num_groups`` and ``groups`` are checked, but change nothing.
+    A rank outside ``process_set`` steps on its own gradients.
     """
     if isinstance(optimizer, _Distributed):
         raise ValueError("this optimizer is already distributed")
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(f"expected a torch.optim.Optimizer, not {type(optimizer).__name__}")
-    _core.check_training_options(op, gradient_predivide_factor, backward_passes_per_step)
+    if num_groups is True:
+        # distcore 0.1 had sparse_as_dense in this position.
+        sparse_as_dense = True
+    _gradients.check_options(op, gradient_predivide_factor, process_set, backward_passes_per_step)
+    _gradients.check_groups(num_groups, groups, Tensor)
+    if named_parameters is not None:
+        _check_names(optimizer, list(named_parameters))
 
     # The same object, so that its state and the schedulers that hold it stay attached.
     distributed: Any = optimizer
     distributed.__class__ = _distributed_class(distributed.__class__)
-    distributed._reducer = _Reducer(op, compression, gradient_predivide_factor, sparse_as_dense)
+    distributed._reducer = _Reducer(op, compression, gradient_predivide_factor, sparse_as_dense, process_set)
+    distributed.set_backward_passes_per_step(backward_passes_per_step)
     if patched := vars(distributed).get("step"):
         # A scheduler has put a wrapper of the old class's step() on the instance.
         distributed.step = functools.wraps(patched)(functools.partial(distributed._step, patched))

@@ -10,22 +10,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distcore import _core, _job
+from distcore import _calls, _core, _job
 from distcore._objects import broadcast_object
+from distcore._sets import ProcessSet, global_process_set
 from distcore.torch._collectives import broadcast_
 
 
-def broadcast_parameters(params: Mapping[str, Any] | Iterable[Any], root_rank: int = 0) -> None:
+def broadcast_parameters(
+    params: Mapping[str, Any] | Iterable[Any],
+    root_rank: int = 0,
+    process_set: ProcessSet = global_process_set,
+) -> None:
     """Overwrite a ``state_dict()``, ``named_parameters()`` or ``parameters()`` with the root's."""
+    if not isinstance(params, Iterable):
+        call = _calls.begin(_core.BROADCAST, None, process_set)
+        call.refuse(f"expected a state_dict() or parameters, not {type(params).__name__}")
     entries = sorted(params.items()) if isinstance(params, Mapping) else params
     with torch.no_grad():
         for index, entry in enumerate(entries):
             name, tensor = entry if isinstance(entry, tuple) else (f"parameter {index}", entry)
-            broadcast_(tensor, root_rank, name)
+            broadcast_(tensor, root_rank, name, process_set)
 
 
-def broadcast_optimizer_state(optimizer: torch.optim.Optimizer, root_rank: int = 0) -> None:
-    """Give ``optimizer`` the root's state and options, even where it has taken no step yet."""
+def broadcast_optimizer_state(
+    optimizer: torch.optim.Optimizer,
+    root_rank: int = 0,
+    model: object = None,
+    process_set: ProcessSet = global_process_set,
+) -> None:
+    """Give ``optimizer`` the root's state and options, even where it has taken no step yet.
+
+    ``model`` is accepted for Horovod programs, and is not needed.
+    """
 
     # Tensors travel apart from the pickle, which would put them on the root's device.
     class Packer(pickle.Pickler):
@@ -41,13 +57,13 @@ def broadcast_optimizer_state(optimizer: torch.optim.Optimizer, root_rank: int =
             return tensors[-1]
 
     tensors: list[Tensor] = []
-    is_root = _job.rank() == _core.root(root_rank)
+    is_root = _job.rank() == _calls.root(_calls.begin(_core.BROADCAST, None, process_set), root_rank)
     outline = io.BytesIO()
     if is_root:
         Packer(outline).dump(optimizer.state_dict())
-    received = broadcast_object(outline.getvalue(), root_rank, "optimizer state")
+    received = broadcast_object(outline.getvalue(), root_rank, "optimizer state", process_set)
     state = None if is_root else Unpacker(io.BytesIO(received)).load()
     for tensor in tensors:
-        broadcast_(tensor, root_rank, "optimizer state")
+        broadcast_(tensor, root_rank, "optimizer state", process_set)
     if state is not None:
         optimizer.load_state_dict(state)

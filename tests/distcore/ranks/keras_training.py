@@ -1,0 +1,105 @@
+"""distcore.tensorflow.keras on two or more ranks: the callbacks, and backward_passes_per_step."""
+
+import numpy as np
+import tensorflow as tf
+from harness import collectives, raises, run_checks
+
+import distcore.tensorflow.keras as dc
+
+dc.init()
+RANK, SIZE = dc.rank(), dc.size()
+X, Y = (np.random.default_rng(0).normal(size=(8 * SIZE, width)).astype("float32") for width in (5, 1))
+MINE = X[RANK::SIZE], Y[RANK::SIZE]
+OPTIMIZERS = [tf.keras.optimizers]
+if not hasattr(tf.keras, "ops"):  # Keras 2
+    OPTIMIZERS.append(tf.keras.optimizers.legacy)
+
+
+def network(seed, built=True):
+    def dense(width, activation=None):
+        start = tf.keras.initializers.GlorotUniform(seed)
+        return tf.keras.layers.Dense(width, activation, kernel_initializer=start)
+
+    return tf.keras.Sequential([tf.keras.Input((5,))] * built + [dense(7, "tanh"), dense(1)])
+
+
+def fit(model, optimizer, data, batch_size, eager=False, **options):
+    model.compile(optimizer, "mse", run_eagerly=eager)
+    return model.fit(*data, batch_size=batch_size, shuffle=False, verbose=0, **options).history
+
+
+def same(ours, expected):
+    for mine, other in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(mine, other, rtol=1e-4, atol=1e-6)
+
+
+def check_broadcast_and_metric_average():
+    ours, alone = network(RANK + 1), network(SIZE)
+    callbacks = [
+        dc.callbacks.BroadcastGlobalVariablesCallback(SIZE - 1),
+        dc.callbacks.MetricAverageCallback(),
+    ]
+    optimizer = dc.DistributedOptimizer(tf.keras.optimizers.Adam(0.01))
+    history = fit(ours, optimizer, MINE, 4, epochs=2, callbacks=callbacks)
+    expected = fit(alone, tf.keras.optimizers.Adam(0.01), (X, Y), 4 * SIZE, epochs=2)
+    same(ours.get_weights(), alone.get_weights())
+    same(history["loss"], expected["loss"])
+
+
+def check_broadcasting_a_model_that_has_no_weights_yet():
+    """The optimizer is not distributed, so only the broadcast can make its state the same."""
+    for optimizers in OPTIMIZERS:
+        model, optimizer = network(RANK + 1, built=False), optimizers.SGD(0.1, momentum=0.9)
+        fit(model, optimizer, MINE, 8, callbacks=[dc.callbacks.BroadcastGlobalVariablesCallback(0)])
+        variables = optimizer.variables() if callable(optimizer.variables) else optimizer.variables
+        state = [*model.get_weights(), *(variable.numpy() for variable in variables)]
+        assert len(state) > 8
+        same(state, dc.broadcast_object(state))
+
+
+def check_local_variables_are_left_alone():
+    model = network(RANK + 1)
+    before = model.get_weights()
+    callback = dc.callbacks.BroadcastGlobalVariablesCallback(0, local_variables=model.weights[:1])
+    fit(model, tf.keras.optimizers.SGD(0.0), MINE, 8, callbacks=[callback])
+    same(model.get_weights(), before[:1] + dc.broadcast_object(before)[1:])
+
+
+def check_backward_passes_per_step():
+    for optimizers in OPTIMIZERS:
+        for eager, average in ((False, True), (True, False)):
+            ours, alone = network(1), network(1)
+            optimizer = dc.DistributedOptimizer(
+                optimizers.SGD(0.1 if average else 0.05, momentum=0.9),
+                backward_passes_per_step=2,
+                average_aggregated_gradients=average,
+            )
+            with collectives(4):  # For eight batches.
+                fit(ours, optimizer, MINE, 2, eager, epochs=2)
+            fit(alone, optimizers.SGD(0.1, momentum=0.9), (X, Y), 4 * SIZE, epochs=2)
+            same(ours.get_weights(), alone.get_weights())
+    with raises("at least 1", ValueError):
+        dc.DistributedOptimizer(tf.keras.optimizers.SGD(), backward_passes_per_step=0)
+
+
+def check_warm_up():
+    """With the correction, it is SGD whose velocity holds gradients and is multiplied by today's rate."""
+    rates = [0.1 / SIZE * (1 + (SIZE - 1) * min(batch / 4, 1)) for batch in range(1, 7)]
+    alone = network(1)
+    velocities = [0] * len(alone.weights)
+    for batch, rate in enumerate(rates):
+        rows = slice(4 * SIZE * (batch % 2), 4 * SIZE * (batch % 2 + 1))
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((alone(X[rows]) - Y[rows]) ** 2)
+        for index, gradient in enumerate(tape.gradient(loss, alone.weights)):
+            velocities[index] = 0.9 * velocities[index] + gradient
+            alone.weights[index].assign_sub(rate * velocities[index])
+
+    for optimizers in OPTIMIZERS:
+        ours, optimizer = network(1), dc.DistributedOptimizer(optimizers.SGD(0.1, momentum=0.9))
+        warm_up = dc.callbacks.LearningRateWarmupCallback(initial_lr=0.1, warmup_epochs=2)
+        same(fit(ours, optimizer, MINE, 4, epochs=3, callbacks=[warm_up])["lr"], rates[1::2])
+        same(ours.get_weights(), alone.get_weights())
+
+
+run_checks(globals())
