@@ -25,11 +25,6 @@ from support.wheels import make_wheel
 USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
 
 
-@pytest.fixture(params=["folder", "s3"])
-def place(request, tmp_path):
-    return request.getfixturevalue("bucket")[0] if request.param == "s3" else str(tmp_path / "place")
-
-
 def publish(paths, place):
     Publication(collect(paths, silent), str(place), allow_unproven=False, progress=silent).carry_out(
         (), verify=False

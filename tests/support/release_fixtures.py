@@ -82,6 +82,11 @@ def bucket(_s3, monkeypatch, tmp_path):
     return f"s3://store/{tmp_path.name}", f"{_s3[1]['AWS_ENDPOINT_URL']}/store/{tmp_path.name}"
 
 
+@pytest.fixture(params=["folder", "s3"])
+def place(request, tmp_path):
+    return request.getfixturevalue("bucket")[0] if request.param == "s3" else str(tmp_path / "place")
+
+
 @pytest.fixture(scope="session")
 def build_requirements():
     """A folder with the wheels of abi-pin's dependencies and of build tools, for builds with no index."""

@@ -27,7 +27,7 @@ from abi_pin.formats.built_package import KEYWORD
 from abi_pin.formats.matchspec import MatchSpec
 from abi_pin.formats.wheel_writer import PURE, Wheel, files_under
 
-_ANY_PYTHON = (None, "abi3")
+ANY_PYTHON = (None, "abi3")
 
 
 def base_wheel(
@@ -90,7 +90,7 @@ def slim_wheel(project: Project, variant: Variant, platform: str | None = None) 
 
 def for_each_python(variants: Sequence[Variant]) -> list[list[Variant]]:
     """What each all-variants wheel holds. An installer takes the one whose tag fits best."""
-    for_any = [each for each in variants if each.python in _ANY_PYTHON]
+    for_any = [each for each in variants if each.python in ANY_PYTHON]
     pythons = sorted({str(each.python) for each in variants if each not in for_any})
     groups = [[each for each in variants if each in for_any or each.python == python] for python in pythons]
     return [for_any, *groups] if for_any else groups
@@ -228,6 +228,6 @@ def _added_requirements(project: Project, self_contained: bool) -> dict[str, lis
 def _tag(variants: Sequence[Variant], platform: str | None) -> str:
     if not variants:
         return PURE
-    python = next((each.python for each in variants if each.python not in _ANY_PYTHON), None)
+    python = next((each.python for each in variants if each.python not in ANY_PYTHON), None)
     interpreter = f"{python.rstrip('tm')}-{python}" if python else "py3-none"
     return f"{interpreter}-{platform or this_machine().platform}"

@@ -30,6 +30,7 @@ _COMMANDS = (
     "build",
     "recipes",
     "publish",
+    "yank",
 )
 
 

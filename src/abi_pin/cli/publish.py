@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from abi_pin.cli import output
+from abi_pin.core.environment import Environment
+from abi_pin.core.errors import InputError
 from abi_pin.publish.items import collect
 from abi_pin.publish.publisher import Publication
 
@@ -23,7 +25,10 @@ from abi_pin.publish.publisher import Publication
 @click.option(
     "--allow-unproven", is_flag=True, help="Accept a binary that there is nothing to check against."
 )
-@click.option("--no-verify", is_flag=True, help="Do not solve afterwards, as when the rest is yet to come.")
+@click.option("--no-verify", is_flag=True, help="Try no install afterwards, as when the rest is yet to come.")
+@click.option(
+    "--python", metavar="PATH", help="Afterwards, install and import it in a copy of this environment."
+)
 @output.common_options
 def command(
     artifacts: tuple[Path, ...],
@@ -32,6 +37,7 @@ def command(
     channels: tuple[str, ...],
     allow_unproven: bool,
     no_verify: bool,
+    python: str | None,
     as_json: bool,
 ) -> int:
     """Check wheels, sdists and conda packages (files or folders), and add them to an index or a channel.
@@ -40,6 +46,11 @@ def command(
     artifactory+https://HOST/artifactory/CHANNEL, cloudsmith+https://HOST/OWNER/REPOSITORY or
     anaconda://OWNER/LABEL. If one file is refused, none is published.
     """
+    if python and (no_verify or dry_run):
+        raise InputError(
+            "--python installs what was published, so it cannot go with --no-verify or --dry-run"
+        )
+    trial = Environment.locate(python) if python else None
     items = collect(artifacts, output.note)
     publication = Publication(items, place, allow_unproven=allow_unproven, progress=output.note)
     for note in publication.notes:
@@ -48,7 +59,7 @@ def command(
         fix = f". Fix: {each.fix}" if each.fix else ""
         output.note(f"{each.subject} is refused: {each.detail}{fix}".replace("\n", " "))
     if publishes := not (dry_run or publication.objections):
-        publication.carry_out(channels, verify=not no_verify)
+        publication.carry_out(channels, verify=not no_verify, trial=trial)
     addresses = [each.address for each, _ in publication.destinations]
     if as_json:
         described = [

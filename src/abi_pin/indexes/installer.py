@@ -45,11 +45,13 @@ class Installer:
         progress: Progress = processes.silent,
         on_behalf_of: Environment | None = None,
         project: str | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         """`on_behalf_of` is the user's environment, whose tool then installs what builds `project`."""
         self._environment = environment
         self._places = places or Places()
         self._progress = progress
+        self._given = variables or {}
         self._owner = on_behalf_of or environment
         self._of_build = settings_of(self._owner, [project]) if project else Settings()
         self._command, self._is_uv = find_installer(environment, self._owner)
@@ -80,7 +82,7 @@ class Installer:
 
     def _run(self, options: list[str], requirements: Sequence[str], scratch: str) -> None:
         what = "uv pip install" if self._is_uv else "pip install"
-        self._progress(f"{what}: {_titles(requirements)}")
+        self._progress(f"{what}{' --dry-run' * ('--dry-run' in options)}: {_titles(requirements)}")
         if self._is_uv:
             options = ["--python", self._environment.python, *options]
         # An address may hold credentials, which any user could read in a command line.
@@ -96,7 +98,7 @@ class Installer:
             [*self._command, "install", *options, "--", *named],
             # uv finds its configuration from the current folder. There, a source tree may shadow pip.
             cwd=None if self._is_uv else os.sep,
-            variables={**QUIET_PIP, **self._variables()},
+            variables={**QUIET_PIP, **self._variables(), **self._given},
             progress=self._progress,
         )
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from abi_pin.core import frameworks
-from abi_pin.core.environment import header_values, normalize
+from abi_pin.core.environment import normalize
 from abi_pin.core.machine import this_machine
 from abi_pin.core.variants.manifest import Variant
-from abi_pin.indexes.index import Index
+from abi_pin.indexes.listing import IndexFile
 from abi_pin.publish.items import Item
 from abi_pin.publish.simple_index import StaticIndex
 from abi_pin.release.conda.solving import Solver, UnsolvableError
@@ -44,29 +44,24 @@ def conda_problems(
             yield f"the index has another sha256 for {item.file_name}"
 
 
-def wheel_problems(target: StaticIndex, items: Sequence[Item]) -> Iterator[str]:
-    """Each file must be listed, and what no other index can supply must be here."""
-    requirements = {item.file_name: list(_requirements(item)) for item in items}
-    published = {item.name for item in items}
-    wanted = {normalize(each.name) for own in requirements.values() for each in own}
-    with target.mirror(sorted(published | wanted)) as mirror:
-        index = Index([mirror.as_uri()])
-        for item in items:
-            if not any(each.sha256 == item.sha256 for each in index.files(item.name)):
-                yield f"the index does not list {item.file_name}"
-            for requirement in requirements[item.file_name]:
-                versions = [each.version for each in index.files(requirement.name) if not each.yanked]
-                if not any(requirement.specifier.filter(versions, prereleases=True)):
-                    yield f"it lacks {requirement.name}{requirement.specifier}, for {item.file_name}"
+def wheel_problems(index: StaticIndex, items: Sequence[Item]) -> Iterator[str]:
+    """Each file must be listed, and what no other index can supply must be here, for whichever Python."""
+    for item in items:
+        if not any(each.filename == item.file_name for each in index.files(item.name)):
+            yield f"the index does not list {item.file_name}"
+        for requirement in _requirements(item):
+            files = [each for each in index.files(normalize(requirement.name)) if _meets(each, requirement)]
+            if not any(index.store.has(each.url) for each in files):
+                yield f"it lacks {requirement.name}{requirement.specifier}, for {item.file_name}"
+
+
+def _meets(file: IndexFile, requirement: Requirement) -> bool:
+    return not file.yanked and requirement.specifier.contains(file.version, prereleases=True)
 
 
 def _requirements(item: Item) -> Iterator[Requirement]:
     """Those on abi-pin, and those between a project and its variants' distributions."""
-    for line in header_values(item.metadata.decode(errors="replace"), "Requires-Dist"):
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
+    for requirement in item.requirements:
         name = normalize(requirement.name)
         is_pinned = any(
             each.version.removesuffix(".*") == item.version.partition(".post")[0]

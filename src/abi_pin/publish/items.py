@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abi_pin.core.environment import normalize
+from packaging.requirements import InvalidRequirement, Requirement
+
+from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants import release_list as variants_listing
+from abi_pin.core.variants.manifest import Variant
 from abi_pin.formats import conda_package, sdist
 from abi_pin.formats.package import CONDA_SUFFIXES, header
 from abi_pin.formats.wheel import WheelArchive
@@ -41,11 +46,44 @@ class Item(NamedTuple):
         """Its path in the channel or the index."""
         return f"{self.record['subdir'] if self.record else self.name}/{self.file_name}"
 
+    @property
+    def file(self) -> listing.IndexFile:
+        """A wheel or an sdist, as an index would list it."""
+        file = listing.from_name(self.file_name, "")
+        assert file is not None
+        return file
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        found = []
+        for line in self.header("Requires-Dist"):
+            with suppress(InvalidRequirement):
+                found.append(Requirement(line))
+        return found
+
+    def header(self, field: str) -> list[str]:
+        return header_values(self.metadata.decode(errors="replace"), field)
+
     def content(self) -> bytes:
         content = self.path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
             raise InputError(f"{self.path} has changed since it was checked")
         return content
+
+
+class Role(Enum):
+    BASE = auto()
+    """Also any file that is not one of a project's wheels of variants."""
+    SLIM = auto()
+    ALL_VARIANTS = auto()
+
+
+def role_of(item: Item, variants: Mapping[str, Sequence[Variant]]) -> Role:
+    """`variants` are by the name of the file that holds them."""
+    held = variants.get(item.file_name, ())
+    if item.kind != "wheel" or not held or item.name == normalize(held[0].project):
+        return Role.BASE
+    return Role.SLIM if len(held) == 1 and item.name.endswith(normalize(held[0].label)) else Role.ALL_VARIANTS
 
 
 def collect(given: Sequence[Path], progress: Progress) -> list[Item]:

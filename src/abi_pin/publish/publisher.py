@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError, require_format
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.processes import Progress
@@ -14,9 +16,9 @@ from abi_pin.core.variants.manifest import parse_json
 from abi_pin.database import exchange
 from abi_pin.database.record import Record
 from abi_pin.indexes import extras
-from abi_pin.publish import gate, installability
+from abi_pin.publish import gate, installability, post_releases, rebuilds, serving, trials
 from abi_pin.publish.channel import StaticChannel
-from abi_pin.publish.items import Item
+from abi_pin.publish.items import Item, Role, role_of
 from abi_pin.publish.servers import Server, is_server
 from abi_pin.publish.simple_index import StaticIndex
 from abi_pin.publish.stores import Store, open_store
@@ -25,14 +27,14 @@ from abi_pin.release.conda.solving import DEFAULT_CHANNELS
 Destination = StaticChannel | StaticIndex | Server
 _RECORDS = "abi-records"
 _SERVER_SECONDS = 120
-_TAKEN = "another file with this name is published: raise the version, or conda-build-number, or use --post"
+_TAKEN = "another file with this name is published"
 
 
 class Step(NamedTuple):
     item: Item
     labels: list[str]
     action: str
-    """`upload`, `skip` (an identical file is there) or `refuse`."""
+    """`upload`, `skip` (an identical file is there), `keep` (an equivalent one is), or `refuse`."""
 
 
 class Publication:
@@ -62,15 +64,20 @@ class Publication:
         self.notes = [*found.notes, *(f"{each.subject} is unproven: {each.detail}" for each in waived)]
         self.steps = [step for destination, own in self.destinations for step in self._plan(destination, own)]
 
-    def carry_out(self, upstream: Sequence[str], *, verify: bool) -> None:
-        """Whatever stops it, the old index stays valid, and running it again finishes it."""
+    def carry_out(self, upstream: Sequence[str], *, verify: bool, trial: Environment | None = None) -> None:
+        """Whatever stops it, the old index stays valid, and running it again finishes it.
+
+        What was published is installed and imported in a copy of `trial`.
+        """
+        if trial and not trial.is_conda and all(step.item.kind == "conda" for step in self.steps):
+            raise InputError(f"{trial.prefix} is no conda environment, so it cannot try a conda package")
         if self.objections:
             raise AbiPinError(f"{self.objections[0].subject} is refused: {self.objections[0].detail}")
         if verify and any(step.item.kind == "conda" for step in self.steps):
             extras.require("verifying a channel", "conda", "rattler")
         uploads = [step.item for step in self.steps if step.action == "upload"]
         for destination, items in self.destinations:
-            for item in items:
+            for item in (each for each in items if not self._is_kept(each)):
                 self._send(destination, item, item in uploads)
         if self._store and self._inspection.records:
             _publish_records(self._store, self._inspection.records)
@@ -80,26 +87,55 @@ class Publication:
                 destination.index(items)
         for destination, items in self.destinations if verify else ():
             self._progress(f"verifying {destination.address}")
-            if problems := self._verify(destination, items, upstream or DEFAULT_CHANNELS):
-                more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-                raise AbiPinError(f"{destination.address} was written, but {problems[0]}{more}")
+            try:
+                self._verify(destination, items, upstream or DEFAULT_CHANNELS, trial)
+            except trials.TrialError as error:
+                raise AbiPinError(f"{destination.address} was written, but {error}") from error
 
     def _plan(self, destination: Destination, items: list[Item]) -> list[Step]:
-        listed, steps = destination.listed(items), []
+        variants, listed = self._inspection.variants, destination.listed(items)
+        actions, taken = {}, {}
         for item in items:
             if isinstance(destination, Server):
                 there = stated = listed.get(item.place)
             else:
-                there, stated = (
-                    destination.store.sha256(destination.key(item)),
-                    listed.get(destination.key(item)),
-                )
+                key = destination.key(item)
+                there, stated = destination.store.sha256(key), listed.get(key)
+                if there and there == stated != item.sha256:
+                    taken[key] = item
+                if destination.is_yanked(item):
+                    self.notes.append(f"{item.file_name} has been yanked, and stays so")
             if {there, stated} - {None, item.sha256}:
-                self.objections.append(Reason.error(Kind.EXCLUDED, _TAKEN).about(item.file_name))
-            refused = any(each.subject == item.file_name for each in self.objections)
-            labels = [variant.label for variant in self._inspection.variants.get(item.file_name, ())]
-            steps.append(Step(item, labels, "refuse" if refused else "skip" if there else "upload"))
-        return steps
+                actions[item.file_name] = "refuse"
+            else:
+                actions[item.file_name] = "skip" if there else "upload"
+        differences = rebuilds.differences(self._store, taken, items, variants) if self._store else {}
+        for item in (each for each in items if actions[each.file_name] == "refuse"):
+            if differences.get(item.file_name, "") is None:
+                actions[item.file_name] = "keep"
+            else:
+                self.objections.append(self._taken(destination, item, differences.get(item.file_name)))
+        if "keep" in actions.values():
+            self.notes.append("`keep` leaves the published file in place: it is from the same sources")
+        if isinstance(destination, StaticIndex):
+            self.objections += post_releases.objections(destination, items, variants)
+        actions |= {each.subject: "refuse" for each in self.objections}
+        return [
+            Step(item, [each.label for each in variants.get(item.file_name, ())], actions[item.file_name])
+            for item in items
+        ]
+
+    def _taken(self, destination: Destination, item: Item, difference: str | None) -> Reason:
+        if (
+            isinstance(destination, StaticIndex)
+            and role_of(item, self._inspection.variants) is Role.ALL_VARIANTS
+        ):
+            reason = Reason.error(Kind.EXCLUDED, _TAKEN, post_releases.next_build(destination, item))
+        else:
+            differing = f", and its {difference} differs" if difference else ""
+            numbers = "the version, or conda-build-number" if item.kind == "conda" else "the version"
+            reason = Reason.error(Kind.EXCLUDED, f"{_TAKEN}{differing}: raise {numbers}")
+        return reason.about(item.file_name)
 
     def _send(self, destination: Destination, item: Item, is_new: bool) -> None:
         if is_new:
@@ -116,23 +152,52 @@ class Publication:
         for name, content in destination.companions(item).items():
             store.update(name, lambda _, content=content: content)  # type: ignore[misc]
 
-    def _verify(self, destination: Destination, items: list[Item], upstream: Sequence[str]) -> list[str]:
-        variants = self._inspection.variants
+    def _verify(
+        self, destination: Destination, items: list[Item], upstream: Sequence[str], trial: Environment | None
+    ) -> None:
+        variants, progress = self._inspection.variants, self._progress
+        if isinstance(destination, Server):
+            _wait_for_index(destination, items)
+        else:
+            items = [each for each in items if not destination.is_yanked(each)]
         if isinstance(destination, StaticIndex):
-            return list(installability.wheel_problems(destination, items))
-        if isinstance(destination, StaticChannel):
-            with destination.mirror() as mirror:
-                return list(installability.conda_problems(mirror, upstream, items, variants))
-        deadline = time.monotonic() + _SERVER_SECONDS
-        while (
-            not {item.place for item in items} <= destination.listed(items).keys()
-        ):  # It indexes when it likes.
-            if time.monotonic() > deadline:
-                raise ExternalError(
-                    f"{destination.address} has not indexed the packages in {_SERVER_SECONDS} s"
-                )
-            time.sleep(1)
-        return list(installability.conda_problems(destination.address, upstream, items, variants))
+            _require_none(installability.wheel_problems(destination, items))
+            wheels = trials.WheelTrials(destination, items, variants, progress)
+            wheels.dry_run(trial or Environment.current())
+            if trial:
+                wheels.in_copy_of(trial)
+            return
+        hashes = destination.listed(items)
+        items = [
+            each._replace(sha256=hashes.get(each.place) or "") if self._is_kept(each) else each
+            for each in items
+        ]
+        with _readable(destination) as address:
+            _require_none(installability.conda_problems(address, upstream, items, variants))
+            if trial and trial.is_conda:
+                trials.try_channel([address, *upstream], items, variants, trial, progress)
+
+    def _is_kept(self, item: Item) -> bool:
+        return any(step.item == item and step.action == "keep" for step in self.steps)
+
+
+def _require_none(found: Iterable[str]) -> None:
+    if problems := list(found):
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise trials.TrialError(f"{problems[0]}{more}")
+
+
+def _readable(channel: StaticChannel | Server) -> AbstractContextManager[str]:
+    return nullcontext(channel.address) if isinstance(channel, Server) else serving.served(channel.store)
+
+
+def _wait_for_index(server: Server, items: Sequence[Item]) -> None:
+    """It indexes when it likes."""
+    deadline = time.monotonic() + _SERVER_SECONDS
+    while not {item.place for item in items} <= server.listed(items).keys():
+        if time.monotonic() > deadline:
+            raise ExternalError(f"{server.address} has not indexed the packages in {_SERVER_SECONDS} s")
+        time.sleep(1)
 
 
 def _publish_records(store: Store, records: Sequence[Record]) -> None:

@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from html import escape
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from abi_pin.core.environment import header_values, normalize
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError, require_format
 from abi_pin.core.variants import release_list
 from abi_pin.core.variants.manifest import Variant, parse_json
-from abi_pin.formats.wheel_writer import unpack
-from abi_pin.publish.items import Item
+from abi_pin.indexes import listing
+from abi_pin.indexes.listing import IndexFile
+from abi_pin.publish.items import Item, Role, role_of
 from abi_pin.publish.stores import Store
 
 _API = "1.1"
@@ -33,85 +31,139 @@ class StaticIndex:
 
     def __init__(self, store: Store, variants: Mapping[str, Sequence[Variant]]) -> None:
         self.store = store
-        self._root = "" if store.address.endswith("/simple") else "simple/"
+        self.root = "" if store.address.endswith("/simple") else "simple/"
         self._variants = variants
-        self.address = f"{store.address}/{self._root}".rstrip("/")
+        self.address = f"{store.address}/{self.root}".rstrip("/")
 
     def key(self, item: Item) -> str:
-        return self._root + item.place
+        return self.root + item.place
 
     def listed(self, items: Sequence[Item]) -> dict[str, str | None]:
         """The sha256 that the index has for each of these files that it lists, by the file's key."""
-        self._read(self._root, "projects")
-        folders = (f"{self._root}{name}/" for name in {item.name for item in items})
-        return {
-            folder + file["filename"]: file.get("hashes", {}).get("sha256")
-            for folder in folders
-            for file in self._read(folder, "files")["files"]
-        }
+        self.projects()
+        return {file.url: file.sha256 for name in {item.name for item in items} for file in self.files(name)}
 
     def companions(self, item: Item) -> dict[str, bytes]:
         return {f"{self.key(item)}.metadata": item.metadata} if item.kind == "wheel" else {}
 
+    def projects(self) -> list[str]:
+        return [entry["name"] for entry in self._read(self.root, "projects")["projects"]]
+
+    def files(self, name: str) -> list[IndexFile]:
+        """What the project's page lists. The `url` of each is its key."""
+        found = []
+        for entry in self._read(self._folder(name), "files")["files"]:
+            if file := listing.from_name(entry["filename"], self._folder(name) + entry["filename"]):
+                found.append(
+                    file._replace(hashes=tuple(entry["hashes"].items()), yanked=bool(entry.get("yanked")))
+                )
+        return found
+
+    def is_yanked(self, item: Item) -> bool:
+        return any(file.yanked and file.filename == item.file_name for file in self.files(item.name))
+
     def index(self, items: Sequence[Item]) -> None:
         """An install starts from the base project's page, so that comes after all that it leads to."""
-        slim = [
-            (item, held[0])
-            for item in items
-            if _is_slim(item, held := self._variants.get(item.file_name, ()))
-        ]
-        bases = {normalize(variant.project) for held in self._variants.values() for variant in held}
-        names = sorted({item.name for item in items}, key=lambda name: (name in bases, name))
+        variants = [variant for item in items for variant in self._variants.get(item.file_name, ())]
+        bases = {normalize(variant.project) for variant in variants}
+        # The pages of a project's other wheels are written too, since a file may have been deleted by hand.
+        kin = (name for name in self.projects() if name.startswith(tuple(f"{base}-" for base in bases)))
+        names = sorted({*kin, *(item.name for item in items)})
         for name in (name for name in names if name not in bases):
-            self._add_to_page(name, items)
-        for release in sorted({(variant.project, item.version) for item, variant in slim}):
-            own = [
-                release_list.Entry(i.name, i.file_name, v)
-                for i, v in slim
-                if (v.project, i.version) == release
-            ]
-            key = f"{self._root}{normalize(release[0])}/{release_list.file_name(*release)}"
-            self.store.update(key, partial(_merged_listing, *release, own, key))
+            self._write_page(self._folder(name), "files", partial(self._add_files, name, items))
+        releases: dict[tuple[str, str], list[release_list.Entry]] = {}
+        for item in items:
+            held = self._variants.get(item.file_name, ())
+            if role_of(item, self._variants) is Role.SLIM:
+                entry = release_list.Entry(item.name, item.file_name, held[0])
+                releases.setdefault((held[0].project, item.version), []).append(entry)
+            elif held and self.store.has(self._listing(held[0].project, item.version)):
+                releases.setdefault((held[0].project, item.version), [])
+        for (project, version), entries in sorted(releases.items()):
+            self._write_listing(project, version, entries)
         for name in (name for name in names if name in bases):
-            self._add_to_page(name, items)
-        self._write_page(self._root, "projects", "name", [{"name": name} for name in names], {})
+            self._write_page(self._folder(name), "files", partial(self._add_files, name, items))
 
-    @contextmanager
-    def mirror(self, names: Sequence[str]) -> Iterator[Path]:
-        """These projects' pages and metadata as they now stand, where a client needs no credentials."""
-        files = {}
-        for name in names:
-            listed = self._read(f"{self._root}{name}/", "files")["files"]
-            for each in ("index.html", *(f"{file['filename']}.metadata" for file in listed)):
-                if "/" not in each and (content := self.store.content(f"{self._root}{name}/{each}")):
-                    files[f"{name}/{each}"] = content
-        with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
-            unpack(files, scratch)
-            yield Path(scratch)
+        def add_projects(page: dict[str, Any]) -> None:
+            projects = {name: {"name": name} for name in names} | {e["name"]: e for e in page["projects"]}
+            page["projects"] = [projects[name] for name in sorted(projects)]
 
-    def _add_to_page(self, name: str, items: Sequence[Item]) -> None:
-        files = [_described(item) for item in items if item.name == name]
-        versions = [item.version for item in items if item.name == name]
-        self._write_page(
-            f"{self._root}{name}/", "files", "filename", files, {"name": name, "versions": versions}
-        )
+        self._write_page(self.root, "projects", add_projects)
 
-    def _write_page(
-        self, folder: str, field: str, identity: str, entries: list[dict[str, Any]], more: dict[str, Any]
-    ) -> None:
+    def withdraw(self, file: IndexFile, reason: str, *, delete: bool) -> None:
+        """The pages go first, so that none leads to a file that is gone."""
+
+        def change(page: dict[str, Any]) -> None:
+            for entry in page["files"]:
+                if entry["filename"] == file.filename:
+                    entry["yanked"] = reason or True
+            if delete:
+                _set_files(page, [entry for entry in page["files"] if entry["filename"] != file.filename])
+
+        self._write_page(self._folder(file.name), "files", change)
+        if project := self.project_of_slim(file):
+            self._write_listing(project, str(file.version), [])
+        if delete:
+            self.store.delete(f"{file.url}.metadata")
+            self.store.delete(file.url)
+
+    def find(self, file_name: str) -> IndexFile | None:
+        """The file of that name, if it is listed, or if it is still there after a deletion was cut short."""
+        if (file := listing.from_name(file_name, "")) is None:
+            return None
+        file = file._replace(url=self._folder(file.name) + file_name)
+        is_listed = any(each.filename == file_name for each in self.files(file.name))
+        return file if is_listed or self.store.has(file.url) else None
+
+    def project_of_slim(self, file: IndexFile) -> str | None:
+        """The project whose list of variants names this file."""
+        for project in (name for name in self.projects() if file.name.startswith(f"{name}-")):
+            key = self._listing(project, str(file.version))
+            content = self.store.content(key)
+            if content and any(each.file_name == file.filename for each in release_list.parse(content, key)):
+                return str(json.loads(content)["name"])
+        return None
+
+    def _folder(self, name: str) -> str:
+        return f"{self.root}{name}/"
+
+    def _listing(self, project: str, version: str) -> str:
+        return self._folder(normalize(project)) + release_list.file_name(project, version)
+
+    def _write_listing(self, project: str, version: str, entries: Sequence[release_list.Entry]) -> None:
+        """It names only the slim wheels that their pages offer."""
+        key = self._listing(project, version)
+
         def merged(old: bytes | None) -> bytes:
-            page = self._parse(old, folder, field)
-            # What is listed already may have been yanked since.
-            by_name = {entry[identity]: entry for entry in (*entries, *page[field])}
-            versions = sorted({*page.get("versions", ()), *more.get("versions", ())})
-            page |= {
-                **more,
-                **({"versions": versions} if more else {}),
-                field: [*map(by_name.get, sorted(by_name))],
+            by_file = {
+                each.file_name: each for each in (*(release_list.parse(old, key) if old else ()), *entries)
             }
+            offered = []
+            for name, entry in by_file.items():
+                files = self.files(normalize(entry.distribution))
+                if any(file.filename == name and not file.yanked for file in files):
+                    offered.append(entry)
+            return release_list.dump(project, version, offered)
+
+        self.store.update(key, merged)
+
+    def _add_files(self, name: str, items: Sequence[Item], page: dict[str, Any]) -> None:
+        """What is listed already may have been yanked since, or deleted by hand."""
+        files = {item.file_name: _described(item) for item in items if item.name == name}
+        for entry in page["files"]:
+            lies_elsewhere = entry["url"] != quote(entry["filename"])
+            if lies_elsewhere or self.store.has(self._folder(name) + entry["filename"]):
+                files[entry["filename"]] = entry
+        page["name"] = name
+        _set_files(page, [files[each] for each in sorted(files)])
+
+    def _write_page(self, folder: str, field: str, change: Callable[[dict[str, Any]], None]) -> None:
+        def changed(old: bytes | None) -> bytes:
+            page = self._parse(old, folder, field)
+            change(page)
             return json.dumps(page, indent=1).encode() + b"\n"
 
-        self.store.update(f"{folder}index.json", merged)
+        self.store.update(f"{folder}index.json", changed)
         # A bucket has no folders, but a key may end in a slash.
         for key in (f"{folder}index.html", *([] if self.store.serves_folders else [folder])):
             self.store.derive(key, f"{folder}index.json", _html)
@@ -140,21 +192,16 @@ class StaticIndex:
         return dict(page)
 
 
-def _is_slim(item: Item, held: Sequence[Variant]) -> bool:
-    return len(held) == 1 and item.name.endswith(normalize(held[0].label))
-
-
-def _merged_listing(
-    name: str, version: str, entries: list[release_list.Entry], where: str, old: bytes | None
-) -> bytes:
-    by_file = {each.file_name: each for each in (*(release_list.parse(old, where) if old else ()), *entries)}
-    return release_list.dump(name, version, by_file.values())
+def _set_files(page: dict[str, Any], entries: list[dict[str, Any]]) -> None:
+    files = (listing.from_name(entry["filename"], "") for entry in entries)
+    page["versions"] = sorted({str(file.version) for file in files if file})
+    page["files"] = entries
 
 
 def _described(item: Item) -> dict[str, Any]:
     file = {"filename": item.file_name, "url": quote(item.file_name), "hashes": {"sha256": item.sha256}}
     described: dict[str, Any] = {**file, "size": item.path.stat().st_size}
-    for requirement in header_values(item.metadata.decode(errors="replace"), "Requires-Python")[:1]:
+    for requirement in item.header("Requires-Python")[:1]:
         described["requires-python"] = requirement
     if item.kind == "wheel":
         # PEP 714: the old key, as a table, crashes some releases of pip. In HTML it is harmless.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import random
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,11 +45,22 @@ class Store:
     def delete(self, key: str) -> None:
         raise NotImplementedError
 
+    def has(self, key: str) -> bool:
+        return self.sha256(key) is not None
+
     def sha256(self, key: str) -> str | None:
         return hashlib.sha256(stored.content).hexdigest() if (stored := self.read(key)) else None
 
     def content(self, key: str) -> bytes | None:
         return stored.content if (stored := self.read(key)) else None
+
+    @contextmanager
+    def fetched(self, key: str) -> Iterator[Path]:
+        """The file, on this machine and under its own name."""
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+            path = Path(scratch, os.path.basename(key))
+            path.write_bytes(self.content(key) or b"")
+            yield path
 
     def update(self, key: str, change: Callable[[bytes | None], bytes]) -> None:
         """`change` is called again whenever another publisher was quicker, and may read other files."""
@@ -84,6 +96,9 @@ class Folder(Store):
         except FileNotFoundError:
             return None
         return Stored(content, hashlib.sha256(content).hexdigest())
+
+    def has(self, key: str) -> bool:
+        return (self._root / key).is_file()
 
     def write(self, key: str, content: bytes, state: str | None) -> bool:
         (self._root / key).parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +144,7 @@ class Bucket(Store):
         return None
 
     def write(self, key: str, content: bytes, state: str | None) -> bool:
-        kind = _TYPES.get("html" if (self._prefix + key).endswith("/") else key.rpartition(".")[2])
+        kind = content_type(self._prefix + key)
         is_index = bool(kind) or "repodata" in key
         with self._asking("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
             self._client.put_object(
@@ -163,12 +178,17 @@ class Bucket(Store):
                 raise ExternalError(f"{self.address}: {' '.join(str(error).split())}") from error
 
 
+def content_type(key: str) -> str | None:
+    """Of a page."""
+    return _TYPES.get("html" if key.endswith("/") else key.rpartition(".")[2])
+
+
 def open_store(place: str) -> Store:
     if place.startswith("s3://"):
         return Bucket(place)
     if not place or (path := local_path(place)) is None:
         raise InputError(
-            f"cannot publish to {printable(place)!r}: name a folder, s3://BUCKET/PATH, or a server, "
+            f"cannot write to {printable(place)!r}: name a folder, s3://BUCKET/PATH, or a server, "
             "such as quetz+https://HOST/CHANNEL"
         )
     return Folder(os.path.expanduser(place) if place.startswith("~") else path)

@@ -123,7 +123,7 @@ def is_of_release(version: str, release: str) -> bool:
 def replaced_with(base: Base, context: Context) -> list[str]:
     """What goes when this base is installed: its old self, then the wheels of other releases' variants."""
     environment, project = context.environment, base.project
-    carriers = map(normalize, list_folder(os.path.join(environment.site, project.package + store.SUFFIX)))
+    carriers = map(normalize, store.carriers(project.package, environment.site))
     stale = [
         name
         for name in carriers

@@ -23,6 +23,11 @@ def installed(package: str, component: str, path: Iterable[str]) -> list[str]:
     return [folder for root in roots for folder in _under(root, component)]
 
 
+def carriers(package: str, site: str) -> list[str]:
+    """The distributions in `site` that hold some of a package's variants."""
+    return list_folder(os.path.join(site, package + SUFFIX))
+
+
 def cached(package: str, component: str) -> list[str]:
     """The folders of the variants that were built on this machine."""
     from ..home import readable_homes

@@ -87,11 +87,16 @@ def read_pyproject(folder: str) -> dict[str, Any]:
     path = os.path.join(folder, "pyproject.toml")
     try:
         with open(path, "rb") as file:
-            return tomllib.loads(file.read().decode("utf-8-sig"))
+            return parse_pyproject(file.read(), path)
     except OSError as error:
         raise InputError(
             f"{folder} is not a project: cannot read its pyproject.toml: {error.strerror}"
         ) from error
+
+
+def parse_pyproject(content: bytes, path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8, as TOML must be") from error
     except tomllib.TOMLDecodeError as error:

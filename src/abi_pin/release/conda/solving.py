@@ -46,9 +46,10 @@ class Solver:
         self._channels = [address(channel) for channel in channels]
         # A server's index may have changed a moment ago.
         uncached = rattler.SourceConfig(cache_action="no-cache", sharded_enabled=False)
+        self._client = rattler.Client([AuthenticationMiddleware()])
         self._gateway: Gateway = rattler.Gateway(
             per_channel_config={rattler.Channel(self._channels[0]).base_url: uncached} if fresh else None,
-            client=rattler.Client([AuthenticationMiddleware()]),
+            client=self._client,
         )
 
     def solve(self, specs: Sequence[str], *, cuda: bool = False) -> list[RepoDataRecord]:
@@ -71,7 +72,7 @@ class Solver:
     def install(self, specs: Sequence[str], prefix: str) -> None:
         import rattler
 
-        self._wait(rattler.install(self.solve(specs), prefix, show_progress=False))
+        self._wait(rattler.install(self.solve(specs), prefix, show_progress=False, client=self._client))
 
     def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
         try:

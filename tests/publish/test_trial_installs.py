@@ -1,0 +1,108 @@
+"""What `publish` proves once the files are there."""
+
+import os
+
+import pytest
+
+from abi_pin.core.environment import Environment
+from abi_pin.core.processes import silent
+from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
+from support.cli import abi_pin, refusal, report
+from support.environments import Venv
+from support.releases import NEW, OLD, edit, one, slim
+from support.wheels import make_wheel
+
+
+@pytest.fixture(autouse=True)
+def others(tmp_path, monkeypatch):
+    """The index that has everybody else's packages."""
+    wheel = make_wheel(tmp_path / "others-wheels", "helper", "1", {"helper.py": ""}, tag="py3-none-any")
+    abi_pin("publish", wheel, "--to", tmp_path / "others", "--no-verify")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX"):
+        monkeypatch.setenv(name, (tmp_path / "others/simple").as_uri())
+
+
+def plain(folder, *requires, code=""):
+    return make_wheel(folder, "plain", "1", {"plain.py": code}, tag="py3-none-any", requires=requires)
+
+
+@pytest.mark.parametrize(
+    ("requires", "variables", "status"),
+    [
+        (["helper", "torch>=2.5"], {}, 0),
+        (["helper>=2"], {}, 1),
+        (["packaging"], {}, 1),  # abi-pin's own environment has it.
+        ([], {"PIP_NO_INDEX": "1"}, 0),
+    ],
+)
+def test_a_clean_environment_must_find_every_requirement(place, tmp_path, requires, variables, status):
+    said = abi_pin("publish", plain(tmp_path, *requires), "--to", place, env=variables, status=status).stderr
+    assert ("was written, but a clean environment cannot install plain==1" in said) == bool(status)
+
+
+def test_each_extra_is_tried(dist, project, pythons, tmp_path):
+    edit(project / "pyproject.toml", '["torch"]', '["torch", "helper>=2"]')
+    abi_pin("build", project, "--python", pythons[0], "--out", tmp_path / "out")
+    said = abi_pin("publish", tmp_path / "out", "--to", tmp_path / "site", status=1).stderr
+    assert "cannot install toyext[torch]==1.0" in said and "helper>=2" in said
+
+
+def test_a_wheel_for_another_python_is_not_tried_and_that_is_said(tmp_path):
+    wheel = make_wheel(tmp_path, "plain", "1", {}, tag="cp39-cp39-linux_x86_64", requires=["helper>=2"])
+    assert "no install is tried of plain" in abi_pin("publish", wheel, "--to", tmp_path / "site").stderr
+
+
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_it_is_installed_and_imported_in_a_copy(dist, place, make_venv, has_pip):
+    environment = make_venv("0.13.0", pip=has_pip)
+    before = environment.contents()
+    said = abi_pin("publish", dist, "--to", place, "--python", environment.python).stderr
+    assert f"toyext[torch]==1.0 installs and imports, with core-generic, torch-{NEW}" in said
+    assert environment.contents() == before
+
+
+def test_no_variant_that_is_installed_or_cached_hides_one_that_is_not_published(
+    dist, project, pythons, make_venv, tmp_path
+):
+    abi_pin("build", project, "--python", pythons[1], "--out", tmp_path / "out")
+    environment = make_venv("0.7.1").unpack(one(dist, "toyext-*.whl")).unpack(slim(dist, OLD))
+    environment.run("import toyext.torch")
+    arguments = ("publish", tmp_path / "out", "--to", tmp_path / "site", "--python", environment.python)
+    assert "its import failed" in abi_pin(*arguments, status=1).stderr
+
+
+def test_an_import_that_fails_is_reported(make_venv, tmp_path):
+    arguments = ("publish", plain(tmp_path, code="import helper"), "--to", tmp_path / "site", "--python")
+    assert "No module named 'helper'" in abi_pin(*arguments, make_venv().python, status=1).stderr
+    complete = make_venv().unpack(one(tmp_path, "others-wheels/*.whl"))
+    assert report(*arguments, complete.python)["verified"]
+
+
+def test_an_environment_that_can_prove_nothing_is_no_success(dist, packages, make_venv, tmp_path):
+    options = ("--to", tmp_path / "site", "--python", make_venv().python)
+    assert "cannot go with" in refusal("publish", dist, *options, "--no-verify")
+    assert "no conda environment" in refusal("publish", packages, *options)
+    assert not (tmp_path / "site").exists()
+    assert "nothing that was given is for" in abi_pin("publish", dist, *options, status=1).stderr
+
+
+def test_a_copy_shares_a_namespace_and_keeps_nothing_of_a_package_that_was_upgraded(make_venv, tmp_path):
+    def wheel(name, version, *paths):
+        return make_wheel(tmp_path / "wheels", name, version, dict.fromkeys(paths, ""), tag="py3-none-any")
+
+    venv = make_venv(pip=True).unpack(wheel("a", "1", "space/a/old.py")).unpack(wheel("b", "1", "space/b.py"))
+    wheel("a", "2", "space/a/new.py")
+    before, original = venv.contents(), Environment.locate(venv.python)
+    copy = create_environment(str(tmp_path / "copy"), original.python)
+    with as_if_installed(copy, {"a": "1", "b": "1"}):
+        Installer(copy, Places(find_links=[str(tmp_path / "wheels")]), silent, original).install(["a>1", "b"])
+    link_the_rest(original, copy, ())
+    site = Venv(copy.prefix).site
+    assert sorted(str(path.relative_to(site)) for path in site.glob("space/**/*.py")) == [
+        "space/a/new.py",
+        "space/b.py",
+    ]
+    assert (site / "space/b.py").is_symlink() and venv.contents() == before
