@@ -152,6 +152,10 @@ def test_a_job_that_cannot_be_joined_says_why(jobs, variables, message):
     assert result.returncode != 0 and message in result.stderr
 
 
+def test_a_timeline_that_is_only_allowed_is_no_error(jobs):
+    assert alone(jobs, {"HOROVOD_TIMELINE": "DYNAMIC"}).stdout == "local [0]\n"
+
+
 def test_the_check_can_be_turned_off_but_not_by_one_rank(jobs):
     code = """
 import os

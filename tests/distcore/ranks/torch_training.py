@@ -122,6 +122,9 @@ def check_parameters_that_only_some_ranks_use():
 
 
 def check_sparse_gradients():
+    def embedding():
+        return nn.Embedding(9, 2, sparse=True)
+
     def step(model, optimizer, rows):
         optimizer.zero_grad()
         (model(torch.arange(8 * SIZE)[rows] % 5) - Y[rows]).square().mean().backward()
@@ -129,13 +132,9 @@ def check_sparse_gradients():
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse invariant")
-        matches(lambda p: optim.SparseAdam(list(p), lr=0.1), step, lambda: nn.Embedding(9, 2, sparse=True))
-        model = matches(
-            lambda p: optim.SGD(p, lr=0.1),
-            step,
-            lambda: nn.Embedding(9, 2, sparse=True),
-            sparse_as_dense=True,
-        )
+        for as_dense in (False, True):
+            matches(lambda p: optim.SparseAdam(list(p), lr=0.1), step, embedding, sparse_as_dense=as_dense)
+        model = matches(lambda p: optim.SGD(p, lr=0.1), step, embedding, sparse_as_dense=True)
     assert not model.weight.grad.is_sparse
 
 

@@ -61,7 +61,8 @@ def stop_timeline() -> NoReturn:
 def check_start(comm: object) -> None:
     if comm not in (None, []):
         _refuse("init(comm=...)", "Let every rank join, and use a process set.")
-    if os.environ.get("HOROVOD_TIMELINE"):
+    # DYNAMIC records nothing by itself. It only allows start_timeline().
+    if os.environ.get("HOROVOD_TIMELINE", "") not in ("", "DYNAMIC"):
         _refuse_timeline("HOROVOD_TIMELINE is set")
     if os.environ.get("HOROVOD_ELASTIC") == "1":
         _refuse_elastic("HOROVOD_ELASTIC is set")

@@ -202,6 +202,9 @@ def DistributedOptimizer(
     if num_groups is True:
         # distcore 0.1 had sparse_as_dense in this position.
         sparse_as_dense = True
+    if isinstance(optimizer, torch.optim.SparseAdam):
+        # It refuses dense gradients. Horovod sends them dense, and makes them sparse again.
+        sparse_as_dense = False
     _gradients.check_options(op, gradient_predivide_factor, process_set, backward_passes_per_step)
     _gradients.check_groups(num_groups, groups, Tensor)
     if named_parameters is not None:
