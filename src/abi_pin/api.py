@@ -233,6 +233,7 @@ def resolve(
     against: str | None = None,
     max_download: str | int | None = None,
     no_import: bool = False,
+    no_wrappers: bool = False,
     import_timeout: float = 120,
     gpu: str | Iterable[str] = (),
     driver: str | None = None,
@@ -264,6 +265,10 @@ def resolve(
             import_timeout=import_timeout,
         )
         environment = environment_of(python, gpu, driver, python_version, platform)
+        if no_wrappers:
+            from abi_pin.building.wrappers import SWITCH
+
+            environment.using({**environment.variables, SWITCH: "1"})
         if environment.is_elsewhere and install:
             raise InputError("--install cannot be for another Python or platform: write --pin FILE for it")
         # Before planning, since another install changes the plan.

@@ -11,12 +11,14 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from abi_pin.building import pep517, stub_wheel
+from abi_pin.building.build_log import BuildLog
+from abi_pin.building.build_setup import set_up_variant
 from abi_pin.core import frameworks
 from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.cached import build_once, plan_variant, possible_runtimes
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.environment import Environment
-from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.link import Process
 from abi_pin.core.link.names import is_library_name
@@ -44,18 +46,22 @@ def build_whole(
     tools = toolchain or Toolchain.find(environment)
     planned = plan_variant(project, component, abi, target, tools.version)
     chooser = Chooser(target, abi)
+    setup = set_up_variant(project, component, abi, target, tools)
+    if setup.obstacle:
+        raise setup.obstacle
 
     def make(work: str, out: str) -> Variant:
         progress(f"building {project.name} ({planned.label}) with its own backend")
+        progress(f"  using {setup.summary or tools.version}")
+        log = BuildLog(f"{project.name}-{planned.label}", progress)
         source = Path(work, project.name)
         unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
         variables = _variables(project, component, tools, environment, Path(work))
-        wheel = pep517.build_wheel(
-            str(source), environment, work, progress, places=places, variables=variables
-        )
-        return _collect(project, planned, wheel, Path(out), chooser.process)
+        wheel = pep517.build_wheel(str(source), target, work, setup, log, places=places, variables=variables)
+        return _collect(project, planned, wheel, Path(out), chooser.process, log)
 
-    inputs = json.dumps([planned.to_json(), project.version, tools, component.variables], sort_keys=True)
+    settings = [tools, component.variables, setup.key(environment)]
+    inputs = json.dumps([planned.to_json(), project.version, *settings], sort_keys=True)
     return build_once(planned, inputs, chooser, make, possible_runtimes(project, component, abi))
 
 
@@ -74,7 +80,9 @@ def _variables(
     }
 
 
-def _collect(project: Project, planned: Variant, wheel: str, out: Path, process: Process) -> Variant:
+def _collect(
+    project: Project, planned: Variant, wheel: str, out: Path, process: Process, log: BuildLog
+) -> Variant:
     _, version, _, tags = parse_wheel_filename(os.path.basename(wheel))
     if Version(version.public) != Version(project.version):
         raise InputError(
@@ -94,7 +102,7 @@ def _collect(project: Project, planned: Variant, wheel: str, out: Path, process:
         name for name in libraries if framework in frameworks.of_libraries(ElfFile(files[name], name).needed)
     ]
     if not linking:
-        raise ExternalError(f"{os.path.basename(wheel)} was built, but nothing in it links {framework.name}")
+        raise log.failure(f"{os.path.basename(wheel)} was built, but nothing in it links {framework.name}")
     if project.package not in (names := stub_wheel.top_level_names(files)):
         raise InputError(
             f"{project.name} has no module {project.package}: set package to {' or '.join(sorted(names))}"

@@ -9,15 +9,21 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 
+import pyproject_hooks
 from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-from abi_pin.core import frameworks, processes
+from abi_pin.building import hidden_toolkit, wrappers
+from abi_pin.building.build_log import BuildLog
+from abi_pin.building.build_setup import Setup
+from abi_pin.building.compiler_wrapper import REPORT
+from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
-from abi_pin.core.processes import Progress
+from abi_pin.core.target import Target
 from abi_pin.core.variants.table import read_pyproject
 from abi_pin.formats.requirements import admits, applies
 from abi_pin.indexes.installer import Installer, Places, create_environment
@@ -27,39 +33,36 @@ _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 
 def build_wheel(
     source: str,
-    environment: Environment,
+    target: Target,
     out: str,
-    progress: Progress = processes.silent,
+    setup: Setup,
+    log: BuildLog,
     *,
     places: Places | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> str:
     """Build the project in the folder `source` into the folder `out`, and return the wheel's path."""
+    environment = target.environment
     requires, backend, backend_path = _build_system(source)
     os.makedirs(out, exist_ok=True)
+    # Its later releases repeat a backend's warnings here: pages of a package's own text, for its maintainer.
+    if repeated := getattr(pyproject_hooks, "BuildBackendWarning", None):
+        warnings.simplefilter("ignore", repeated)
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
         overlay = _overlay(environment, os.path.join(scratch, "overlay"))
-        installer = Installer(overlay, places, progress, on_behalf_of=environment, project=source)
-        held = [
-            f"{abi.distribution}=={abi.version}"
-            for abi in frameworks.probe(environment)
-            if abi.origin == "pip"
-        ]
-        folders = (
-            os.path.dirname(overlay.python),
-            os.path.dirname(environment.python),
-            os.environ.get("PATH"),
-        )
-        own = {"PATH": os.pathsep.join(filter(None, folders)), "LC_ALL": "C.UTF-8"}
-        if environment.is_conda:
-            own["CONDA_PREFIX"] = environment.prefix  # conda's frameworks find their headers by it.
+        installer = Installer(overlay, places, log.progress, on_behalf_of=environment, project=source)
+        held = [f"{abi.distribution}=={abi.version}" for abi in target.every_abi if abi.origin == "pip"]
+        settings = {**_variables(environment, overlay), **setup.variables, **(variables or {})}
+        report = os.path.join(scratch, "overruled")
+        if setup.tools and target.imported_abis and wrappers.are_wanted(environment):
+            settings |= {**wrappers.variables_for(setup.tools, target, settings["PATH"]), REPORT: report}
+            if setup.no_cuda:
+                _hide_toolkits(target, overlay)
 
         def runner(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
         ) -> None:
-            merged = {**environment.variables, **own, **(variables or {}), **(extra_environ or {})}
-            what = f"building {os.path.basename(source)}"
-            processes.run_or_fail(what, cmd, cwd=cwd, variables=merged, progress=progress)
+            log.run(f"running {backend}", cmd, cwd, {**settings, **(extra_environ or {})})
 
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
@@ -72,6 +75,30 @@ def build_wheel(
             raise ExternalError(f"the build backend of {source}, {backend}, cannot be imported") from error
         except ValueError as error:
             raise InputError(f"{source} has a bad [build-system] table: {error}") from error
+        finally:
+            log.note_overruled(report)
+
+
+def _variables(environment: Environment, overlay: Environment) -> dict[str, str]:
+    folders = (os.path.dirname(overlay.python), os.path.dirname(environment.python), os.environ.get("PATH"))
+    variables = {
+        **environment.variables,
+        "PATH": os.pathsep.join(filter(None, folders)),
+        "LC_ALL": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",  # So that the log has a command before that command's errors.
+    }
+    if environment.is_conda:
+        variables["CONDA_PREFIX"] = environment.prefix  # conda's frameworks find their headers by it.
+    return variables
+
+
+def _hide_toolkits(target: Target, overlay: Environment) -> None:
+    name = "_abi_pin_hidden_toolkit"
+    shutil.copyfile(hidden_toolkit.__file__, os.path.join(overlay.site, f"{name}.py"))
+    with open(os.path.join(overlay.site, f"{name}.pth"), "w") as file:
+        for abi in target.imported_abis:
+            if setting := frameworks.get(abi.name).toolkit_setting:
+                file.write(f"import {name}; {name}.hide{setting!r}\n")
 
 
 def _build_system(source: str) -> tuple[list[str], str, list[str] | None]:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from abi_pin.cli import output
+from abi_pin.cli.options import wrappers_option
 from abi_pin.release.options import FORMATS, Options, make_release, shipped_files
 from abi_pin.release.wheelhouse import Artifact
 
@@ -42,6 +43,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option(
     "--post", type=click.IntRange(0), default=0, help="The lowest .postN for an all-variants wheel."
 )
+@wrappers_option
 @click.option("--cuda-home", type=_FOLDER, help="The CUDA toolkit to use.")
 @click.option("--nccl-home", type=_FOLDER, help="The NCCL to use.")
 @click.option("--list", "only_list", is_flag=True, help="Build nothing, and list the files that would ship.")

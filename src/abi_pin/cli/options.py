@@ -50,6 +50,11 @@ _ELSEWHERE = (
 )
 
 
+wrappers_option = click.option(
+    "--no-wrappers", is_flag=True, help="Overrule nothing in the compiler commands of a project's own build."
+)
+
+
 def choosing_options(command: _F) -> _F:
     """Of the commands that choose releases and install them."""
     return _with(_CHOOSING, command)

@@ -76,6 +76,9 @@ def show_next_step(outcome: ResolveResult, *, pin: str | None, can_install: bool
 
 def _show_success(resolution: Resolution, *, done: bool, verbose: bool) -> None:
     output.say(_success(resolution, done=done))
+    _show_prebuilt(resolution)
+    if resolution.build:
+        output.say(f"  The build would use {resolution.build.summary}")
     if verbose:
         output.say(f"  {resolution.reason}")
         _show_details(resolution)
@@ -98,10 +101,17 @@ def _show_failure(group: Sequence[Resolution], *, verbose: bool) -> None:
     for number, (requirement, version) in enumerate(first.relax):
         change = f"relax {requirement}: {version} would do" if version else f"leave out {requirement}"
         output.say(f"  Or {change}" if number else f"  {change[0].upper()}{change[1:]}")
+    for resolution in group:
+        _show_prebuilt(resolution)
     for fix in dict.fromkeys(each.fix for each in group if each.fix):
         output.say(f"  Fix: {fix}")
     for choice in dict.fromkeys(each.choice for each in group if each.choice):
         output.say(f"  Your choice, since it changes the framework: {choice}")
+
+
+def _show_prebuilt(resolution: Resolution) -> None:
+    if resolution.prebuilt:
+        output.say(f"  First try its prebuilt wheels: {resolution.prebuilt}")
 
 
 def _success(resolution: Resolution, *, done: bool) -> str:

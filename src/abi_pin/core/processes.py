@@ -7,14 +7,17 @@ import re
 import shlex
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import home, log
 from .errors import ExternalError
 from .files import list_folder, read_text
 from .log import without_credentials
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 Progress = Callable[[str], None]
 """Receives one line about work under way. The command line prints it on stderr."""
@@ -95,6 +98,61 @@ def run(
     """Run `command` with no shell, no input and none of the launcher's variables. `title` names it."""
     import subprocess  # Most commands import this module, and start nothing.
 
+    started = time.monotonic()
+    with _started(command, cwd, variables, inherit, own_session=timeout is not None) as child:
+        while True:
+            left = float("inf") if timeout is None else timeout - (time.monotonic() - started)
+            try:
+                output, _ = child.communicate(timeout=max(min(_HEARTBEAT_SECONDS, left), 0))
+                return Finished(child.returncode, output.decode(errors="replace"))
+            except subprocess.TimeoutExpired as waiting:
+                elapsed = time.monotonic() - started
+                if left <= _HEARTBEAT_SECONDS:
+                    return Finished(None, (waiting.output or b"").decode(errors="replace"))
+                progress(f"  {title or os.path.basename(command[0])} is still running ({elapsed:.0f} s)")
+
+
+def follow(
+    command: Sequence[str],
+    take: Callable[[str | None], None],
+    *,
+    cwd: str | None = None,
+    variables: Mapping[str, str | None] | None = None,
+) -> Finished:
+    """As `run`, but `take` gets each line as it is printed, and None after each second without one."""
+    import select
+
+    with _started(command, cwd, variables, (), own_session=False) as child:
+        assert child.stdout
+        unfinished = b""
+        while True:
+            has_ended = child.poll() is not None  # A server that it started may keep the pipe open.
+            if select.select([child.stdout], [], [], 0 if has_ended else 1)[0]:
+                if not (chunk := os.read(child.stdout.fileno(), 1 << 16)):
+                    break
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    take(line.decode(errors="replace"))
+            elif has_ended:
+                break
+            else:
+                take(None)
+        if unfinished:
+            take(unfinished.decode(errors="replace"))
+        return Finished(child.wait(), "")
+
+
+@contextmanager
+def _started(
+    command: Sequence[str],
+    cwd: str | None,
+    variables: Mapping[str, str | None] | None,
+    inherit: Sequence[int],
+    *,
+    own_session: bool,
+) -> Iterator[Popen[bytes]]:
+    import subprocess
+
     log.debug("running %s", shlex.join(command))
     try:
         child = subprocess.Popen(
@@ -104,33 +162,22 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=timeout is not None,
+            start_new_session=own_session,
             pass_fds=inherit,
         )
     except OSError as error:
         raise ExternalError(f"cannot run {command[0]}: {error.strerror}") from error
-    started = time.monotonic()
     _running.add(child.pid)
     try:
-        while True:
-            left = float("inf") if timeout is None else timeout - (time.monotonic() - started)
-            try:
-                output, _ = child.communicate(timeout=max(min(_HEARTBEAT_SECONDS, left), 0))
-                log.debug("%s exited with status %s", command[0], child.returncode)
-                return Finished(child.returncode, output.decode(errors="replace"))
-            except subprocess.TimeoutExpired as waiting:
-                elapsed = time.monotonic() - started
-                if left <= _HEARTBEAT_SECONDS:
-                    return Finished(None, (waiting.output or b"").decode(errors="replace"))
-                progress(f"  {title or os.path.basename(command[0])} is still running ({elapsed:.0f} s)")
+        yield child
     finally:
-        if timeout is not None:
+        if own_session:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
         if child.returncode is None:
             _kill_tree(child.pid)
         _running.discard(child.pid)
-        child.wait()
+        log.debug("%s exited with status %s", command[0], child.wait())
         if child.stdout:
             child.stdout.close()
 

@@ -59,6 +59,16 @@ def explain(text: str, target: Target | None = None, folder: str | None = None) 
     return ExplainResult(tuple(causes[:_MOST_CAUSES]), has_clue, _note(causes, has_clue, known, target))
 
 
+def likeliest_cause(text: str, target: Target) -> Cause | None:
+    """For an error that is known to come from `target`, which therefore need not be examined."""
+    from abi_pin.explain import confirmation
+
+    paste = Paste(text)
+    findings = sorted(wordings.findings(paste, facts.of_text(paste, None)), key=lambda finding: finding.rank)
+    findings = [each._replace(facts=confirmation.facts_here(each.facts, target)) for each in findings]
+    return next(iter(_guesses(findings, target)), None)
+
+
 def _guesses(findings: Sequence[Finding], target: Target | None) -> list[Cause]:
     """The likeliest cause of each error that stands by itself, then the other causes of the first error."""
     likeliest: list[Cause] = []

@@ -19,6 +19,7 @@ from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.project import Component, Project
+from abi_pin.explain.failed_build import explaining
 from abi_pin.indexes.installer import Places
 from abi_pin.release.matrix_entries import entries_of, serves, with_dependencies
 from abi_pin.release.provision import Provision
@@ -112,7 +113,9 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
     started, targets = time.time(), list[tuple[Job, ABI, Environment]]()
 
     def make(job: Job, abi: ABI | None, environment: Environment, stable: bool = False) -> Done:
-        variant = builder.make(job.component, abi, Target(environment), stable=stable)
+        target = Target(environment)
+        with explaining(target):
+            variant = builder.make(job.component, abi, target, stable=stable)
         return Done([variant.label], builder.built_at(variant) < started)
 
     def exact(job: Job) -> Done:

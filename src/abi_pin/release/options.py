@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abi_pin.building import carried_loader
+from abi_pin.building import carried_loader, wrappers
 from abi_pin.building.sdists import source_files
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.building.wheels import native_files, project_metadata
@@ -41,6 +41,7 @@ class Options(NamedTuple):
     find_links: Sequence[str] = ()
     no_index: bool = False
     no_provision: bool = False
+    no_wrappers: bool = False
     post: int = 0
     cuda_home: Path | None = None
     nccl_home: Path | None = None
@@ -118,6 +119,8 @@ def _require_consistent(options: Options) -> None:
 def _scope(options: Options) -> build.Scope:
     homes = {"ABI_PIN_CUDA_HOME": options.cuda_home, "ABI_PIN_NCCL_HOME": options.nccl_home}
     variables = {name: str(place.absolute()) for name, place in homes.items() if place}
+    if options.no_wrappers:
+        variables[wrappers.SWITCH] = "1"
     pythons: Sequence[str | None] = options.pythons
     if not (options.pythons or options.matrix or options.builder or options.merge):
         pythons = [None]

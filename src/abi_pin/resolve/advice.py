@@ -55,12 +55,12 @@ def choice(name: str, fitting: Sequence[Fit], context: Context) -> str | None:
     return None
 
 
-def unasked_page(name: str, context: Context) -> Page | None:
+def unasked_page(name: str, context: Context, version: str | None = None) -> Page | None:
     """One that has builds of it for this framework, and that was not among the places."""
     index = context.index_for(name)
-    newest = next((str(file.version) for file in index.offered(name)), None)
+    version = version or next((str(file.version) for file in index.offered(name)), None)
     asked = {place.rstrip("/") for place in index.places}
-    pages = context.target.fixes.pages(name, newest)
+    pages = context.target.fixes.pages(name, version)
     return next((page for page in pages if page.address.rstrip("/") not in asked), None)
 
 

@@ -12,11 +12,11 @@ from packaging.requirements import Requirement
 from abi_pin.building import wheels
 from abi_pin.building.variant_builder import VariantBuilder, smoke_test
 from abi_pin.core import frameworks
-from abi_pin.core.compile import Toolchain
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.problems import Reason
+from abi_pin.explain.failed_build import explaining
 from abi_pin.indexes import listing
-from abi_pin.resolve import after_install, source_builds, uv_lock
+from abi_pin.resolve import after_install, foresight, source_builds, uv_lock
 from abi_pin.resolve.after_install import FailedPackage, FailedRelease
 from abi_pin.resolve.candidate import Candidate
 from abi_pin.resolve.components import ComponentPlan, plan_components
@@ -33,7 +33,6 @@ from abi_pin.transaction.changes import Changes, transaction
 
 def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[ResolveResult, Plan]:
     """What was done, and the plan as it stood at the end. A release that fails gives way to the next."""
-    _require_compiler(plan, context)
     for attempt in range(after_install.MOST_TRIES):
         try:
             with transaction(context.environment, context.progress) as changes:
@@ -82,6 +81,7 @@ def _carry_out(
     warnings: list[Reason] = []
     chosen = plan
     if plan.frameworks or plan.stack:
+        foresight.require_possible(requests, plan, context)
         warnings += _install_frameworks(_first(plan), changes, context)
         plan = make_plan(requests, context)
         if plan.frameworks:
@@ -89,6 +89,7 @@ def _carry_out(
                 f"{' '.join(plan.frameworks)} was installed, but abi-pin cannot find its libraries"
             )
     before = after_install.framework_builds(context)
+    warnings += foresight.require_possible(requests, plan, context)
     plan, compiled = _build_sources(requests, plan, context)
     if not plan.outcome.ok:
         return plan.outcome, plan
@@ -168,11 +169,6 @@ def _wheels(releases: Mapping[str, Candidate], context: Context) -> list[str]:
     return [context.index.download(file) for file in files]
 
 
-def _require_compiler(plan: Plan, context: Context) -> None:
-    if any(step.action == "build" for package in plan.packages for step in package.steps):
-        Toolchain.find(context.environment)
-
-
 def _build_sources(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[Plan, set[str]]:
     """Only a built wheel tells what it requires, so plan again after each round of builds."""
     compiled: set[str] = set()
@@ -214,11 +210,12 @@ def _install(
 def _install_package(plan: ComponentPlan, changes: Changes, context: Context) -> ComponentPlan:
     base, project = plan.base, plan.base.project
     builder = VariantBuilder(project, places=context.places, progress=context.progress)
-    made = [
-        builder.make(step.component, step.abi, context.target)
-        for step in plan.steps
-        if step.action == "build"
-    ]
+    with explaining(context.target):
+        made = [
+            builder.make(step.component, step.abi, context.target)
+            for step in plan.steps
+            if step.action == "build"
+        ]
     in_base = [each for each in made if base.is_source and project.component(each.component).extra is None]
     packed = [wheels.base_wheel(project, in_base)] if base.is_source else []
     packed += [wheels.slim_wheel(project, variant) for variant in made if variant not in in_base]

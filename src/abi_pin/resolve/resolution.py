@@ -33,6 +33,17 @@ class Relaxation(NamedTuple):
     """The release that would do. None: the package has to be left out."""
 
 
+class BuildTools(NamedTuple):
+    """What a build would use."""
+
+    summary: str
+    compiler: str
+    cuda: str | None
+    """The toolkit's version."""
+    cuda_home: str | None
+    gpu_architectures: tuple[str, ...]
+
+
 class Resolution(NamedTuple):
     name: str
     version: str | None
@@ -56,6 +67,10 @@ class Resolution(NamedTuple):
     """For a framework that has no record: the release whose record stood in, such as `torch 2.7.1`."""
     relax: Sequence[Relaxation] = ()
     """When the requirements conflict. Any one of these is enough."""
+    build: BuildTools | None = None
+    """In a dry run, where something would be compiled."""
+    prebuilt: str | None = None
+    """The command that looks on the project's own page of wheels, which may save a build."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -71,6 +86,8 @@ class Resolution(NamedTuple):
             "would_work_with": list(self.would_work_with),
             "components": [each._asdict() for each in self.components],
             "relax": [each._asdict() for each in self.relax],
+            "build": self.build
+            and {**self.build._asdict(), "gpu_architectures": list(self.build.gpu_architectures)},
         }
 
 

@@ -93,6 +93,10 @@ def _from_indexes(requests: Sequence[Request], context: Context) -> ResolveResul
         from abi_pin.resolve.install import install
 
         outcome, plan = install(requests, plan, context)
+    elif any(each.action == "build" for each in (*outcome.resolutions, *outcome.dependencies)):
+        from abi_pin.resolve.foresight import foreseen
+
+        outcome = foreseen(requests, plan, context)
     if outcome.ok and context.options.pin:
         from abi_pin.resolve.pinning import write_pins
 

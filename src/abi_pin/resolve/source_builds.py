@@ -6,11 +6,15 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from abi_pin.core import frameworks, home
-from abi_pin.core.errors import ExternalError
-from abi_pin.core.files import list_folder, read_text
+from abi_pin.core import home
+from abi_pin.core.elf import ElfError
+from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.details import identity
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.opening import Package, open_package
@@ -20,18 +24,38 @@ from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.resolve.context import Context
 from abi_pin.verdicts import INCOMPATIBLE, Verdict, judge
 
+if TYPE_CHECKING:
+    from abi_pin.building.build_log import BuildLog
+    from abi_pin.building.source_survey import Survey
+
 _CACHE = "wheels-v1"
-_INCIDENTAL = frozenset(("test", "tests", "example", "examples", "docs", "third_party"))
-_NATIVE = (".cc", ".cpp", ".cxx", ".cu")
 
 
 def cached(index: Index, sdist: IndexFile, context: Context) -> IndexFile | None:
-    key = _key(sdist.sha256 or file_sha256(index.download(sdist)), context)
-    folders = (os.path.join(each, _CACHE, key) for each in home.readable_homes())
+    """A wheel's folder is named for the sdist and the frameworks, and then for the build's settings."""
+    stem = _stem(sdist.sha256 or file_sha256(index.download(sdist)), context)
+    parents = [os.path.join(each, _CACHE) for each in home.readable_homes()]
+    if not any(name.startswith(stem) for parent in parents for name in list_folder(parent)):
+        return None
+    keys = _keys(stem, survey_of(index.download(sdist)), context)
+    folders = (os.path.join(parent, key) for parent in parents for key in keys)
     wheels = (
         listing.from_path(os.path.join(folder, name)) for folder in folders for name in list_folder(folder)
     )
     return next(filter(None, wheels), None)
+
+
+def survey_of(sdist: str) -> Survey:
+    return _survey(sdist, file_sha256(sdist))
+
+
+@cache
+def _survey(sdist: str, _sha256: str) -> Survey:
+    from abi_pin.building.source_survey import survey
+    from abi_pin.formats.sdist import unpack_sdist
+
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+        return survey(unpack_sdist(sdist, scratch))
 
 
 def build_sdist(index: Index, sdist: IndexFile, context: Context) -> None:
@@ -39,10 +63,12 @@ def build_sdist(index: Index, sdist: IndexFile, context: Context) -> None:
     from abi_pin.formats.sdist import unpack_sdist
 
     path = index.download(sdist)
-    key = _key(sdist.sha256 or file_sha256(path), context)
-    with home.locked(os.path.join(home.folder(_CACHE), f".{key}.lock")):
+    stem = _stem(sdist.sha256 or file_sha256(path), context)
+    anywhere, only_here = _keys(stem, survey_of(path), context)
+    with home.locked(os.path.join(home.folder(_CACHE), f".{anywhere}.lock")):
         if cached(index, sdist, context) is None:
-            _keep(_build(unpack_sdist(path, context.scratch()), sdist.filename, context), key)
+            wheel = _build(unpack_sdist(path, context.scratch()), sdist.filename, context)
+            _keep(wheel, only_here if _names_the_environment(wheel, context) else anywhere)
 
 
 def build_folder(folder: str, context: Context) -> str:
@@ -68,47 +94,61 @@ def holds(path: str) -> bool:
 
 
 def _build(source: str, title: str, context: Context) -> str:
+    from abi_pin.building.build_log import BuildError, BuildLog
+    from abi_pin.building.build_setup import set_up
     from abi_pin.building.pep517 import build_wheel
+    from abi_pin.building.source_survey import survey
+    from abi_pin.explain.failed_build import explaining
 
-    target = context.target
-    context.progress(
-        f"building {title}" + "".join(f" against {abi.title}" for abi in context.target.imported_abis[:1])
-    )
-    wanted = _framework_sources(source)
-    wheel = build_wheel(
-        source, context.environment, context.scratch(), context.progress, places=context.places
-    )
-    with open_package(wheel) as package:
-        verdict = judge(package, target)
-        if verdict.verdict == INCOMPATIBLE:
-            raise ExternalError(f"{title} was built, but would not load: {verdict.summary}")
-        _require_extension(wheel, wanted, verdict, title, context)
-        _record(package, verdict, context)
+    target, project = context.target, survey(source)
+    setup = set_up(project, target)
+    if setup.obstacle:
+        raise setup.obstacle
+    against = "".join(f" against {abi.title}" for abi in target.imported_abis[:1])
+    context.progress(f"building {title}{against}")
+    if setup.summary:
+        context.progress(f"  using {setup.summary}")
+    log = BuildLog(os.path.basename(source), context.progress)
+    with explaining(target):
+        wheel = build_wheel(source, target, context.scratch(), setup, log, places=context.places)
+        with open_package(wheel) as package:
+            verdict = judge(package, target)
+            if verdict.verdict == INCOMPATIBLE:
+                raise BuildError(f"{title} was built, but would not load: {verdict.summary}", log.path, ())
+            _require_extension(wheel, project, verdict, title, log, context)
+            _record(package, verdict, context)
     return wheel
 
 
-def _framework_sources(source: str) -> dict[str, list[str]]:
-    """By framework, the names of the source files that include its headers."""
-    found: dict[str, list[str]] = {}
-    for path in Path(source).rglob("*"):
-        if path.suffix not in _NATIVE or not _INCIDENTAL.isdisjoint(path.relative_to(source).parts):
-            continue
-        for framework in dict.fromkeys(frameworks.included_by(read_text(str(path)))):
-            if framework.is_imported:
-                found.setdefault(framework.name, []).append(path.name)
-    return found
-
-
 def _require_extension(
-    wheel: str, wanted: dict[str, list[str]], verdict: Verdict, title: str, context: Context
+    wheel: str, project: Survey, verdict: Verdict, title: str, log: BuildLog, context: Context
 ) -> None:
-    """Some builds swallow the compiler's errors and report success. Others ship sources to compile later."""
+    """Some builds swallow the compiler's errors and report success. Others ship sources to compile later.
+
+    One for several frameworks may have been told to leave one out.
+    """
     with WheelArchive(wheel) as archive:
         shipped = {name.rpartition("/")[2] for name in archive.members}
-    for name, sources in wanted.items():
-        if context.target.abi(name) and name not in verdict.frameworks and shipped.isdisjoint(sources):
-            problem = f"{title} reported success, but built nothing that links {name}"
-            raise ExternalError(f"{problem}, though it has sources for it, such as {sources[0]}")
+    serves_one = not project.frameworks.isdisjoint(verdict.frameworks)
+    for name, sources in project.framework_sources.items():
+        if not context.target.abi(name) or name in verdict.frameworks or not shipped.isdisjoint(sources):
+            continue
+        lack = f"built nothing that links {name}, though it has sources for it, such as {sources[0]}"
+        error = log.failure(f"{title} reported success, but {lack}")
+        if error.excerpt or not serves_one:
+            raise error
+        context.progress(f"Warning: {title} {lack}")
+
+
+def _names_the_environment(wheel: str, context: Context) -> bool:
+    """CMake gives a binary the folder of each library that it links, such as this environment's MPI."""
+    inside = os.path.join(context.environment.prefix, "")
+    with open_package(wheel) as package:
+        for binary in package.binaries:
+            with suppress(ElfError):
+                if inside in f"{binary.open().rpath}:{binary.open().runpath}":
+                    return True
+    return False
 
 
 def _record(package: Package, verdict: Verdict, context: Context) -> None:
@@ -129,7 +169,20 @@ def _keep(wheel: str, key: str) -> str:
     return kept
 
 
-def _key(sdist_sha256: str, context: Context) -> str:
+def _stem(sdist_sha256: str, context: Context) -> str:
     abis = [identity(abi, context.target.build_ids(abi)) for abi in context.target.every_abi]
     inputs = [sdist_sha256, abis, context.environment.python_abi, context.target.machine.architecture]
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+    return _digest(inputs)[:32]
+
+
+def _keys(stem: str, project: Survey, context: Context) -> tuple[str, str]:
+    """That of a wheel which serves any environment with these frameworks, and that of one for this alone."""
+    from abi_pin.building.build_setup import set_up
+
+    settings = set_up(project, context.target).key(context.environment)
+    here = [settings, context.environment.prefix]
+    return f"{stem}-{_digest(settings)[:12]}", f"{stem}-{_digest(here)[:12]}"
+
+
+def _digest(inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()

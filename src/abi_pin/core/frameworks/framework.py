@@ -70,6 +70,8 @@ class Framework:
     """What stands before its version in a label, such as `pt` in `2.1.2+pt25cu124`."""
     bound_types: tuple[str, ...] = ()
     """The classes that it registers with pybind11, and that extensions take from Python."""
+    toolkit_setting: tuple[str, str] | None = None
+    """The module, and the name in it, that tell a `setup.py` where the CUDA toolkit is."""
     mismatch_kind = Kind.FRAMEWORK_VERSION
     """The `kind` of problem that a binary built for another series has."""
 
@@ -79,6 +81,10 @@ class Framework:
 
     def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
         raise NotImplementedError
+
+    def least_standard(self, abi: ABI) -> str:
+        """The oldest C++ that its headers take. Old sources may not compile as a later one."""
+        return self.flags(abi).standard
 
     def load(self, abi: ABI, process: Process) -> None:
         """Do to the model `process` what importing the framework does to a real one."""

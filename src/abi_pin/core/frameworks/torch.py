@@ -43,6 +43,7 @@ class Torch(PythonFramework):
     symbol_prefixes = ("aoti_torch_", "torch_", "THP")
     stable_prefixes = ("aoti_torch_", "torch_")
     label_prefixes = ("torch", "pytorch", "pt")
+    toolkit_setting = ("torch.utils.cpp_extension", "CUDA_HOME")
     bound_types = (
         *("c10d::ProcessGroup", "c10d::Store", "c10d::Work", "c10d::Backend"),
         *("torch::jit::Graph", "torch::jit::Block", "torch::jit::Node", "torch::jit::Value"),
@@ -98,6 +99,12 @@ class Torch(PythonFramework):
             standard=f"c++{standard[1] if standard else 20 if numbers(abi.version) >= (2, 13) else 17}",
             link=[f"-L{os.path.dirname(abi.libraries[0])}", *(f"-l{name}" for name in linked)],
         )
+
+    def least_standard(self, abi: ABI) -> str:
+        """2.13 is itself built as C++20, and its headers take C++17."""
+        header = os.path.join(_beside_or_in_prefix(abi.location, "include", "c10"), "ATen/ATen.h")
+        stated = re.search(r"#error C\+\+(\d\d) or later", read_text(header))
+        return f"c++{stated[1]}" if stated else super().least_standard(abi)
 
     def load(self, abi: ABI, process: Process) -> None:
         """Follow `torch/__init__.py`: ROCm's wheels, the global dependencies, CUDA's wheels, `torch._C`."""

@@ -1,0 +1,104 @@
+"""A dry run says whether a build can work, and with what."""
+
+import os
+import shlex
+
+import pytest
+
+from support.cli import abi_pin, report
+from support.environments import real
+from support.foreign_projects import files_of, resolving, write_sdist
+from support.gpus import toolkit
+from support.toy import EXTENSION, without_compiler
+
+ONLY_CUDA = """from torch.utils.cpp_extension import CppExtension, CUDAExtension
+open("/nowhere/a dry run must not run this")
+CUDAExtension("ops._C", ["ops.cc", "kernel.cu"])
+"""
+EITHER = ONLY_CUDA + 'CppExtension("ops._C", ["ops.cc"])\n'
+
+
+@pytest.fixture(autouse=True)
+def _only_cuda_13(monkeypatch):
+    monkeypatch.setenv("PATH", f"{toolkit()}/bin{os.pathsep}{os.environ['PATH']}")
+    for name in ("CUDA_HOME", "CUDA_PATH", "TORCH_CUDA_ARCH_LIST", "CUDAARCHS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def publish(links, setup_py, name="ops"):
+    own = {"setup.py": setup_py, "ops.cc": EXTENSION, "kernel.cu": "__global__ void kernel() {}\n"}
+    write_sdist(links, files_of("setuptools", own, name), name)
+
+
+def test_it_names_the_compiler_the_toolkit_and_the_gpus(make_venv, links):
+    publish(links, ONLY_CUDA)
+    arguments = (*resolving(make_venv("2.14.1", cuda="13.0"), links), "--gpu", "8.9", "--driver", "580.65")
+    (row,) = report(*arguments)["resolutions"]
+    build = row["build"]
+    assert (build["cuda"], build["cuda_home"]) == ("13.0", str(toolkit().resolve()))
+    assert (row["action"], build["gpu_architectures"]) == ("build", ["8.9+PTX"])
+    assert f"The build would use {build['compiler']}, CUDA 13.0 in " in abi_pin(*arguments).stdout
+
+
+def test_a_toolkit_of_another_major_is_no_build_and_the_page_comes_first(make_venv, links, home):
+    publish(links, ONLY_CUDA, "flash_attn")
+    arguments = resolving(make_venv("2.7.1", cuda="12.6"), links, "flash-attn")
+    _, reason, *_, page, fix = abi_pin(*arguments, status=1).stdout.splitlines()
+    assert "cannot be built: torch 2.7.1 needs a CUDA 12 toolkit" in reason and "is CUDA 13.0" in reason
+    assert page.startswith("  First try its prebuilt wheels: abi-pin resolve flash-attn --find-links ")
+    assert "/v1.0 --install" in page and fix.startswith("  Fix: ")
+
+    page, error = abi_pin(*arguments, "--install", status=3).stderr.splitlines()
+    assert "has prebuilt wheels" in page and "flash-attn cannot be built" in error
+    assert not (home / "logs").exists()
+
+
+def test_optional_kernels_are_a_warning(make_venv, links):
+    publish(links, EITHER)
+    arguments = resolving(make_venv("2.7.1", cuda="12.6"), links)
+    data = report(*arguments)
+    assert data["resolutions"][0]["build"]["cuda"] is None
+    assert "ops gets no CUDA kernels, since torch 2.7.1 needs a CUDA 12" in data["warnings"][0]["detail"]
+    assert report(*arguments, "--gpu", "none")["warnings"] == []
+    (row,) = report(*arguments, env={"CUDA_HOME": toolkit()}, status=1)["resolutions"]
+    assert row["fix"].startswith("unset CUDA_HOME && ")
+
+
+def test_only_cuda_code_cannot_be_built_for_a_cpu_framework(make_venv, links):
+    publish(links, ONLY_CUDA)
+    arguments = resolving(make_venv("2.7.1"), links)
+    assert "torch 2.7.1 is a CPU build" in abi_pin(*arguments, status=1).stdout
+    assert report(*arguments, "--no-wrappers")["resolutions"][0]["action"] == "build"
+
+
+def test_a_missing_compiler_stops_an_sdist_a_dependency_and_a_variant(
+    make_venv, links, pure, project, tmp_path
+):
+    publish(links, EITHER)
+    pure("app", "1.0", ["ops"])
+    venv, bare = make_venv("2.7.1"), without_compiler(tmp_path / "bin")
+    for request, name in (("ops", "ops"), ("app", "ops"), (project, "toyext")):
+        rows = report(*resolving(venv, links, request), env=bare, status=1)["resolutions"]
+        assert (rows[-1]["name"], rows[-1]["action"]) == (name, "none")
+        assert "compiler is installed" in rows[-1]["reason"] and "install g++" in rows[-1]["fix"]
+
+
+def test_a_project_for_no_framework_is_left_to_try(make_venv, links, tmp_path):
+    write_sdist(links, files_of("setuptools", {"speedups.c": "int optional;\n"}))
+    arguments = resolving(make_venv("2.7.1"), links)
+    assert report(*arguments, env=without_compiler(tmp_path / "bin"))["resolutions"][0]["action"] == "build"
+
+
+def test_the_fix_for_a_missing_toolkit_installs_nvidias_wheels(make_venv, links, monkeypatch, tmp_path):
+    publish(links, ONLY_CUDA)
+    venv = make_venv("2.14.1", cuda="13.0")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin{os.pathsep}{os.environ['PATH']}")
+    (row,) = report(*resolving(venv, links), status=1)["resolutions"]
+    wanted = {word.partition("==")[0] for word in shlex.split(row["fix"]) if word.startswith("nvidia-")}
+    toolkit_env = real("cuda-13")
+    assert "nvidia-cuda-nvcc" in wanted
+    assert all(list(toolkit_env.site.glob(f"{name.replace('-', '_')}-*.dist-info")) for name in wanted)
+    venv.adopt(toolkit_env)
+    assert "(from NVIDIA's wheels)" in abi_pin(*resolving(venv, links)).stdout
