@@ -10,39 +10,8 @@ from support.cli import abi_pin, refusal, report
 from support.installing import once, without_abi_pin
 from support.judging import library
 from support.releases import NEW, OLD, edit, metadata, one, payload, slim
+from support.scaler import PACKAGE, SETUP, write
 
-MODULE = """#include <Python.h>
-#include <c10/toy.h>
-PyMODINIT_FUNC PyInit_NAME() {
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "NAME", nullptr, -1, nullptr};
-  PyObject* module = PyModule_Create(&definition);
-  PyModule_AddIntConstant(module, "answer", at::scale(50) + TOY_MINOR);
-  return module;
-}
-"""
-SETUP = """import os, torch
-from setuptools import Extension, setup
-
-VERSION = "2.0"
-root = os.path.dirname(torch.__file__)
-linking = dict(include_dirs=[root + "/include"], library_dirs=[root + "/lib"], libraries=["torch_cpu"])
-setup(
-    name="scaler",
-    version=VERSION + "+torch" + torch.__version__,
-    packages=["scaler"],
-    ext_modules=[Extension("scaler._C", ["_C.cpp"], **linking), Extension("loose", ["loose.cpp"], **linking)],
-    install_requires=["torch==" + torch.__version__],
-    entry_points={"console_scripts": ["scaler = scaler:main"]},
-)
-"""
-PACKAGE = """import glob, os, torch
-from . import _C
-
-libraries = glob.glob(os.path.dirname(__file__) + "/*.so")
-
-def main():
-    print(_C.answer)
-"""
 CMAKE = """cmake_minimum_required(VERSION 3.18)
 project(scaler CXX)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -63,22 +32,11 @@ version = "2.0"
 """
 
 
-def write(folder, **files):
-    """`scaler`, with whichever build files are given, by their names with `_` for the dot."""
-    (folder / "scaler").mkdir(parents=True)
-    (folder / "scaler/__init__.py").write_text(PACKAGE)
-    for name in ("_C", "loose"):
-        (folder / f"{name}.cpp").write_text(MODULE.replace("NAME", name))
-    for name, text in files.items():
-        (folder / name.replace("_", ".")).write_text(text)
-    return folder
-
-
 @pytest.fixture(scope="session")
 def scaler(shared, pythons, build_requirements):
     def make(folder):
         source, own = write(folder / "source", setup_py=SETUP), {"ABI_PIN_HOME": folder / "home"}
-        abi_pin("init", source, "--version", "2.0", "--python", pythons[0])
+        abi_pin("init", source, "--python", pythons[0])
         options = (
             "--no-index",
             "--find-links",
@@ -195,7 +153,6 @@ def test_init_makes_a_list_of_sources_where_there_is_no_build_system(project, py
 def test_init_says_what_it_cannot_know(tmp_path):
     assert "no C, C++ or CUDA source" in refusal("init", tmp_path)
     source = write(tmp_path / "source", setup_py=SETUP)
-    assert refusal("init", source).endswith("Fix: abi-pin init --version X.Y.Z")
     assert "no local part" in refusal("init", source, "--version", "2+cpu")
     assert not (source / "pyproject.toml").exists()
 

@@ -90,7 +90,7 @@ def place(request, tmp_path):
 @pytest.fixture(scope="session")
 def build_requirements():
     """A folder with the wheels of abi-pin's dependencies and of build tools, for builds with no index."""
-    tools = ["setuptools", "wheel", "auditwheel", "patchelf"]
+    tools = ["setuptools", "setuptools-scm", "wheel", "auditwheel", "patchelf"]
     lines = [each for each in metadata.requires("abi-pin") if "extra ==" not in each] + tools
 
     def make(folder):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import tempfile
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from abi_pin.building import pep517, stub_wheel
 from abi_pin.building.build_log import BuildLog
@@ -26,6 +27,7 @@ from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants import stamp
 from abi_pin.core.variants.chooser import Chooser
+from abi_pin.core.variants.ignored import git, is_in_checkout
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.formats.wheel import WheelArchive, destination
@@ -57,12 +59,58 @@ def build_whole(
         source = Path(work, project.name)
         unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
         variables = _variables(project, component, tools, environment, Path(work))
-        wheel = pep517.build_wheel(str(source), target, work, setup, log, places=places, variables=variables)
+        with pep517.backend_of(str(source), target, setup, log, places, variables) as hooks:
+            _require_version(project, pep517.version_from(hooks))  # Not only after the compile.
+            wheel = os.path.join(work, hooks.build_wheel(work))
         return _collect(project, planned, wheel, Path(out), chooser.process, log)
 
     settings = [tools, component.variables, setup.key(environment)]
     inputs = json.dumps([planned.to_json(), project.version, *settings], sort_keys=True)
     return build_once(planned, inputs, chooser, make, possible_runtimes(project, component, abi))
+
+
+def with_version(
+    project: Project, component: Component, target: Target, places: Places | None, progress: Progress
+) -> Project:
+    """With the version that its backend gives it, less any local part. `target` has its framework."""
+    progress(f"asking {project.name}'s backend for its version")
+    setup = set_up_variant(project, component, target.abi(component.framework or ""), target)
+    log = BuildLog(f"{project.name}-version", progress)
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+        source = _with_history(project.root, scratch)
+        unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
+        variables = {pair[0]: pair[1] for pair in component.variables}
+        with pep517.backend_of(source, target, setup, log, places, variables) as hooks:
+            version = pep517.version_from(hooks)
+    if version is None:
+        raise InputError(
+            f"{project.name}'s backend tells its version only by building: set it in [tool.abi-pin]"
+        )
+    return project._replace(version=_public(version))
+
+
+def _with_history(root: str, scratch: str) -> str:
+    """Where to put a copy of the project: in a clone of its checkout, whose tags may give the version."""
+    if not is_in_checkout(root):
+        return scratch
+    top = git(root, "rev-parse", "--show-toplevel")[0].removesuffix("\n")
+    git(root, "clone", "--quiet", "--shared", "--", top, scratch)
+    return os.path.normpath(os.path.join(scratch, os.path.relpath(os.path.realpath(root), top)))
+
+
+def _require_version(project: Project, version: str | None) -> None:
+    if version and Version(_public(version)) != Version(project.version):
+        raise InputError(
+            f"{project.name}'s backend says version {version}, not {project.version}. "
+            "Remove any version from [tool.abi-pin], and mind that builds do not see git's history"
+        )
+
+
+def _public(version: str) -> str:
+    try:
+        return Version(version).public
+    except InvalidVersion as error:
+        raise InputError(f"the backend gives {version!r}, which is not a version") from error
 
 
 def _variables(
@@ -84,10 +132,7 @@ def _collect(
     project: Project, planned: Variant, wheel: str, out: Path, process: Process, log: BuildLog
 ) -> Variant:
     _, version, _, tags = parse_wheel_filename(os.path.basename(wheel))
-    if Version(version.public) != Version(project.version):
-        raise InputError(
-            f"{project.name}'s backend built version {version}, but its table says {project.version}"
-        )
+    _require_version(project, str(version))
     if any(tag.abi == "abi3" for tag in tags):
         planned = planned._replace(python="abi3")
     with WheelArchive(wheel) as archive:

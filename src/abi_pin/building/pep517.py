@@ -10,19 +10,21 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pyproject_hooks
 from packaging.requirements import InvalidRequirement, Requirement
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
 
 from abi_pin.building import hidden_toolkit, wrappers
 from abi_pin.building.build_log import BuildLog
 from abi_pin.building.build_setup import Setup
 from abi_pin.building.compiler_wrapper import REPORT
 from abi_pin.core import frameworks
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.core.files import read_text
 from abi_pin.core.target import Target
 from abi_pin.core.variants.table import read_pyproject
 from abi_pin.formats.requirements import admits, applies
@@ -42,9 +44,35 @@ def build_wheel(
     variables: Mapping[str, str] | None = None,
 ) -> str:
     """Build the project in the folder `source` into the folder `out`, and return the wheel's path."""
+    os.makedirs(out, exist_ok=True)
+    with backend_of(source, target, setup, log, places, variables) as hooks:
+        return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
+
+
+def version_from(hooks: BuildBackendHookCaller) -> str | None:
+    """None if the backend can tell only by building the wheel."""
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+        try:
+            folder = hooks.prepare_metadata_for_build_wheel(scratch, _allow_fallback=False)
+        except HookMissing:
+            return None
+        return next(
+            iter(header_values(read_text(os.path.join(scratch, folder, "METADATA")), "Version")), None
+        )
+
+
+@contextmanager
+def backend_of(
+    source: str,
+    target: Target,
+    setup: Setup,
+    log: BuildLog,
+    places: Places | None,
+    variables: Mapping[str, str] | None,
+) -> Iterator[BuildBackendHookCaller]:
+    """With all that it needs in order to build a wheel."""
     environment = target.environment
     requires, backend, backend_path = _build_system(source)
-    os.makedirs(out, exist_ok=True)
     # Its later releases repeat a backend's warnings here: pages of a package's own text, for its maintainer.
     if repeated := getattr(pyproject_hooks, "BuildBackendWarning", None):
         warnings.simplefilter("ignore", repeated)
@@ -66,11 +94,9 @@ def build_wheel(
 
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
-            installer.install(_unmet(requires, overlay), constraints=held)
-            installer.install(
-                _unmet(hooks.get_requires_for_build_wheel(), overlay.reread()), constraints=held
-            )
-            return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
+            installer.install(unmet(requires, overlay), constraints=held)
+            installer.install(unmet(hooks.get_requires_for_build_wheel(), overlay.reread()), constraints=held)
+            yield hooks
         except BackendUnavailable as error:
             raise ExternalError(f"the build backend of {source}, {backend}, cannot be imported") from error
         except ValueError as error:
@@ -122,7 +148,7 @@ def _overlay(target: Environment, prefix: str) -> Environment:
     return overlay.reread()
 
 
-def _unmet(requires: Sequence[str], overlay: Environment) -> list[str]:
+def unmet(requires: Sequence[str], overlay: Environment) -> list[str]:
     """An installed framework stands for the one that the project asks for, whatever its version."""
 
     def is_met(text: str) -> bool:

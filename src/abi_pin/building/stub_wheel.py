@@ -14,8 +14,9 @@ from packaging.specifiers import SpecifierSet
 
 from abi_pin.building import carried_loader
 from abi_pin.core import frameworks
-from abi_pin.core.environment import normalize
+from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
+from abi_pin.core.files import read_text
 from abi_pin.core.variants import store
 from abi_pin.core.variants.chooser import read_folders
 from abi_pin.core.variants.fitness import outdated
@@ -88,6 +89,12 @@ def info_files(sample: Variant, added: Mapping[str, Sequence[Requirement]]) -> d
     if message.get_payload() or text.endswith("\n\n"):
         edited += f"\n{message.get_payload()}"
     return {**info, "METADATA": edited.encode()}
+
+
+def requirements(variant: Variant) -> list[str]:
+    """What the backend says that the package needs, but for frameworks."""
+    stated = header_values(read_text(f"{variant.folder}/{INFO}METADATA"), "Requires-Dist")
+    return [each for each in stated if not frameworks.of_distribution(_requirement(each, variant).name)]
 
 
 def data_files(project: Project, sample: Variant) -> dict[str, bytes]:

@@ -64,7 +64,15 @@ class VariantBuilder:
         by_folder = {variant.folder_name: variant for _, variant in sorted(self._made.items(), reverse=True)}
         return [by_folder[name] for name in sorted(by_folder)]
 
-    def make(self, component: Component, abi: ABI | None, target: Target, *, stable: bool = False) -> Variant:
+    def make(
+        self,
+        component: Component,
+        abi: ABI | None,
+        target: Target,
+        *,
+        stable: bool = False,
+        before_test: Callable[[Variant], None] | None = None,
+    ) -> Variant:
         """The variant for the line of `abi`, tested on `abi` even if it was built for another of the line."""
         chain: dict[str, Variant] = {}
         if component.variables:
@@ -83,6 +91,8 @@ class VariantBuilder:
                     self._made[key] = variant
             chain[each.name] = self._made[key]
         *linked, variant = chain.values()
+        if before_test:
+            before_test(variant)
         if abi:
             self._test(variant, linked, abi, target)
         return variant

@@ -80,6 +80,11 @@ def info_files(project: Project, *, self_contained: bool = False) -> dict[str, b
 def all_variants_wheel(
     project: Project, extra: str, variants: Sequence[Variant], post: int = 0, platform: str | None = None
 ) -> Wheel:
+    if post and (".post" in project.version or ".dev" in project.version):
+        raise InputError(
+            f"a changed set of variants needs a .post{post}, which cannot follow {project.version}: "
+            "build them all into an empty folder, with no --post"
+        )
     version = f"{project.version}.post{post}" if post else project.version
     return variants_wheel(project, all_variants_name(project, extra), version, variants, platform)
 

@@ -20,7 +20,7 @@ from abi_pin.release import starter
     "--matrix", multiple=True, metavar="REQUIREMENT", help="Default: what is installed. Repeatable."
 )
 @click.option("--name", help="The distribution's name, if its files do not state it.")
-@click.option("--version", help="Its version, if its files do not state it.")
+@click.option("--version", help="Its version. Default: what its files or its backend say.")
 @click.option("--dry-run", is_flag=True, help="Print the table, and write nothing.")
 @output.python_option
 @output.common_options

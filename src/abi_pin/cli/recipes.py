@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import click
 from abi_pin.cli import output
 from abi_pin.core.environment import Environment
 from abi_pin.core.variants.table import read_project
-from abi_pin.release import cibuildwheel, recipes
+from abi_pin.release import build, cibuildwheel, recipes
 from abi_pin.release.conda import recipe_script
 
 
@@ -39,6 +40,10 @@ def command(
 ) -> int:
     """Write PROJECT's matrix as conda-build, rattler-build and cibuildwheel files."""
     project, out = read_project(source), out or Path(source, "recipes")
+    if run_conda and not project.version:  # The builder's copy has no history to tell it by.
+        project = project._replace(version=os.environ.get("PKG_VERSION", ""))
+    given = [Environment.locate(python)] if run_conda or run_wheel else []
+    project = build.with_version(project, build.Scope(given), output.note)
     if run_conda:
         recipe_script.run(project, run_conda, Environment.locate(python), output.note, entry, accelerator)
         return 0

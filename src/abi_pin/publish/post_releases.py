@@ -36,6 +36,8 @@ def objections(
                 continue
             with index.store.fetched(rival.url) as path, open_package(path) as package:
                 theirs = [each for each in variants_of(package) if each.python in (*ANY_PYTHON, python)]
+                if list(package.requires) != item.header("Requires-Dist"):
+                    continue  # The project's own version is a post release, and each goes with its own base.
             if reason := _compared(index, item, held, rival, theirs):
                 yield reason.about(item.file_name)
                 break

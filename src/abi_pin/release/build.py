@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from abi_pin.building import own_backend, stub_wheel
 from abi_pin.building.variant_builder import VariantBuilder, for_component
 from abi_pin.core import frameworks
 from abi_pin.core.compile import cuda
@@ -18,6 +19,7 @@ from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
+from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.explain.failed_build import explaining
 from abi_pin.indexes.installer import Places
@@ -45,6 +47,24 @@ class Job(NamedTuple):
     where: Environment | Provision
     abi: ABI | None = None
     """Known beforehand only for an environment that exists."""
+
+
+def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
+    """A backend may import its framework, so it is asked where that is installed, or else in the matrix."""
+    if project.version or project.whole is None:
+        return project
+    component = project.whole
+    places = scope.environments if scope.environments or scope.matrix else [Environment.locate()]
+    jobs = [job for each in places for job in _in_environment([component], each, scope)]
+    # Planning the matrix reads the metadata, which takes a version.
+    jobs += _from_matrix(project._replace(version="0"), component, scope._replace(matrix=True), progress)
+    if not jobs:
+        raise InputError(
+            f"only {project.name}'s backend knows its version, and it needs {component.framework}"
+        )
+    abi, environment = reach(jobs[0])
+    environment = for_component(_with_toolkit(jobs[0], abi, environment), jobs[0].component)
+    return own_backend.with_version(project, jobs[0].component, Target(environment), scope.places, progress)
 
 
 def plan(project: Project, scope: Scope, progress: Progress) -> list[Job]:
@@ -113,9 +133,13 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
     started, targets = time.time(), list[tuple[Job, ABI, Environment]]()
 
     def make(job: Job, abi: ABI | None, environment: Environment, stable: bool = False) -> Done:
+        def complete(variant: Variant) -> None:
+            if abi and job.component.builder and isinstance(job.where, Provision):
+                job.where.add_requirements(environment, abi, stub_wheel.requirements(variant))
+
         target = Target(environment)
         with explaining(target):
-            variant = builder.make(job.component, abi, target, stable=stable)
+            variant = builder.make(job.component, abi, target, stable=stable, before_test=complete)
         return Done([variant.label], builder.built_at(variant) < started)
 
     def exact(job: Job) -> Done:

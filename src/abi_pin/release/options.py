@@ -66,7 +66,7 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
     scope, out = _scope(options), options.out
     jobs = options.jobs or max(2, len(os.sched_getaffinity(0)) // 2)
     with source_folder(source, progress) as folder:
-        project = read_project(folder, to_ship=True)
+        project = build.with_version(read_project(folder, to_ship=True), scope, progress)
         project_metadata(project)  # A mistake there should not wait for the builds.
         if importers := carried_loader.importers_of_abi_pin(project):
             progress(

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 
+from abi_pin.building.pep517 import unmet
 from abi_pin.core import home
 from abi_pin.core.compile import cuda
 from abi_pin.core.environment import Environment
@@ -56,6 +57,13 @@ class Provision:
             except ExternalError as error:
                 self._progress(f"note: looking for a CUDA toolkit on this machine, since {error}")
         return environment.reread()
+
+    def add_requirements(self, environment: Environment, abi: ABI, requirements: Sequence[str]) -> None:
+        """Those that only a project's backend knows, and its smoke test may import."""
+        with home.locked(f"{_prefix(self._key)}.lock"):
+            installer = Installer(environment, self._places, self._progress)
+            held = [f"{abi.distribution}=={abi.version}"]
+            installer.install(unmet(requirements, environment.reread()), constraints=held)
 
     def environment(self) -> Environment:
         def make(prefix: str) -> None:

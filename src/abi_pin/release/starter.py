@@ -52,14 +52,11 @@ def draft(folder: str, choices: Choices, environment: Environment) -> str:
             f"no source in {folder} includes a framework's headers", "abi-pin init --framework NAME"
         )
     name = choices.name or found.name or re.sub(r"[^\w.-]+", "-", Path(folder).resolve().name)
-    version = choices.version or found.version or (None if found.has_backend else "0.1.0")
-    if version is None:
-        raise InputError(f"{name}'s version is known only once it is built", "abi-pin init --version X.Y.Z")
     matrix = {"matrix": list(choices.matrix) or _matrix(framework, environment)}
     backend = found.settings.get("build-system", {}).get("build-backend")
     if found.has_backend and backend != _BACKEND:
-        return _for_own_backend(found, name, version, framework, environment, matrix)
-    return _for_sources(found, folder, name, version, framework, matrix)
+        return _for_own_backend(found, name, choices.version, framework, environment, matrix)
+    return _for_sources(found, folder, name, choices.version or found.version or "0.1.0", framework, matrix)
 
 
 def write(folder: str, text: str) -> Path:
@@ -82,7 +79,7 @@ def write(folder: str, text: str) -> Path:
 def _for_own_backend(
     found: Survey,
     name: str,
-    version: str,
+    version: str | None,
     framework: Framework,
     environment: Environment,
     matrix: dict[str, list[str]],
@@ -91,7 +88,9 @@ def _for_own_backend(
     usual = normalize(name).replace("-", "_")
     tops = [*map(os.path.basename, found.packages), *found.modules]
     table = {
-        **{key: value for key, value in (("name", name), ("version", version)) if key not in static},
+        **{
+            key: value for key, value in (("name", name), ("version", version)) if value and key not in static
+        },
         "package": usual if usual in tops or not tops else tops[0],
         "pythons": [minor_series(environment.python_version)],
     }

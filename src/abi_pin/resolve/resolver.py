@@ -10,6 +10,7 @@ from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
 from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
+from abi_pin.core.target import Target
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.resolve import stack
 from abi_pin.resolve.context import Context, Options
@@ -79,11 +80,31 @@ def resolve_requests(requests: Sequence[Request], context: Context) -> ResolveRe
             context.restrict(request.name, request.file)
         if request.folder:
             context.require_buildable(request.name)
+    requests = [_with_version(each, context) for each in requests]
     if context.options.channels:
         from abi_pin.resolve.conda import resolve_in_channels
 
         return resolve_in_channels(requests, context.varied(chooses_frameworks=False), _from_indexes)
     return _from_indexes(requests, context)
+
+
+def _with_version(request: Request, context: Context) -> Request:
+    """A project may leave its version to its own backend, which runs only beside the framework."""
+    project, environment = request.project, context.environment
+    if project is None or project.version or project.whole is None:
+        return request
+    from abi_pin.building.own_backend import with_version
+
+    context.require_buildable(request.name)
+    target, framework = Target(environment), project.whole.framework or ""
+    if environment.is_elsewhere or environment.is_imagined or not target.abis(framework):
+        raise InputError(
+            f"only {project.name}'s backend knows its version: install {framework} first, "
+            "or set version in [tool.abi-pin]"
+        )
+    return request._replace(
+        project=with_version(project, project.whole, target, context.places, context.progress)
+    )
 
 
 def _from_indexes(requests: Sequence[Request], context: Context) -> ResolveResult:

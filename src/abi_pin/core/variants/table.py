@@ -149,7 +149,7 @@ def read_project(folder: str, *, to_ship: bool = False) -> Project:
         r"[-.]+", "_", name.lower()
     )
     project = Project(name, version, package, _components(table, folder, ignored), folder, "")
-    if not version:
+    if not (version or project.whole):
         about.fail("needs a static version")
     if project.whole and len(project.components) > 1:
         table.fail(f'can have no other component beside one with builder = "{PEP517}"')
