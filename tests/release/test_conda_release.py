@@ -1,0 +1,74 @@
+"""The tiny project, from its table to an environment: built by rattler-build, published and installed."""
+
+import json
+
+import pytest
+
+from abi_pin.formats.conda_writer import write_package
+from abi_pin.formats.wheel_writer import Wheel, files_under
+from support.cli import abi_pin, report
+from support.cuda_projects import CPU, CUDA, with_kernel
+from support.environments import Venv, run
+from support.gpus import cuobjdump
+from support.releases import NEW, edit, one, with_matrix
+
+USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
+
+
+class Conda:
+    """conda-forge, behind a channel that has these builds of the tiny framework."""
+
+    def __init__(self, folder, toy, *builds):
+        self.folder, self.site = folder, folder / "site"
+        self.channels = ("-c", folder / "upstream", "-c", "conda-forge")
+        for version, cuda in builds:
+            files = files_under(toy.tree(version, cuda=cuda) / "torch", "torch")
+            info = {"METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n".encode()}
+            needs = ["python", *([f"cuda-version {cuda}.*", "__cuda"] if cuda else [])]
+            wheel = Wheel("pytorch", version, "py3-none-linux", files, info)
+            write_package(wheel, folder / "toy", needs, string="cuda_0" if cuda else "cpu_0")
+        abi_pin("publish", folder / "toy", "--to", folder / "upstream", "--no-verify", "--allow-unproven")
+
+    def build(self, project, out):
+        options = ("--format", "conda", *self.channels, "--out", self.folder / out)
+        return [each["variants"] for each in report("build", project, *options, timeout=3600)["artifacts"]]
+
+    def publish(self, out, *options):
+        return abi_pin("publish", self.folder / out, "--to", self.site, *self.channels, *options)
+
+    def micromamba(self, verb, name, *arguments, **variables):
+        caches = json.loads(run("micromamba", "info", "--json").stdout)["package cache"]
+        # Packages of the same name from another run must neither be used nor be replaced.
+        variables["CONDA_PKGS_DIRS"] = ",".join([str(self.folder / "packages"), *caches])
+        options = ("-qy", "--no-pyc", "-p", self.folder / name, "--override-channels")
+        run("micromamba", verb, *options, *arguments, *self.channels, env=variables)
+        return Venv(self.folder / name)
+
+
+def test_a_conda_package_is_built_published_and_installed(project, toy, tmp_path):
+    conda = Conda(tmp_path, toy, ("0.13.0", None))
+    assert conda.build(with_matrix(project, "0.13.0"), "out") == [["generic"], [NEW]]
+    environment = conda.micromamba("create", "env", "python=3.11", "pytorch=0.13")
+    abi_pin("db", "add", environment.prefix)
+    said = conda.publish("out", "--python", environment.prefix).stderr
+    assert f"installs and imports, with core-generic, torch-{NEW}" in said
+    conda.micromamba("install", "env", "toyext-torch", "-c", conda.site)
+    assert environment.run(USE, env={"ABI_PIN_NO_BUILD": 1}).stdout.split() == [NEW, "41"]
+    assert not list(environment.prefix.glob("conda-meta/abi-pin-*"))
+
+
+@pytest.mark.slow
+def test_a_cuda_line_is_added_and_taken_where_there_is_a_driver(project, toy, tmp_path):
+    conda = Conda(tmp_path, toy, ("0.13.0", None), ("0.13.0", "13.0"))
+    with_kernel(project, 'accelerator = "auto"\ncuda-archs = ["8.0"]\nconda-matrix = ["0.13"]')
+    conda.build(project, "first")
+    conda.publish("first", "--allow-unproven")
+    edit(project / "pyproject.toml", '["0.13"]', '["0.13", ["0.13", "cuda-version 13.0"]]')
+    assert conda.build(project, "second") == [["generic"], [CPU], [CUDA]]
+    rows = conda.publish("second", "--allow-unproven").stdout.splitlines()[1:4]
+    assert [row.split()[1] for row in rows] == ["keep", "skip", "upload"]
+    for driver, label in (("", CPU), ("13.0", CUDA)):
+        wanted = ("python=3.11", "toyext-torch", "-c", conda.site)
+        environment = conda.micromamba("create", label, *wanted, CONDA_OVERRIDE_CUDA=driver)
+        assert environment.run(USE, env={"ABI_PIN_NO_BUILD": 1}).stdout.split() == [label, "41"]
+    assert cuobjdump(one(environment.site, "toyext.variants/toyext-torch/*/*.so")) == ["sm_80"]
