@@ -127,7 +127,7 @@ def test_only_what_must_be_read_is_downloaded_and_no_wheel_stays(server, app, li
     """torch 2.7.0 has no record, and 2.7.1's stands for it. So nobody sees that this one is empty."""
     tag = PLATFORM.replace("linux", "manylinux_2_28")
     padding = {"padding": os.urandom(2 << 20)}
-    parts = ["nvidia-cublas-cu12==1.0", "triton==1.0"]
+    parts = ["nvidia-cublas-cu12==1.0", "triton~=1.0.0"]
     server.publish(make_wheel(links, "torch", "2.7.0", padding, requires=parts, tag=tag))
     for name in ("nvidia-cublas-cu12", "triton", "nvidia-other"):
         server.publish(make_wheel(links, name, "1.0", padding, tag=tag))
@@ -193,6 +193,7 @@ def test_a_lock_reads_the_same_however_it_was_saved_and_a_damaged_one_is_refused
     for saved in (text.encode("utf-16"), text.replace("\n", "\r\n").encode("utf-8-sig")):
         path.write_bytes(saved)
         assert [each.constraint for each in api.check(path).targets] == [None, "audio==1.0"]
+    assert not api.check(shutil.copy(path, app.folder / name.upper())).ok
     for damaged, cause in (
         ("", "it is empty"),
         (text.replace("\n[[package", "\n<<<<<<< HEAD\n[[package", 1), "unfinished merge"),

@@ -112,6 +112,17 @@ def test_the_fix_names_a_release_whose_best_wheel_fits_whatever_this_system_lack
     assert app.check("torch==2.5.1", "audio==2.0", status=1)["targets"][1]["constraint"] == "audio==1.8"
 
 
+def test_a_missing_system_library_does_not_hide_which_torch_a_release_is_for(server, app, links, toy):
+    """Each of these lacks FFmpeg here. Only the oldest shows that it is for the locked torch."""
+    server.publish(toy.wheel(links, "2.5.1"))
+    needs = ["-Wl,--no-as-needed", library(links / "libavabsent.so.1")]
+    files = {"codec/_C.so": toy.extension(links / "_C.so", "2.5.1", arguments=needs)}
+    for version in ("1.0+torch2.5", "2.0", "3.0+torch2.6"):
+        server.publish(make_wheel(links, "codec", version, files))
+    row = app.check("torch==2.5.1", "codec", "--strict", status=1)["targets"][1]
+    assert (row["verdict"], row["constraint"]) == ("unproven", "codec==1.0+torch2.5")
+
+
 def test_a_framework_that_lacks_the_gpu_gives_way_with_what_pins_it(server, app, links, pure):
     for torch in ("2.7.1", "2.8.0"):
         server.publish(make_wheel(links, "torch", torch, {}, tag=MANYLINUX))

@@ -21,6 +21,8 @@ class Target:
     recorded_title: str | None = None
     """The build that stands in for an installed framework, if one does."""
     assumptions: tuple[str, ...] = ()
+    knows_system = True
+    """False for a lock, which does not say which system libraries or which MPI its machine has."""
 
     def __init__(self, environment: Environment) -> None:
         self.environment = environment

@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
 
     def _list_for(self, argument: str) -> list[str]:
         """`zc.lock` could be an installed package, so only a file or a known name is a lock."""
-        name = os.path.basename(argument)
+        name = os.path.basename(argument).lower()
         if not os.path.exists(argument) and re.match(_REQUIREMENT, argument):
             return self.requirements
         is_path = os.path.isfile(argument) or ("/" in argument and not os.path.exists(argument))

@@ -6,6 +6,8 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
+
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Distribution, Environment, normalize
 from abi_pin.core.frameworks import Framework
@@ -89,7 +91,7 @@ class Contents(NamedTuple):
         assert entry.file is not None
         required = applicable(entry.requires, wheels.environment)
         parts = self.parts.setdefault(framework.name, set())
-        parts |= {name, *(normalize(each.name) for each in required if is_exact(each.specifier))}
+        parts |= {name, *(normalize(each.name) for each in required if _is_pin(each.specifier))}
         inner = (normalize(each.name) for each in required)
         if any(framework.owns_distribution(each) and each in self.entries for each in inner):
             return
@@ -102,6 +104,8 @@ class Contents(NamedTuple):
 
 class LockedTarget(StackTarget):
     """An environment that has these packages and no other."""
+
+    knows_system = False
 
     def __init__(self, contents: Contents, like: Environment) -> None:
         environment = emptied(like)
@@ -140,6 +144,13 @@ def companions_of(record: Record | None) -> dict[str, str]:
     """The version of each of NVIDIA's wheels that was recorded with it, by its name."""
     filenames = (each["filename"] for each in record.contents["companions"]) if record else ()
     return {normalize(name.split("-")[0]): name.split("-")[1] for name in filenames if name.endswith(".whl")}
+
+
+def _is_pin(specifier: SpecifierSet) -> bool:
+    """To one release, or as in `~=3.9.0` to its patches."""
+    return is_exact(specifier) or any(
+        each.operator == "~=" and each.version.count(".") > 1 for each in specifier
+    )
 
 
 def _opened(entry: Entry, wheels: Wheels) -> Entry:

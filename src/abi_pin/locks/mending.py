@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.problems import Fact, Kind
@@ -145,8 +146,7 @@ def _fitting(entry: Entry, limits: list[tuple[str, str]], contents: Contents, wh
             with needs.open_wheel(file, context.index, wheels.environment, keep=False) as package:
                 verdict = _in_its_place(entry, file, package, contents, wheels.environment)
             if not needs_mending(verdict):
-                is_doubted = any(each.is_doubt and each.kind is Kind.NO_EVIDENCE for each in verdict.reasons)
-                if not is_doubted or not verdict.frameworks:
+                if _is_vouched_for(verdict):
                     proven.append(file)
                     return None
                 unproven.append(file)
@@ -164,6 +164,14 @@ def _fitting(entry: Entry, limits: list[tuple[str, str]], contents: Contents, wh
         version = max(each.version for each in proven or unproven)
         release = [each for each in context.index.offered(name) if each.version == version]
         return [[str(version), sorted({each.sha256 for each in release if each.sha256})]]
+
+
+def _is_vouched_for(verdict: Verdict) -> bool:
+    """Whatever it lacks of the system."""
+    if not any(frameworks.get(name).needs_evidence for name in verdict.frameworks):
+        return True
+    is_doubted = any(each.is_doubt and each.kind is Kind.NO_EVIDENCE for each in verdict.reasons)
+    return not is_doubted and any(each.kind is Kind.EVIDENCE for each in verdict.reasons)
 
 
 def _candidates(name: str, limits: list[tuple[str, str]], context: Context) -> Iterator[IndexFile]:

@@ -31,7 +31,7 @@ def verdict_on(
     is_concerned = is_asked or bool(_frameworks_required(entry, target))
     if entry.package:
         if entry.is_judged and (entry.package.binaries or is_concerned):
-            return _for_any_system(judge(entry.package, target), target)
+            return judge(entry.package, target)
     elif is_built_on_install(entry):
         return without_wheel(entry, target) if is_concerned else None
     elif entry.file is None:
@@ -89,19 +89,6 @@ def _frameworks_required(entry: Entry, target: Target) -> list[str]:
     lines = [line for line in entry.requires if framework_named(claims.required_name(line))]
     names = (entry.locked.name, *(each.name for each in applicable(lines, target.environment)))
     return list(dict.fromkeys(each.name for each in map(framework_named, names) if each))
-
-
-def _for_any_system(verdict: Verdict, target: LockedTarget) -> Verdict:
-    """A lock does not say which system libraries, or which MPI, the machine will have."""
-    reasons = []
-    for reason in verdict.reasons:
-        is_the_systems = Fact.NO_SUPPLIER in reason.facts or (
-            reason.kind is Kind.MPI_ABI and not target.abis("mpi")
-        )
-        if reason.is_error and is_the_systems:
-            reason = reason.weighing(Severity.DOUBT)._replace(facts=reason.facts | Fact.NO_SUPPLIER)
-        reasons.append(reason)
-    return verdict._replace(reasons=()).with_reasons(*reasons)
 
 
 def _of_framework(build: Build, entry: Entry, target: LockedTarget) -> Verdict:

@@ -8,7 +8,7 @@ from abi_pin.core import frameworks, log
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.link.names import is_driver
-from abi_pin.core.problems import Kind, Reason, Severity
+from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.core.target import Target
 from abi_pin.formats.package import Package
 from abi_pin.verdicts import (
@@ -78,6 +78,8 @@ def judge(
     if jax_parts.is_part(package, environment):
         reasons += jax_parts.weigh(package, target, companions, case.fix)
         implied += jax_parts.implied(package)
+    if not target.knows_system:
+        reasons = [_on_any_system(each, target) for each in reasons]
     reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
     reasons += gpu_needs.of_package(case, rows, names)
     for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
@@ -87,6 +89,16 @@ def judge(
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
     return verdict
+
+
+def _on_any_system(reason: Reason, target: Target) -> Reason:
+    """The machine may have what this one lacks."""
+    is_the_systems = Fact.NO_SUPPLIER in reason.facts or (
+        reason.kind is Kind.MPI_ABI and not target.abis("mpi")
+    )
+    if reason.is_error and is_the_systems:
+        return reason.weighing(Severity.DOUBT)._replace(facts=reason.facts | Fact.NO_SUPPLIER)
+    return reason
 
 
 def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
