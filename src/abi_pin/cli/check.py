@@ -11,7 +11,7 @@ from abi_pin import api
 from abi_pin.cli import output
 from abi_pin.cli.options import machine_options, place_options
 from abi_pin.core.inert import inert, quoted
-from abi_pin.core.problems import Kind, Reason, Severity
+from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
 from abi_pin.verdicts.verdict import counted
 
@@ -78,13 +78,17 @@ def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> N
     """A line for each package that fits. What they all assume, and the Fix that they share, come once."""
     output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
     assumed = [f"Assumed: {each.rstrip('.')}" for each in whole.assumptions]
-    for verdict in verdicts:
+    following = [] if verbose else _stopped_by_framework(verdicts)
+    for verdict in (each for each in verdicts if each not in following):
         reasons = [each for each in verdict.reasons if each.detail not in assumed]
         if verdict.verdict == COMPATIBLE and not verbose:
             reasons = list(filter(_is_notable, reasons))
         if verdict.fix == whole.fix:
             reasons = [each._replace(fix=None) for each in reasons]
         _render(verdict._replace(reasons=tuple(reasons)), verbose)
+    if following:
+        titles = ", ".join(f"{each.name} {each.version}" for each in following)
+        output.say(inert(f"Incompatible only because their framework is: {titles}"))
     if not verdicts:
         output.say("None of them is a framework or needs one, and nothing speaks against any.")
     if whole.unread:
@@ -95,6 +99,18 @@ def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> N
         output.detail(line, indent="")
     if whole.fix:
         output.say(f"Fix: {whole.fix}", bold=True)
+
+
+def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Those that would only repeat what an earlier one says of its framework and the GPU."""
+    told: set[str] = set()
+    found = []
+    for verdict in verdicts:
+        errors = [each for each in verdict.reasons if each.is_error]
+        if errors and all(each.detail in told for each in errors):
+            found.append(verdict)
+        told |= {each.detail for each in errors if Fact.OF_FRAMEWORK in each.facts}
+    return found
 
 
 def _is_notable(reason: Reason) -> bool:

@@ -226,10 +226,9 @@ def _python_for(
 
 def _assumptions(checked: Sequence[Checked], contents: Contents, target: LockedTarget) -> tuple[str, ...]:
     """Those that are not about one package."""
-    stated = {reason for each in checked for reason in each.verdict.reasons}
-    of_machine = [
-        each.detail.removeprefix("Assumed: ") for each in gpu_fit.assumed(target.machine) if each in stated
-    ]
+    stated = {reason.detail for each in checked for reason in each.verdict.reasons}
+    details = (each.detail for each in gpu_fit.assumed(target.machine))
+    of_machine = [each.removeprefix("Assumed: ") for each in details if each in stated]
     skipped = [
         f"{entry.locked.title} fits, since --skip names it"
         for entry in contents.entries.values()
