@@ -10,6 +10,7 @@ from support.cli import abi_pin, refusal, report
 from support.environments import run
 from support.installing import ROOT
 from support.programs import program
+from support.server import Server
 from support.wheels import PLATFORM, make_pure_sdist, make_wheel
 
 FORMATS = {
@@ -121,6 +122,37 @@ def test_the_packages_that_stay_limit_the_fix(index, app, pure, links):
         "audio 2.0 fits, since --skip names it"
         in app.check("uv.lock", "--skip", "Audio", status=0)["assumptions"]
     )
+
+
+def test_an_extra_that_is_asked_for_limits_the_fix_too(index, app, pure):
+    index.publish(pure("speech", "1.0", ["audio>=1.2; extra == 'io'", "absent; extra == 'io'"]))
+    index.publish(pure("speech", "2.0", ["audio>=1.2; extra == 'io'"]))
+    rows = (
+        app.requires("torch==2.5.1", "speech[io]==2.0").run("uv lock").check("uv.lock", status=1)["targets"]
+    )
+    assert (rows[1]["constraint"], rows[1]["fix"]) == (None, "abi-pin resolve torch audio speech")
+    assert app.requires("torch==2.5.1", "speech==1.0", "audio").run("uv lock").mended("uv.lock")
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock"])
+def test_the_fix_takes_an_extension_from_the_index_of_a_labelled_framework(
+    index, app, toy, release, links, tool
+):
+    making, argument, _ = FORMATS[tool]
+    with Server() as cpu:
+        tree = toy.tree("2.5.1")
+        files = {str(path.relative_to(tree)): path for path in tree.rglob("*") if path.is_file()}
+        cpu.publish(make_wheel(links, "torch", "2.5.1+cpu", files))
+        cpu.publish(release("audio", "1.0+cpu", "2.5.1", ["torch==2.5.1"]))
+        more = (
+            f'[[tool.uv.index]]\nname = "cpu"\nurl = "{cpu.index}"\nexplicit = true\n'
+            '[tool.uv.sources]\ntorch = {index = "cpu"}\n'
+            f'[[tool.poetry.source]]\nname = "cpu"\nurl = "{cpu.index}"\npriority = "explicit"\n'
+            '[tool.poetry.dependencies]\ntorch = {source = "cpu"}\n'
+        )
+        app.requires("torch==2.5.1+cpu", "audio", more=more).run(making)
+        assert "audio==1.0+cpu" in app.mended(argument)
+    assert "explicit = true" in app.read("pyproject.toml")
 
 
 def test_only_what_must_be_read_is_downloaded_and_no_wheel_stays(server, app, links, toy, home):

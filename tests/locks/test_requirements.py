@@ -33,6 +33,11 @@ def test_pins_that_contradict_each_other_get_a_verdict_and_a_fix(index, app, pur
     assert app.mended("-r", "r.txt") == "sed -i -e '3c trainer==1.0' -e '2c audio==1.0' r.txt"
 
 
+def test_a_pin_of_another_patch_release_is_refused_as_pip_would(index, app, release):
+    index.publish(release("audio", "0.9", "2.5.1", ["torch==2.5.0"]))
+    assert app.write("r.txt", "torch==2.5.1\naudio==0.9").mended("r.txt") == "sed -i '2c audio==1.0' r.txt"
+
+
 def test_a_dependency_that_the_file_does_not_name_is_added_to_it(index, app, pure):
     index.publish(pure("speech", "1.0", ["audio"]))
     app.write("base.txt", "torch==2.5.1").write("r.txt", "-r base.txt\nspeech==1.0")
@@ -90,6 +95,18 @@ def test_a_plugin_of_jax_must_match_the_sets_jaxlib(server, app, links, pure, tm
     assert app.write("r.txt", "jax==0.6.2\njaxlib==0.5.3").mended("r.txt").endswith("r.txt")
 
 
+def test_the_version_that_a_plugin_already_has_is_no_fix(server, app, links, pure, tmp_path):
+    server.publish(pure("jax", "0.6.2", ["jaxlib>=0.6.2,<=0.6.2"]))
+    server.publish(make_wheel(links, "jaxlib", "0.6.2", {"jaxlib/x.so": library(tmp_path / "x.so")}))
+    files = {
+        "jax_plugins/x/p.so": library(tmp_path / "p.so", uses=["absent"]),
+        "jax_plugins/x/version.py": "_minimum_jaxlib_version",
+    }
+    server.publish(make_wheel(links, "plugin", "0.6.2", files))
+    row = app.check("jax==0.6.2", "plugin==0.6.2", status=1)["targets"][-1]
+    assert (row["constraint"], row["fix"]) == (None, "abi-pin resolve jax plugin")
+
+
 def test_a_library_may_come_from_another_package_or_from_the_system(server, app, links, tmp_path):
     supplied = library(tmp_path / "libsupplied.so.1", defines=["f"])
     server.publish(make_wheel(links, "nvidia-supplier", "1", {"nvidia/lib/libsupplied.so.1": supplied}))
@@ -132,6 +149,7 @@ def test_a_framework_that_lacks_the_gpu_gives_way_with_what_pins_it(server, app,
         app.verdicts("uv.lock", "--gpu", "sm_89", "--driver", "560", status=0)["torch 2.7.1"] == "compatible"
     )
     assert app.check("uv.lock", "--gpu", "sm_120", status=1)["targets"][0]["reasons"][0]["kind"] == "gpu-arch"
+    assert abi_pin("check", "uv.lock", cwd=app.folder).stdout.count("\nAssumed: the GPU and the driver") == 1
     assert app.mended("uv.lock", "--gpu", "sm_120") == "uv add torch==2.8.0 trainer==2.8.0 --no-sync"
 
 

@@ -59,8 +59,13 @@ def applicable(
     return found
 
 
+def extras_in(lines: Iterable[str]) -> set[str]:
+    """Those that the markers of these lines ask for."""
+    return {normalize(name) for line in lines for name in re.findall(r"""extra *== *['"]([^'"]+)""", line)}
+
+
 def _is_asked_for(requirement: Requirement, extras: Iterable[str]) -> bool:
-    named = set(map(normalize, re.findall(r'extra == "([^"]+)"', str(requirement.marker))))
+    named = extras_in([str(requirement.marker)])
     return not named or not named.isdisjoint(map(normalize, extras))
 
 

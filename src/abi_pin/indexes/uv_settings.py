@@ -127,6 +127,12 @@ def read_uv_settings(environment: Environment, folders: Sequence[str] = ()) -> S
     )
 
 
+def index_named(url: str, folder: str) -> str | None:
+    """What the project in `folder` calls the index at `url`, which has no login."""
+    declared = _declared(list(uv_files.projects(folder)))
+    return next((each.name for each in declared if _bare(each.url).rstrip("/") == url.rstrip("/")), None)
+
+
 def placement_variables() -> dict[str, str]:
     """The settings that say how files are put in place, and not which, for a uv that reads no file."""
     layers = _Layers(uv_files.configuration())

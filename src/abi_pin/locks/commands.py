@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 from abi_pin.core.environment import Environment, name_in, normalize
@@ -18,6 +19,7 @@ from abi_pin.formats.locks.pylock import PyLock
 from abi_pin.formats.requirements import applicable, applies
 from abi_pin.formats.requirements_file import Listed, RequirementsFile
 from abi_pin.formats.text import decode
+from abi_pin.indexes.addresses import printable
 from abi_pin.locks.contents import Contents, framework_named
 from abi_pin.locks.mending import Constraint
 
@@ -42,7 +44,7 @@ def for_lock(
     packages = {name: entry.locked for name, entry in contents.entries.items()}
     if isinstance(lock, PoetryLock):
         place = ["--directory", lock.folder] if not _is_here(lock.folder) else []
-        lists = _by_list(constraints, packages)
+        lists = _by_list(constraints, packages, _poetry_source)
         return _in_turn(
             *(["poetry", "add", *lists[options], *options, "--lock", *place] for options in lists)
         )
@@ -75,19 +77,37 @@ def _pins_parts(found: RequirementsFile) -> bool:
 def _uv_add(constraints: Sequence[Constraint], packages: Mapping[str, Locked], folder: str) -> str:
     """One at a time, uv might find no solution until it has the last."""
     place = ["--project", folder] if not _is_here(folder) else []
-    *earlier, last = (
-        ["uv", "add", *texts, *options] for options, texts in _by_list(constraints, packages).items()
-    )
+    lists = _by_list(constraints, packages, partial(_uv_source, folder))
+    *earlier, last = (["uv", "add", *texts, *options] for options, texts in lists.items())
     return _in_turn(*([*each, "--frozen", *place] for each in earlier), [*last, "--no-sync", *place])
 
 
+def _poetry_source(constraint: Constraint, package: Locked) -> tuple[str, ...]:
+    name = (constraint.beside or package).index_name
+    return ("--source", name) if name else ()
+
+
+def _uv_source(folder: str, constraint: Constraint, _: Locked) -> tuple[str, ...]:
+    """uv ties a package to an index only by a name. One that has none serves every package already."""
+    if constraint.beside is None or constraint.beside.index_url is None:
+        return ()
+    from abi_pin.indexes.uv_settings import index_named
+
+    url = printable(constraint.beside.index_url)
+    name = index_named(url, folder)
+    return ("--index", f"{name}={url}") if name else ()
+
+
 def _by_list(
-    constraints: Sequence[Constraint], packages: Mapping[str, Locked]
+    constraints: Sequence[Constraint],
+    packages: Mapping[str, Locked],
+    source: Callable[[Constraint, Locked], tuple[str, ...]],
 ) -> dict[tuple[str, ...], list[str]]:
     found: dict[tuple[str, ...], list[str]] = {}
     for constraint in constraints:
         package = packages.get(constraint.name, Locked(constraint.name, None))
-        found.setdefault(package.options, []).append(package.requirement.replace("{}", constraint.text, 1))
+        options = (*package.options, *source(constraint, package))
+        found.setdefault(options, []).append(package.requirement.replace("{}", constraint.text, 1))
     return found
 
 

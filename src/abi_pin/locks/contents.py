@@ -115,7 +115,6 @@ class LockedTarget(StackTarget):
         self._overlay = {
             binary.location(environment): binary.open for each in packages for binary in each.binaries
         }
-        self.locked_frameworks = list(contents.builds)
         self._with_packages: dict[Process, Process] = {}
 
     def process(self, imported: Iterable[str] = ()) -> Process:

@@ -159,7 +159,9 @@ class _Gate:
         verdicts = {}
         for name, entry in contents.entries.items():
             if verdict := rows.verdict_on(entry, contents, target, is_asked=name in named):
-                verdicts[name] = verdict if is_locked else rows.refused_by_installers(verdict, entry, target)
+                if not is_locked:
+                    verdict = rows.refused_by_installers(verdict, entry, contents, target)
+                verdicts[name] = verdict
         mended = mending.constraints(verdicts, contents, wheels, may_switch=self._against is None)
         fix = command(list(dict.fromkeys(mended.values())), contents) if mended else None
         checked = []

@@ -13,8 +13,9 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.problems import Fact, Kind
+from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.package import Package
-from abi_pin.formats.requirements import applicable
+from abi_pin.formats.requirements import admits, applicable, extras_in
 from abi_pin.indexes.index import IndexFile
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.indexes.usable import usable_files
@@ -36,6 +37,8 @@ class Constraint(NamedTuple):
     """Such as `torchaudio==2.7.1`."""
     hashes: tuple[str, ...] = ()
     """The sha256 of each file of that release, where it names one and its index states them."""
+    beside: Locked | None = None
+    """The framework whose index has that release, where the package's own is another."""
 
     @property
     def name(self) -> str:
@@ -94,11 +97,31 @@ def _constraint(
         return implied
     jaxlib = contents.entries.get(jax_parts.JAXLIB)
     if jaxlib and any(name_in(each) == jax_parts.JAXLIB for each in verdict.implied):
-        return Constraint(f"{name}=={jaxlib.locked.version}")  # A plugin goes by its version alone.
+        version = jaxlib.locked.version  # A plugin goes by its version alone.
+        return Constraint(f"{name}=={version}") if version != entry.locked.version else None
     if entry.locked.files is None:
         return None
     staying = (each for each in requirers(name, contents, wheels.environment) if each[0] not in failing)
     limits = [(owner, str(specifier)) for owner, specifier in staying]
+    for framework in _from_own_index(entry, contents):
+        moved = entry._replace(locked=entry.locked._replace(index_url=framework.index_url))
+        if constraint := _release(moved, limits, contents, wheels):
+            return constraint._replace(beside=framework)
+    return _release(entry, limits, contents, wheels) or implied
+
+
+def _from_own_index(entry: Entry, contents: Contents) -> Iterator[Locked]:
+    """The index that has a build such as `2.7.1+cpu` also has the extensions that were built for it."""
+    for build in contents.builds.values():
+        framework = contents.entries[build.name].locked
+        if "+" in build.version and framework.index_url not in (None, entry.locked.index_url):
+            yield framework
+
+
+def _release(
+    entry: Entry, limits: list[tuple[str, str]], contents: Contents, wheels: Wheels
+) -> Constraint | None:
+    name = entry.locked.name
     surroundings = (
         [(each.title, each.record and each.record.id) for each in contents.builds.values()],
         _tied(contents),
@@ -114,14 +137,24 @@ def _constraint(
         )
     except ExternalError as error:
         wheels.index.progress(f"Warning: no other release of {name} could be looked for: {error}")
-        return implied
-    return Constraint(f"{name}=={found[0][0]}", tuple(found[0][1])) if found else implied
+        return None
+    return Constraint(f"{name}=={found[0][0]}", tuple(found[0][1])) if found else None
 
 
 def requirers(name: str, contents: Contents, environment: Environment) -> Iterator[tuple[str, SpecifierSet]]:
     for owner, entry in contents.entries.items():
         lines = [line for line in entry.requires if claims.required_name(line) == name]
-        yield from ((owner, each.specifier) for each in applicable(lines, environment))
+        extras = [each for each in extras_in(lines) if _may_be_asked_for(each, entry, contents, environment)]
+        yield from ((owner, each.specifier) for each in applicable(lines, environment, extras))
+
+
+def _may_be_asked_for(extra: str, entry: Entry, contents: Contents, environment: Environment) -> bool:
+    """Most locks do not say. It is not, if something that it requires is absent or of another version."""
+    lines = [line for line in entry.requires if extra in extras_in([line])]
+    return all(
+        (present := contents.entries.get(normalize(each.name))) and admits(each, present.locked.version or "")
+        for each in applicable(lines, environment, [extra])
+    )
 
 
 def _tied(contents: Contents) -> dict[str, str]:

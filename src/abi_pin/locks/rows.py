@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.core.target import Target
@@ -66,18 +65,20 @@ def is_built_on_install(entry: Entry) -> bool:
     return entry.locked.files is None or (entry.file is not None and not entry.file.is_wheel)
 
 
-def refused_by_installers(verdict: Verdict, entry: Entry, target: LockedTarget) -> Verdict:
+def refused_by_installers(
+    verdict: Verdict, entry: Entry, contents: Contents, target: LockedTarget
+) -> Verdict:
     """A lock is installed as it is. Requirements that contradict a package's metadata are not."""
     if verdict.verdict == INCOMPATIBLE:
         return verdict
-    for name in target.locked_frameworks:
-        abi, pin = (
-            target.abis(name)[0],
-            claims.read_pin(entry.requires, frameworks.get(name), target.environment),
-        )
-        if pin and not pin.admits_series(abi.series) and not pin.admits(abi.version):
+    for name, build in contents.builds.items():
+        abi, pin = target.abis(name)[0], claims.read_pin(entry.requires, build.framework, target.environment)
+        # A build that `--against` names has no file, and stands for its whole series.
+        if pin and not pin.admits(abi.version) and (build.file or not pin.admits_series(abi.series)):
             detail = f"It requires {pin.text}, so pip and uv refuse to install it with {abi.title}"
-            return verdict.with_reasons(Reason.error(Kind.FRAMEWORK_VERSION, detail))
+            others = (each for each in verdict.reasons if each.kind is not Kind.FRAMEWORK_VERSION)
+            refusal = Reason.error(Kind.FRAMEWORK_VERSION, detail)
+            return verdict._replace(reasons=()).with_reasons(refusal, *others)
     return verdict
 
 

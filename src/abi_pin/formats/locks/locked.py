@@ -42,6 +42,8 @@ class Locked(NamedTuple):
     """Their names, where the file gives them."""
     options: tuple[str, ...] = ()
     """What tells the tool where in the project to add a requirement of it, such as `--group dev`."""
+    index_name: str | None = None
+    """What the project calls its index, where the file gives that."""
     requirement: str = "{}"
     """How the project requires it, with `{}` for the name and the versions."""
     is_certain: bool = True

@@ -82,15 +82,20 @@ class PoetryLock(Lock):
         source = entry.get("source", {})
         stated = entry.get("files") or self.document["metadata"].get("files", {}).get(entry["name"], [])
         files = [LockedFile(each["file"], None, known_hashes([each.get("hash", "")])) for each in stated]
-        index = None
+        index = name = None
         if source.get("type") in ("url", "file"):
             files = [file_at(self.address(source.get("url", "")), (each.get("hash", "") for each in stated))]
         elif source.get("type") == "legacy":
-            index = _with_login(source.get("url", ""), source.get("reference", ""))
-            options += ("--source", source.get("reference", ""))
+            name = source.get("reference", "")
+            index = _with_login(source.get("url", ""), name)
         dependencies = tuple(map(normalize, entry.get("dependencies", ())))
         return self.package(
-            entry, files=tuple(files) or None, index_url=index, dependencies=dependencies, options=options
+            entry,
+            files=tuple(files) or None,
+            index_url=index,
+            index_name=name,
+            dependencies=dependencies,
+            options=options,
         )
 
 
