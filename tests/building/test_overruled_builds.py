@@ -8,7 +8,14 @@ import pytest
 
 from support.cli import abi_pin, report
 from support.environments import clone, real
-from support.foreign_projects import files_of, resolving, with_build_tools, write_folder, write_sdist
+from support.foreign_projects import (
+    WITH_KERNEL,
+    files_of,
+    resolving,
+    with_build_tools,
+    write_folder,
+    write_sdist,
+)
 from support.gpus import cuobjdump, toolkit
 from support.releases import one
 from support.toy import compile_library
@@ -172,11 +179,6 @@ KERNEL = """#include <cuda_runtime.h>
 __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
 """
 VERSION = '#include <cuda_runtime_api.h>\nextern "C" int toolkit() { return CUDART_VERSION; }\n'
-WITH_KERNEL = """_C.so:
-\tnvcc -arch=sm_$(subst .,,$(TORCH_CUDA_ARCH_LIST)) -Iother/include -Xcompiler -fPIC -c kernel.cu
-\t$(CXX) -Iother/include -I$(CUDA_HOME)/include -I$(TORCH)/include -shared -fPIC ops.cc kernel.o \
--L$(TORCH)/lib -lc10 -ltorch_cpu -L$(CUDA_HOME)/lib64 -lcudart_static -o $@
-"""
 
 
 def test_the_chosen_toolkit_supplies_nvcc_and_the_headers(make_venv, tmp_path):

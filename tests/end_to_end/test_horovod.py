@@ -34,14 +34,15 @@ def with_another_abseil():
     return {"CPATH": real("abseil").prefix / "include"}
 
 
-def test_two_ranks_sum_on_tensorflow_though_another_abseil_comes_first():
-    venv = horovod.beside("tensorflow-2.12.1", with_another_abseil())
+@pytest.mark.parametrize("tensorflow", ["2.12.1", "2.15.1"])
+def test_two_ranks_sum_on_tensorflow_though_another_abseil_comes_first(tensorflow):
+    venv = horovod.beside(f"tensorflow-{tensorflow}", with_another_abseil())
     assert horovod.two_ranks(venv, TENSORFLOW_SUM) == SUMS
     assert "which also has absl" in (venv.prefix / "resolve.txt").read_text()
 
 
 def test_a_tensorflow_that_it_was_not_written_for_gives_the_real_cause(tmp_path):
-    venv = horovod.prepare("tensorflow-2.15.1", tmp_path / "env")
+    venv = horovod.prepare("tensorflow-2.20.0", tmp_path / "env")
     error = horovod.resolve(venv, with_another_abseil(), status=3).stderr.splitlines()[-1]
     assert "fatal error: tensorflow/compiler/xla/" in error
     assert "written for another version of the framework" in error

@@ -291,6 +291,7 @@ RUN_BY = {
     "test_after_kill_9_each_command_offers_to_restore": {"abi-pin restore"},
     "test_later_changes_are_not_restored_over": {"abi-pin restore --keep"},
     "test_a_variable_that_names_no_framework": {"unset ABI_PIN_NCCL_HOME"},
+    "test_the_fix_for_a_missing_cuda_12_takes_nvcc_from_conda_forge": {"conda create"},
     "build_that_sees_no_gpu": {"export TORCH_CUDA_ARCH_LIST"},
     "toolkit_that_is_elsewhere": {"export CUDA_HOME"},
 }

@@ -2,13 +2,14 @@
 
 import os
 import shlex
+import sys
 
 import pytest
 
 from support.cli import abi_pin, report
-from support.environments import real
-from support.foreign_projects import files_of, resolving, write_sdist
-from support.gpus import toolkit
+from support.environments import real, run
+from support.foreign_projects import WITH_KERNEL, files_of, resolving, write_sdist
+from support.gpus import cuobjdump, toolkit
 from support.toy import EXTENSION, without_compiler
 
 ONLY_CUDA = """from torch.utils.cpp_extension import CppExtension, CUDAExtension
@@ -47,6 +48,7 @@ def test_a_toolkit_of_another_major_is_no_build_and_the_page_comes_first(make_ve
     assert "cannot be built: torch 2.7.1 needs a CUDA 12 toolkit" in reason and "is CUDA 13.0" in reason
     assert page.startswith("  First try its prebuilt wheels: abi-pin resolve flash-attn --find-links ")
     assert "/v1.0 --install" in page and fix.startswith("  Fix: ")
+    assert f"&& abi-pin resolve flash-attn --find-links {links} --no-index --install" in fix
 
     page, error = abi_pin(*arguments, "--install", status=3).stderr.splitlines()
     assert "has prebuilt wheels" in page and "flash-attn cannot be built" in error
@@ -75,10 +77,13 @@ def test_a_missing_compiler_stops_an_sdist_a_dependency_and_a_variant(
     make_venv, links, pure, project, tmp_path
 ):
     publish(links, EITHER)
-    pure("app", "1.0", ["ops"])
+    pure("app", "1.0", ["ops", "plain"])
+    pure("plain", "1.0", [])
     venv, bare = make_venv("2.7.1"), without_compiler(tmp_path / "bin")
     for request, name in (("ops", "ops"), ("app", "ops"), (project, "toyext")):
-        rows = report(*resolving(venv, links, request), env=bare, status=1)["resolutions"]
+        data = report(*resolving(venv, links, request), env=bare, status=1)
+        rows = data["resolutions"]
+        assert data["dependencies"] == []
         assert (rows[-1]["name"], rows[-1]["action"]) == (name, "none")
         assert "compiler is installed" in rows[-1]["reason"] and "install g++" in rows[-1]["fix"]
 
@@ -102,3 +107,16 @@ def test_the_fix_for_a_missing_toolkit_installs_nvidias_wheels(make_venv, links,
     assert all(list(toolkit_env.site.glob(f"{name.replace('-', '_')}-*.dist-info")) for name in wanted)
     venv.adopt(toolkit_env)
     assert "(from NVIDIA's wheels)" in abi_pin(*resolving(venv, links)).stdout
+
+
+@pytest.mark.slow
+def test_the_fix_for_a_missing_cuda_12_takes_nvcc_from_conda_forge(make_venv, links):
+    own = {"Makefile": WITH_KERNEL, "setup.py": ONLY_CUDA, "ops.cc": EXTENSION}
+    own["kernel.cu"] = "#include <cusparse.h>\n__global__ void kernel() {}\n"
+    write_sdist(links, files_of("make", own))
+    venv = make_venv("2.7.1", cuda="12.6")
+    (row,) = report(*resolving(venv, links), status=1)["resolutions"]
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    variables = {"PATH": path, "TORCH_CUDA_ARCH_LIST": "7.0"}
+    run("sh", "-c", row["fix"], env=variables, input="y\n", timeout=1800)
+    assert cuobjdump(venv.site / "ops/_C.so") == ["compute_70", "sm_70"]

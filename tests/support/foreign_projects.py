@@ -23,6 +23,11 @@ def build_wheel(out, config_settings=None, metadata_directory=None):
         wheel.writestr(f"{info}/RECORD", "".join(f"{n},,\\n" for n in [*wheel.namelist(), f"{info}/RECORD"]))
     return os.path.basename(wheel.filename)
 """
+WITH_KERNEL = """_C.so:
+\tnvcc -arch=sm_$(subst .,,$(TORCH_CUDA_ARCH_LIST)) -Iother/include -Xcompiler -fPIC -c kernel.cu
+\t$(CXX) -Iother/include -I$(CUDA_HOME)/include -I$(TORCH)/include -shared -fPIC ops.cc kernel.o \
+-L$(TORCH)/lib -lc10 -ltorch_cpu -L$(CUDA_HOME)/lib64 -lcudart_static -o $@
+"""
 _BACKENDS = {
     "setuptools": "setuptools.build_meta",
     "cmake": "scikit_build_core.build",

@@ -223,12 +223,12 @@ class Fixes:
     def python(self, *words: str) -> str:
         return shlex.join(["python" if self._is_active else self._environment.python, *words])
 
-    def conda(self, verb: str, *words: str) -> str:
+    def conda(self, verb: str, *words: str, prefix: str | None = None) -> str:
         program = tools.find_conda(self._environment) or "conda"
         if shutil.which(os.path.basename(program)) == program:
             program = os.path.basename(program)
         channel = [] if verb == "remove" else ["-c", self._channel(*map(name_in, words))]
-        return shlex.join([program, verb, "-p", self._environment.prefix, *channel, *words])
+        return shlex.join([program, verb, "-p", prefix or self._environment.prefix, *channel, *words])
 
     def _is_inherited(self, name: str) -> bool:
         """It belongs to the Python that a virtual environment was made from, which no Fix may change."""

@@ -53,7 +53,7 @@ class Options(NamedTuple):
     chooses_frameworks: bool = True
     """False for a repair, which never brings one in."""
     repeated: Sequence[str] = ()
-    """The arguments that say what was asked for, for a Fix that asks again."""
+    """The arguments that say what was asked for and where, for a Fix that asks again."""
     listed_places: Sequence[tuple[str, str]] = ()
     """The options of the requirements files that name a place, with their values."""
 

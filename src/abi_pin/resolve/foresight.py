@@ -27,14 +27,10 @@ def foreseen(requests: Sequence[Request], plan: Plan, context: Context) -> Resol
             )
             warnings += _without_kernels(name, setup)
     needed = [rows[each.name] for each in outcome.dependencies]
-    return outcome._replace(
-        resolutions=[
-            *(rows[each.name] for each in outcome.resolutions),
-            *(each for each in needed if each.action == "none"),
-        ],
-        dependencies=[each for each in needed if each.action != "none"],
-        warnings=warnings,
-    )
+    asked = [rows[each.name] for each in outcome.resolutions]
+    asked += [each for each in needed if each.action == "none"]
+    outcome = outcome._replace(resolutions=asked, dependencies=[], warnings=warnings)
+    return outcome._replace(dependencies=needed) if outcome.ok else outcome
 
 
 def require_possible(requests: Sequence[Request], plan: Plan, context: Context) -> list[Reason]:

@@ -41,10 +41,9 @@ def resolve(
         if arguments or listed.arguments or not options.requirement_files:
             requests = read_requests([*arguments, *listed.arguments], environment, cleanup, progress)
         links = [*options.find_links, *(house for request in requests for house in request.wheelhouses)]
-        files = [word for file in options.requirement_files for word in ("-r", file)]
         options = options._replace(
             find_links=list(dict.fromkeys(links)),
-            repeated=[without_credentials(each) for each in (*arguments, *files)],
+            repeated=[without_credentials(each) for each in (*arguments, *_what_and_where(options))],
             listed_places=listed.places,
         )
         folders = [
@@ -56,6 +55,19 @@ def resolve(
         return resolve_requests(
             requests, stack.against(options.against, context) if options.against else context
         )
+
+
+def _what_and_where(options: Options) -> list[str]:
+    """A Fix that dropped a private index would install a stranger's package of the same name."""
+    given = {
+        "-r": options.requirement_files,
+        "--index-url": [options.index_url] if options.index_url else [],
+        "--extra-index-url": options.extra_index_urls,
+        "--find-links": options.find_links,
+        "--channel": options.channels,
+    }
+    words = [word for option, values in given.items() for value in values for word in (option, value)]
+    return [*words, "--no-index"] if options.no_index else words
 
 
 def _require_agreement(options: Options) -> None:

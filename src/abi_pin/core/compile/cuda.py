@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -168,4 +169,10 @@ def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> st
         return fixes.install("cuda-nvcc", "cuda-cudart-dev", f"cuda-version={major}", by_conda=True)
     if wheels := toolkit_wheels(environment, abi, needs_nvcc):
         return fixes.install(*wheels)
-    return f"export CUDA_HOME=/usr/local/cuda-{major}"
+    system = f"/usr/local/cuda-{major}"
+    if major != "12" or not _problem(_read([system], system), abi, needs_nvcc):
+        return f"export CUDA_HOME={system}"
+    # conda-forge has a toolkit from CUDA 12 on. torch's headers include those of cuBLAS and cuSPARSE.
+    own = os.path.join(environment.prefix, f"cuda-{major}")
+    packages = ("cuda-nvcc-impl", "cuda-libraries-dev", f"cuda-version={abi.accelerator[4:]}")
+    return fixes.conda("create", *packages, prefix=own) + f" && export CUDA_HOME={shlex.quote(own)}"
