@@ -1,8 +1,8 @@
-"""Two-rank float32 allreduce through distcore.torch, beside mpi4py and torch.distributed on gloo.
+"""Two-rank float32 allreduce through distcore.torch, beside mpi4py, torch.distributed on gloo, and Horovod.
 
     python benchmarks/collectives.py [PYTHON]
 
-PYTHON's environment needs distcore[torch,mpich], mpi4py and numpy. It exits 1 if a target is missed.
+PYTHON's environment needs distcore[torch,mpich], mpi4py, numpy and horovod. It exits 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 OURS, OUT_OF_PLACE, MPI4PY, GLOO = "distcore in place", "distcore out of place", "mpi4py in place", "gloo"
+HOROVOD = "Horovod in place"
 # title: (bytes, calls in one turn, turns). One call at 4 B is too short to time after a barrier.
 SIZES = {"4 B": (4, 20, 200), "1 MiB": (1 << 20, 1, 400), "64 MiB": (64 << 20, 1, 40)}
 # The most that our time may be, as a share of a rival's.
@@ -26,6 +28,7 @@ TARGETS = {
     ("4 B", GLOO): 1 / 10,
     **{(size, GLOO): 1 / 2.5 for size in ("1 MiB", "64 MiB")},
     **{(size, MPI4PY): 1.15 for size in ("1 MiB", "64 MiB")},
+    **{(size, HOROVOD): 1 for size in SIZES},
 }
 
 
@@ -68,7 +71,7 @@ def measure(python: str | os.PathLike[str]) -> list[dict[str, Any]]:
             "job": f"allreduce {size}",
             "contender": contender,
             "seconds": seconds,
-            "ratio": times[OURS] / seconds if contender in (MPI4PY, GLOO) else None,
+            "ratio": times[OURS] / seconds if contender in (MPI4PY, GLOO, HOROVOD) else None,
             "target": TARGETS.get((size, contender)),
         }
         for size, times in medians.items()
@@ -83,31 +86,43 @@ def _as_rank(folder: str) -> None:
     import distcore.torch as dc
 
     dc.init()
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=dc.rank(), world_size=2)
-    medians = {title: _race(*plan) for title, plan in SIZES.items()}
-    if dc.rank() == 0:
-        Path(folder, "medians.json").write_text(json.dumps(medians))
-    torch.distributed.destroy_process_group()
-
-
-def _race(size: int, calls: int, turns: int) -> dict[str, float]:
-    import torch
-    import torch.distributed
     from mpi4py import MPI
 
-    import distcore.torch as dc
-
-    tensor, world = torch.empty(size // 4), MPI.COMM_WORLD
-    array = tensor.numpy()
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=dc.rank(), world_size=2)
+    world = MPI.COMM_WORLD
     contenders = {
-        OURS: lambda: dc.allreduce_(tensor, op=dc.Sum),
-        OUT_OF_PLACE: lambda: dc.allreduce(tensor, op=dc.Sum),
-        MPI4PY: lambda: world.Allreduce(MPI.IN_PLACE, array),
-        GLOO: lambda: torch.distributed.all_reduce(tensor),
+        OURS: lambda tensor, _: dc.allreduce_(tensor, op=dc.Sum),
+        OUT_OF_PLACE: lambda tensor, _: dc.allreduce(tensor, op=dc.Sum),
+        MPI4PY: lambda _, array: world.Allreduce(MPI.IN_PLACE, array),
+        GLOO: lambda tensor, _: torch.distributed.all_reduce(tensor),
     }
+    medians = {title: _race(world, contenders, *plan) for title, plan in SIZES.items()}
+    torch.distributed.destroy_process_group()
+
+    # Horovod runs last and alone, since its background thread would take the cores from the others.
+    import horovod.torch as hvd
+
+    hvd.init()
+    # The name lets it reuse its cached negotiation, as its optimizer does.
+    contenders = {HOROVOD: lambda tensor, _: hvd.allreduce_(tensor, op=hvd.Sum, name="sum")}
+    for title, plan in SIZES.items():
+        medians[title] |= _race(world, contenders, *plan)
+    hvd.shutdown()
+    if dc.rank() == 0:
+        Path(folder, "medians.json").write_text(json.dumps(medians))
+
+
+def _race(
+    world: Any, contenders: dict[str, Callable[[Any, Any], Any]], size: int, calls: int, turns: int
+) -> dict[str, float]:
+    """Each contender is given a tensor, and the same memory as an array."""
+    import torch
+
+    tensor = torch.empty(size // 4)
+    array = tensor.numpy()
     for name, call in contenders.items():
-        tensor.fill_(dc.rank() + 1)
-        result = call()
+        tensor.fill_(world.rank + 1)
+        result = call(tensor, array)
         assert bool(((tensor if result is None else result) == 3).all()), f"{name} gave a wrong sum"
     tensor.zero_()
 
@@ -119,8 +134,8 @@ def _race(size: int, calls: int, turns: int) -> dict[str, float]:
             world.Barrier()
             start = time.perf_counter()
             for _ in range(calls):
-                call()
-            times[name].append(world.allreduce((time.perf_counter() - start) / calls, MPI.MAX))
+                call(tensor, array)
+            times[name].append(max(world.allgather((time.perf_counter() - start) / calls)))
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 

@@ -13,6 +13,7 @@ from abi_pin.core.variants.table import read_project
 from abi_pin.release import wheelhouse
 from benchmarks import collectives, installs
 from benchmarks.timing import ABI_PIN, Command, Cost, Row, median, race
+from support import horovod
 from support.environments import UV, Venv, clone, large, real, run
 from support.wheels import make_wheel
 
@@ -137,6 +138,7 @@ class Bench:
 
     def collectives(self) -> Iterator[Row]:
         self.installed.pip("install", "--quiet", "mpich", "mpi4py")
+        self.installed.adopt(horovod.beside(CPU))
         for row in collectives.measure(self.installed.python):
             if row["ratio"] is not None:
                 ours, theirs = Cost(row["seconds"] * row["ratio"], 0), Cost(row["seconds"], 0)
