@@ -22,6 +22,7 @@ torch.set_default_dtype(torch.float64)
 def check_what_a_script_asks():
     on_mpi = dc.engine() != "gloo"
     assert (dc.mpi_enabled(), dc.mpi_threads_supported(), dc.gloo_enabled()) == (on_mpi, on_mpi, not on_mpi)
+    assert (dc.mpi_ops.Sum, dc.mpi_ops.allreduce) == (dc.Sum, dc.allreduce)
     assert (dc.cross_rank(), dc.cross_size(), dc.ccl_built(), dc.ddl_built()) == (0, 1, False, False)
     assert (dc.global_process_set.rank(), dc.global_process_set.ranks) == (RANK, list(range(SIZE)))
     assert (LATER.ranks, LATER.size(), LATER.included()) == ([1, 2], 2, RANK in (1, 2))
@@ -165,6 +166,13 @@ def check_async_forms_take_horovods_positions():
         assert dc.synchronize(dc.allreduce_async(torch.ones(1), None, None, *arguments)).item() == SIZE
     with raises("tensor 0 of 1.*tensor 0 of 2"):
         dc.grouped_allgather(ones()[: RANK + 1])
+
+
+def check_reducescatter_takes_the_factors_where_0_1_had_them():
+    arguments = torch.full((SIZE,), 3), None, dc.Compression.none, dc.Sum, 0.5
+    assert dc.reducescatter(*arguments).item() == SIZE
+    assert dc.reducescatter(*arguments, 4).item() == 4 * SIZE
+    assert dc.reducescatter(*arguments, postscale_factor=4).item() == 4 * SIZE
 
 
 def check_sparse_allreduce():

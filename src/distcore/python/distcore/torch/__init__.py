@@ -81,3 +81,6 @@ __all__ = [
     "variant",
 ]
 __all__ += distcore.__all__
+
+# Last, since it copies the names above.
+from distcore.torch import mpi_ops as mpi_ops

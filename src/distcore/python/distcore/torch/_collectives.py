@@ -117,6 +117,10 @@ def reducescatter(
     postscale_factor: float = 1.0,
 ) -> Tensor:
     """This rank's share of the rows of an allreduce. The first ranks get any rows left over."""
+    if isinstance(process_set, int | float):
+        # distcore 0.1 had no process_set, so its factors came one place earlier.
+        postscale_factor *= prescale_factor
+        prescale_factor, process_set = process_set, global_process_set
     call = begin(REDUCESCATTER, name, process_set)
     scaling = Scaling(_calls.reduction(call, op), prescale_factor, postscale_factor)
     return _reduce(call, tensor, scaling, compression)
