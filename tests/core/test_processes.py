@@ -29,7 +29,7 @@ def test_a_failure_of_uv_is_told_with_its_root_cause(make_venv, own_settings, tm
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", UV, "pip", "install"]
     command += ["--python", str(make_venv().python), "--no-index", "--find-links", str(wheel.parent), "large"]
     with pytest.raises(ExternalError, match=r"Failed to .*large.*: No space left on device") as raised:
-        processes.run_or_fail("uv", command, cwd=str(tmp_path))
+        processes.run_or_fail("uv", command, cwd=str(tmp_path), variables={"COLUMNS": "50"})
     assert "\n" not in str(raised.value)
 
 

@@ -116,12 +116,8 @@ def test_a_variant_that_needs_the_driver_is_built_and_shipped_without_one(
     said, kinds = answers(
         slim(tmp_path / "out", OLD), one(tmp_path / "out", "toyext-*.whl"), environment, tmp_path
     )
-    # It cannot be loaded or proven here, and nothing is wrong with it.
-    assert {name for name, accepted in said.items() if not accepted} == {
-        "loader",
-        "check",
-        "check, of the wheel",
-    }
+    # Once installed it cannot be loaded or proven here. For the wheel, the driver is assumed.
+    assert {name for name, accepted in said.items() if not accepted} == {"loader", "check"}
     assert kinds == ["cuda-mismatch"]
     assert report("check", "toyext", "--python", environment.prefix)["targets"][0]["verdict"] == "unproven"
     failure = environment.run(USE, check=False).stderr

@@ -273,3 +273,12 @@ def test_the_hook_stops_a_commit_until_the_lock_is_mended(tmp_path, request):
 
 def test_the_actions_example_passes_actionlint():
     assert run(program("actionlint", "actionlint"), ROOT / "examples/check-lock.yml").stdout == ""
+
+
+def test_a_lock_of_poetry_1_that_is_ambiguous_is_locked_again(index, app):
+    entry = '[[package]]\nname = "audio"\nversion = "{}"\ndescription = ""\n'
+    entry += 'optional = false\npython-versions = "*"\nfiles = []\n'
+    ending = '[metadata]\nlock-version = "2.0"\npython-versions = "*"\ncontent-hash = "0"\n'
+    app.requires("torch==2.5.1", "audio==1.0")
+    app.write("poetry.lock", entry.format("1.0") + entry.format("2.0") + ending)
+    app.run(app.check("poetry.lock", status=2)["error"]["fix"]).check("poetry.lock", "--strict", status=0)

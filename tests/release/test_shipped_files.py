@@ -80,6 +80,14 @@ def test_nothing_ships_if_git_cannot_answer(project, tmp_path):
     assert "cannot tell what git ignores" in said and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("fence", ["PKG-INFO", ".git"])
+def test_a_project_inside_an_sdist_or_uvs_cache_is_in_no_checkout(tmp_path, fence):
+    project = checkout(tmp_path / "top", "*.h\n", "unpacked/source/generated.h") / "unpacked/source"
+    (project / "pyproject.toml").write_text(BACKEND)
+    (project.parent / fence).touch()
+    assert "generated.h" in report("build", project, "--list")["files"]
+
+
 def test_a_source_that_git_ignores_is_named(project):
     checkout(project, "adapter.cc\n")
     assert "'native/adapter.cc', which git ignores" in refusal("build", project, "--list")

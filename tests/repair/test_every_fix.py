@@ -90,7 +90,9 @@ def test_the_fixes_of_resolve(scene):
     assert scene.runs("import unpinned, source")
     scene.uninstall("torch")
     scene.extension("vision", "1.0", "2.7.1")
-    scene.type(fix_of(scene, "resolve", "vision"))
+    scene.extension("bare", "1.0", "2.7.1", requires=[])
+    assert "bare 1.0: would install" in scene.shell(fix_of(scene, "resolve", "bare", "torch")).stdout
+    scene.type(fix_of(scene, "resolve", "vision", "--install"))
     assert scene.runs("import vision")
 
 
@@ -277,7 +279,11 @@ RUN_BY = {
         *(f"{verb} {name}" for verb in ("export", "unset") for name in ("LD_LIBRARY_PATH", "PYTHONPATH")),
     },
     "test_the_repair": {"abi-pin doctor --fix"},
-    "test_the_fixes_of_resolve": {"abi-pin resolve --allow-unproven --install"},
+    "test_the_fixes_of_resolve": {
+        "abi-pin resolve --allow-unproven",
+        "abi-pin resolve --allow-unproven --install",
+    },
+    "test_a_lock_of_poetry_1_that_is_ambiguous_is_locked_again": {"poetry lock"},
     "test_the_fix_for_drift": {"pip install -r", "pip install --force-reinstall -r"},
     "test_a_smoke_test_gives_the_evidence_that_was_lacking": {
         "abi-pin check --smoke CODE_THAT_RUNS_AN_OPERATION"

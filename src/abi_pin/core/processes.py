@@ -82,6 +82,7 @@ def child_environment(extra: Mapping[str, str | None] | None = None) -> dict[str
         for name, value in os.environ.items()
         if not name.startswith(_LAUNCHER_PREFIXES) and name not in _LAUNCHER_NAMES
     }
+    kept["UV_NO_WRAP"] = "1"  # It would break a cause over several lines.
     return {name: value for name, value in {**kept, **(extra or {})}.items() if value is not None}
 
 

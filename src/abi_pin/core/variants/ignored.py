@@ -15,13 +15,11 @@ _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 def is_in_checkout(root: str) -> bool:
     """An unpacked sdist may lie in somebody's checkout, and is no part of that."""
     folder = os.path.realpath(root)
-    if os.path.exists(os.path.join(folder, "PKG-INFO")):
-        return os.path.exists(os.path.join(folder, ".git"))
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder):
+    while not os.path.exists(marker := os.path.join(folder, ".git")):
+        if folder == os.path.dirname(folder) or os.path.exists(os.path.join(folder, "PKG-INFO")):
             return False
         folder = os.path.dirname(folder)
-    return True
+    return os.path.isdir(marker) or os.path.getsize(marker) > 0  # uv fences off its cache with an empty one.
 
 
 def ignored_paths(root: str, but: Sequence[str] = ()) -> frozenset[str]:
