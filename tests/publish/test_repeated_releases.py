@@ -78,6 +78,9 @@ def test_a_line_is_added_by_publishing_the_whole_folder_again(dist, project, pyt
     now = tree(site)
     assert all(now[name] == first[name] for name in first if name.endswith((".whl", ".gz", ".metadata")))
     assert "upload" not in plan(second, to=site)[0].values() and tree(site) == now
+    options = ("--no-build", "--python", pythons[0], "--index-url", (site / "simple").as_uri())
+    (picked,) = report("resolve", "toyext[torch]", *options)["resolutions"]
+    assert picked["action"] == "pick"
     for version, label in (("0.7.1", OLD), ("0.13.0", NEW)):
         environment = make_venv(version)
         environment.uv("install", "--no-cache", "toyext[torch]", "--index-url", (site / "simple").as_uri())

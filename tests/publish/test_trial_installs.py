@@ -51,8 +51,12 @@ def test_each_extra_is_tried(dist, project, pythons, tmp_path):
 
 
 def test_a_wheel_for_another_python_is_not_tried_and_that_is_said(tmp_path):
-    wheel = make_wheel(tmp_path, "plain", "1", {}, tag="cp39-cp39-linux_x86_64", requires=["helper>=2"])
-    assert "no install is tried of plain" in abi_pin("publish", wheel, "--to", tmp_path / "site").stderr
+    wheel = make_wheel(
+        tmp_path, "plain-native", "1", {}, tag="cp39-cp39-linux_x86_64", requires=["helper>=2"]
+    )
+    base = make_wheel(tmp_path, "plain", "1", {}, tag="py3-none-any", requires=["plain-native==1"])
+    said = abi_pin("publish", wheel, base, "--to", tmp_path / "site").stderr
+    assert "no install is tried of plain, plain-native" in said
 
 
 @pytest.mark.parametrize("has_pip", [True, False])

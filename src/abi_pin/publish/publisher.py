@@ -1,4 +1,4 @@
-"""Publishing: the gate, the plan, the files, the records, the index, and last a solve."""
+"""Publishing: the gate, the plan, the files, the records, the index, and last a trial install."""
 
 from __future__ import annotations
 
@@ -76,12 +76,15 @@ class Publication:
         if verify and any(step.item.kind == "conda" for step in self.steps):
             extras.require("verifying a channel", "conda", "rattler")
         uploads = [step.item for step in self.steps if step.action == "upload"]
-        for destination, items in self.destinations:
-            for item in (each for each in items if not self._is_kept(each)):
+        ours = [
+            (place, [each for each in own if not self._is_kept(each)]) for place, own in self.destinations
+        ]
+        for destination, items in ours:
+            for item in items:
                 self._send(destination, item, item in uploads)
         if self._store and self._inspection.records:
             _publish_records(self._store, self._inspection.records)
-        for destination, items in self.destinations:
+        for destination, items in ours:
             if not isinstance(destination, Server):
                 self._progress(f"indexing {destination.address}")
                 destination.index(items)

@@ -6,10 +6,10 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from abi_pin.building.smoke import run_snippet
 from abi_pin.core import frameworks
@@ -88,15 +88,10 @@ class WheelTrials(NamedTuple):
         *,
         dry_run: bool = False,
     ) -> None:
-        unproxied = ",".join(
-            filter(None, (os.environ.get("no_proxy", os.environ.get("NO_PROXY")), serving.HOST))
-        )
-        variables = {
-            "no_proxy": unproxied,
-            "NO_PROXY": unproxied,
-            "PIP_NO_CACHE_DIR": "1",
-            "UV_NO_CACHE": "1",
-        }
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        variables = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (direct, serving.HOST))))
+        if not dry_run:
+            variables |= {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
         with serving.served(self.place.store) as address:
             url = f"{address}/{self.place.root}"
             places = Places(extra_index_urls=[url])
@@ -113,7 +108,7 @@ class WheelTrials(NamedTuple):
     def _requests(self, environment: Environment) -> list[Request]:
         """The newest of each name, with each extra that brings variants. Its other wheels come with it."""
         wheels = [each for each in self.items if each.kind == "wheel" and each.name != "abi-pin"]
-        fitting = [each for each in wheels if _fits(each, environment)]
+        fitting = [each for each in wheels if self._is_for(each, environment)]
         newest = {each.name: each for each in sorted(fitting, key=lambda each: each.file.version)}
         if untried := sorted({each.name for each in wheels} - newest.keys()):
             self.progress(
@@ -136,6 +131,17 @@ class WheelTrials(NamedTuple):
                 requests.append(Request(item, "", own))
         return requests
 
+    def _is_for(self, item: Item, environment: Environment) -> bool:
+        """A base wheel may be for every Python, and require variants that were built for some."""
+        if not admits_python(next(iter(item.header("Requires-Python")), None), environment.python_version):
+            return False
+        needed = (normalize(each.name) for each in item.requirements if each.marker is None)
+        own = (self.place.files(name) for name in needed if name.startswith(f"{item.name}-"))
+        for files in ([item.file], *own):
+            if files and all(tag_rank(file.tags, environment) is None for file in files):
+                return False
+        return True
+
     def _frameworks(self) -> dict[str, str]:
         """A release of each that the wheels require. Users have theirs, and a dry run may download one."""
         builds = [(v.framework, str((v.built_against or {}).get("version"))) for v in self._every_variant()]
@@ -147,7 +153,7 @@ class WheelTrials(NamedTuple):
             versions = [version for of, version in builds if framework and of == framework.name]
             for requirement in (each for each in required if normalize(each.name) == name):
                 versions = list(requirement.specifier.filter(versions, prereleases=True))
-            if versions:
+            with suppress(IndexError, InvalidVersion):  # The installer is left to find one.
                 found[name] = str(Version(versions[0]))
         return found
 
@@ -231,12 +237,6 @@ def _import(request: Request, environment: Environment, progress: Progress) -> N
 def _empty(like: Environment) -> Iterator[Environment]:
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as prefix:
         yield create_environment(prefix, like.python)
-
-
-def _fits(item: Item, environment: Environment) -> bool:
-    requires_python = next(iter(item.header("Requires-Python")), None)
-    fits_tags = tag_rank(item.file.tags, environment) is not None
-    return fits_tags and admits_python(requires_python, environment.python_version)
 
 
 def _is_framework(distribution: str) -> bool:
