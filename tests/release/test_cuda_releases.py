@@ -16,11 +16,12 @@ from abi_pin.release import recipes
 from abi_pin.release.conda import plan
 from abi_pin.release.conda.recipes import needs
 from support.cli import abi_pin, refusal, report
-from support.cuda_projects import CPU, CUDA, cuda_home, unpacked, with_kernel
+from support.cuda_projects import CPU, CUDA, KERNEL, cuda_home, unpacked, with_kernel
 from support.environments import Venv
 from support.gpus import cuobjdump
 from support.installing import once
 from support.releases import edit, payload, slim, with_library
+from support.scaler import SETUP, write
 from support.toy import copy_project
 from support.wheels import make_wheel
 
@@ -29,6 +30,11 @@ matrix = [
     { requires = "torch==0.13.0", accelerator = "cpu" },
     { requires = ["torch==0.13.0"], cuda-archs = ["8.0", "9.0+PTX"], environment = { CXXFLAGS = "-DMARK" } },
 ]
+"""
+AS_THE_VARIABLES_SAY = """if os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+    assert (os.environ["FORCE_CUDA"], os.environ["TORCH_CUDA_ARCH_LIST"]) == ("1", "8.0")
+    linking["extra_link_args"] = {}
+setup(
 """
 USE = "import toyext.torch as t; print(t.variant, t._loaded.handle.toyext_has_cuda(), t.apply(20))"
 
@@ -207,3 +213,15 @@ def test_each_recipe_names_its_entry(release):
     texts = recipes.generate(read_project(release / "toyext"), release / "recipes")
     assert "--entry matrix.0" in texts["cibuildwheel/torch-0.13.0-cpu.toml"]
     assert "--entry matrix.1 --accelerator cuda" in texts["conda-build/toyext-torch-torch0_13_cuda/meta.yaml"]
+
+
+def test_a_backend_is_shown_cuda_only_for_its_cuda_variant(release, build_requirements, nvcc, tmp_path):
+    script = SETUP.replace("setup(\n", AS_THE_VARIABLES_SAY.format([*map(str, nvcc.arguments("sm_80"))]))
+    source = write(tmp_path / "source", setup_py=script, kernel_cu=KERNEL)
+    abi_pin("init", source, "--version", "2.0", "--matrix", "torch==0.13.0")
+    entries = '[{ requires = "torch", accelerator = "cpu" }, { requires = "torch", cuda-archs = ["8.0"] }]'
+    edit(source / "pyproject.toml", '["torch==0.13.0"]', entries)
+    options = ("--no-index", "--find-links", build_requirements, "--python", release / "env")
+    built = report("build", source, *options, "--out", tmp_path / "out", env=cuda_home())
+    found = {each["variant"]: each["gpu_architectures"] for each in built["artifacts"] if each["variant"]}
+    assert found == {CPU: [], CUDA: ["sm_80"]}

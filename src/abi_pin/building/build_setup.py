@@ -36,6 +36,7 @@ class Setup(NamedTuple):
     """Why it must do without CUDA, though its framework has it."""
     obstacle: AbiPinError | None = None
     """What it lacks, and cannot do without."""
+    hides_gpus: bool = False
 
     @property
     def tools(self) -> wrappers.Tools | None:
@@ -46,6 +47,8 @@ class Setup(NamedTuple):
     @property
     def variables(self) -> dict[str, str]:
         """The toolkit and the GPUs. They hold even where the wrappers are turned off."""
+        if self.hides_gpus:  # Many a `setup.py` compiles its kernels if it sees one.
+            return {"CUDA_VISIBLE_DEVICES": ""}
         found = {"CUDA_HOME": self.cuda.root} if self.cuda else {}
         return found | (self.architectures.variables if self.architectures else {})
 
@@ -112,6 +115,11 @@ def set_up_variant(
     if toolchain is None:
         needs_cxx = bool(component.builder) or has_cxx(component.sources)
         setup = _with_compiler(setup, environment, needs_cxx=needs_cxx)
+    if component.accelerator == "cpu" != project.component(component.name).accelerator:
+        problem = (
+            "this is the matrix's CPU variant: have the build leave its kernels out, through `environment`"
+        )
+        return setup._replace(no_cuda=ExternalError(problem), hides_gpus=True)
     # A backend may look for a toolkit even where it has no kernels, and must then find the right one.
     if abi and abi.runtime.startswith("cuda") and (is_cuda or component.builder):
         setup = _with_cuda(setup, environment, abi, component.cuda_archs)

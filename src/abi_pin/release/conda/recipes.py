@@ -74,8 +74,7 @@ def _cuda_packages(build: Build) -> list[str]:
     """They go in the host prefix, which then is one toolkit. The runtime's run export pins CUDA's major."""
     found = []
     for each in (each for each in build.components if each.accelerator == "cuda"):
-        found += ["cuda-cudart-dev", "cuda-crt", "cuda-cccl"]
-        found += ["cuda-nvcc-impl"] if has_cuda(each.files) else []
+        found += ["cuda-cudart-dev", "cuda-nvcc-impl" if has_cuda(each.files) else "cuda-crt", "cuda-cccl"]
         found += frameworks.get(each.framework).conda_cuda_headers if each.framework else ()
     return found
 
