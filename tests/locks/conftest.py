@@ -82,12 +82,12 @@ class Project:
         rows = self.check(*arguments, status=status)["targets"]
         return {f"{row['name']} {row['version']}": row["verdict"] for row in rows}
 
-    def mended(self, *arguments):
-        """It fails, its Fix is run, and it passes. Returns the Fix."""
-        fixes = [each["fix"] for each in self.check(*arguments, status=1)["wholes"] if each["fix"]]
+    def mended(self, *arguments, by="fix", strict=True):
+        """It fails, its Fix or its choice is run, and it passes. Returns that."""
+        fixes = [each[by] for each in self.check(*arguments, status=1)["wholes"] if each[by]]
         for fix in fixes:
             self.run(fix)
-        self.check(*arguments, "--strict", status=0)
+        self.check(*arguments, *["--strict"] * strict, status=0)
         return " && ".join(fixes)
 
 

@@ -117,11 +117,56 @@ def test_the_packages_that_stay_limit_the_fix(index, app, pure, links):
     index.publish(make_pure_sdist(links, "audio", "1.3"))
     app.requires("torch==2.5.1", "speech").run("uv lock")
     (row,) = (each for each in app.check("uv.lock", status=1)["targets"] if each["name"] == "audio")
-    assert (row["constraint"], row["fix"]) == (None, "abi-pin resolve torch audio speech")
+    assert (row["constraint"], row["fix"]) == (None, None)
+    assert "where speech requires audio>=1.2" in row["reasons"][-1]["detail"]
     assert (
         "audio 2.0 fits, since --skip names it"
         in app.check("uv.lock", "--skip", "Audio", status=0)["assumptions"]
     )
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "compiled pylock"])
+def test_where_no_release_fits_another_framework_is_the_users_choice(index, app, links, release, tool):
+    making, name, _ = FORMATS[tool]
+    index.publish(release("text", "1.0", "2.13.0"))
+    abi_pin("db", "add", *links.glob("torch-2.13.0*"))
+    app.requires("torch==2.5.1", "text", "audio").run(making)
+    printed = abi_pin("check", name, status=1, cwd=app.folder).stdout.splitlines()
+    assert printed[-1].startswith("Your choice, since it changes the framework: ")
+    assert "torch" not in printed[-2] and printed[-2].startswith("Fix: ")
+    assert "torch==2.13.0" in app.mended(name, by="choice", strict=False)
+
+
+def test_an_override_is_not_answered_with_a_command_that_it_would_defeat(index, app):
+    more = '[tool.uv]\noverride-dependencies = ["audio{}"]'
+    app.requires("torch==2.5.1", "audio", more=more.format(">=2")).run("uv export -o r.txt")
+    for name in ("uv.lock", "r.txt"):
+        fix = app.check(name, status=1)["wholes"][0]["fix"]
+        assert fix == "require audio==1.0 in the project's override-dependencies, and lock again"
+    app.requires("torch==2.5.1", "audio", more=more.format("==1.0")).run("uv lock").check("uv.lock", status=0)
+
+
+def test_pip_is_not_told_to_lock_a_folder_by_a_version(index, app):
+    app.requires("torch==2.5.1", "audio").run("pip lock -r requirements.in")
+    folder = '\n[[packages]]\nname = "own"\n[packages.directory]\npath = "own"\n'
+    app.write("pylock.toml", app.read("pylock.toml") + folder)
+    assert app.check("pylock.toml", status=1)["wholes"][0]["fix"].startswith("require audio==1.0 in what")
+
+
+def test_a_framework_that_nothing_requires_is_added(index, app, links):
+    abi_pin("db", "add", *links.glob("torch-2.13.0*"))
+    assert (
+        app.requires("audio").run("uv lock").mended("uv.lock", strict=False)
+        == "uv add torch==2.13.0 --no-sync"
+    )
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock", "exported", "unpinned"])
+def test_a_file_with_no_package_does_not_pass(index, app, tool):
+    making, argument, _ = FORMATS[tool]
+    for requirements in ((), ["audio; python_version < '3'"]):
+        app.requires(*requirements).run(making)
+        assert "names no package" in refusal("check", argument, cwd=app.folder)
 
 
 def test_an_extra_that_is_asked_for_limits_the_fix_too(index, app, pure):
@@ -130,7 +175,7 @@ def test_an_extra_that_is_asked_for_limits_the_fix_too(index, app, pure):
     rows = (
         app.requires("torch==2.5.1", "speech[io]==2.0").run("uv lock").check("uv.lock", status=1)["targets"]
     )
-    assert (rows[1]["constraint"], rows[1]["fix"]) == (None, "abi-pin resolve torch audio speech")
+    assert (rows[1]["constraint"], rows[1]["fix"]) == (None, None)
     assert app.requires("torch==2.5.1", "speech==1.0", "audio").run("uv lock").mended("uv.lock")
 
 

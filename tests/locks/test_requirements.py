@@ -104,7 +104,7 @@ def test_the_version_that_a_plugin_already_has_is_no_fix(server, app, links, pur
     }
     server.publish(make_wheel(links, "plugin", "0.6.2", files))
     row = app.check("jax==0.6.2", "plugin==0.6.2", status=1)["targets"][-1]
-    assert (row["constraint"], row["fix"]) == (None, "abi-pin resolve jax plugin")
+    assert (row["constraint"], row["fix"]) == (None, None)
 
 
 def test_a_library_may_come_from_another_package_or_from_the_system(server, app, links, tmp_path):
@@ -150,7 +150,51 @@ def test_a_framework_that_lacks_the_gpu_gives_way_with_what_pins_it(server, app,
     )
     assert app.check("uv.lock", "--gpu", "sm_120", status=1)["targets"][0]["reasons"][0]["kind"] == "gpu-arch"
     assert abi_pin("check", "uv.lock", cwd=app.folder).stdout.count("\nAssumed: the GPU and the driver") == 1
-    assert app.mended("uv.lock", "--gpu", "sm_120") == "uv add torch==2.8.0 trainer==2.8.0 --no-sync"
+    choice = app.mended("uv.lock", "--gpu", "sm_120", by="choice")
+    assert choice == "uv add torch==2.8.0 trainer==2.8.0 --no-sync"
+
+
+@pytest.mark.parametrize("obstacle", ["no wheel", "another label", "an extension"])
+def test_no_framework_is_offered_after_which_the_check_would_still_fail(server, app, links, pure, obstacle):
+    version = "2.8.0+cu126" if obstacle == "another label" else "2.8.0"
+    tag = "cp36-cp36m-manylinux1_x86_64" if obstacle == "no wheel" else MANYLINUX
+    server.publish(make_wheel(links, "torch", "2.7.1", {}, tag=MANYLINUX))
+    server.publish(make_wheel(links, "torch", version, {}, tag=tag))
+    server.publish(pure("trainer", "1", ["torch<2.8" if obstacle == "an extension" else "torch"]))
+    result = app.check("torch==2.7.1", "trainer", "--gpu", "sm_120", status=1)
+    assert {each[key] for each in result["wholes"] for key in ("fix", "choice")} == {None}
+    assert {each["fix"] for each in result["targets"]} == {None}
+
+
+def test_a_framework_brings_the_numpy_that_it_needs(server, app, links, pure):
+    for version in ("2.0.1", "2.7.1"):
+        server.publish(make_wheel(links, "torch", version, {}, tag=MANYLINUX))
+    for version in ("1.26.4", "2.1.0"):
+        server.publish(pure("numpy", version))
+    app.requires("torch==2.7.1", "numpy").run("uv lock")
+    assert app.mended("uv.lock", "--driver", "470", by="choice") == "uv add torch==2.0.1 'numpy<2' --no-sync"
+
+
+def test_a_framework_without_the_nvidia_wheels_that_it_pins_is_not_compatible(server, app, links, pure):
+    nccl = "nvidia-nccl-cu12"
+    server.publish(make_wheel(links, "torch", "2.7.1", {}, requires=[f"{nccl}==2.26.2"], tag=MANYLINUX))
+    for version in ("2.18.1", "2.26.2"):
+        server.publish(pure(nccl.replace("-", "_"), version))
+    for override in ("==2.18.1", "; sys_platform == 'never'"):
+        more = f'[tool.uv]\noverride-dependencies = ["{nccl}{override}"]'
+        app.requires("torch==2.7.1", more=more).run("uv export -o r.txt")
+        for name in ("uv.lock", "r.txt"):
+            assert app.verdicts(name, "--strict", status=1) == {"torch 2.7.1": "unproven"}
+    app.write("r.txt", f"torch==2.7.1\n{nccl}==2.18.1")
+    assert app.mended("r.txt") == f"sed -i '2c {nccl}==2.26.2' r.txt"
+
+
+def test_no_requirement_is_lost_beside_an_installed_framework(index, app, make_venv):
+    old = ("--python", make_venv("2.5.1").prefix)
+    assert app.check(f"x @ git+{index.url}/x.git", *old, status=0)["wholes"][0]["unread"] == ["x"]
+    assert "names no package" in refusal("check", "audio==1.5; python_version < '3'", *old)
+    app.requires("audio==1.5")
+    assert "audio 1.5" in app.verdicts(f"app @ {app.folder.as_uri()}", *old, status=0)
 
 
 @pytest.mark.parametrize(
@@ -173,4 +217,4 @@ def test_bad_input_is_refused_with_its_cause(index, app, arguments, cause):
 def test_a_set_with_no_framework_says_so(server, app, pure):
     server.publish(pure("six", "1.0"))
     printed = abi_pin("check", "r.txt", "--strict", cwd=app.write("r.txt", "six").folder).stdout
-    assert printed.startswith("Checked r.txt: 1 package\nNone of them is a framework")
+    assert printed.startswith("Checked r.txt: 1 package\nNo judged package is a framework")

@@ -167,6 +167,17 @@ def test_the_gpu_and_the_driver_choose_the_build(torch, toy, nvcc, links, resolv
     assert versions(resolve("torch", "ext", "--gpu", "9.0")) == {"torch": "2.7.1", "ext": "1"}
 
 
+def test_it_says_why_newer_frameworks_were_passed_over(torch, release, places):
+    torch("2.7.1"), torch("2.5.1"), release("vision", "1.0", "2.5.1", ["torch==2.5.1"])
+    shown = abi_pin("resolve", "torch", "vision", *places).stdout.splitlines()
+    assert shown[0].endswith("(passed over 1 that would not suit the other packages)")
+
+
+def test_an_empty_file_of_requirements_gets_a_warning(places, tmp_path):
+    (tmp_path / "r.txt").write_text("# nothing\n")
+    assert "there is no requirement in" in abi_pin("resolve", "-r", tmp_path / "r.txt", *places).stderr
+
+
 def test_it_says_which_requirement_to_relax(torch, release, places, resolve):
     torch("2.7.1"), torch("2.5.1")
     release("vision", "2.0", "2.7.1", ["torch==2.7.1"])

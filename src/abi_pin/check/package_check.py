@@ -54,6 +54,8 @@ class Whole(NamedTuple):
     """The names of those that are built when they are installed."""
     assumptions: tuple[str, ...]
     fix: str | None
+    choice: str | None = None
+    """The command that mends it with another build of its framework, where no other would."""
 
 
 class CheckResult(NamedTuple):

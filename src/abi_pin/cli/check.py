@@ -90,7 +90,7 @@ def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> N
         titles = ", ".join(f"{each.name} {each.version}" for each in following)
         output.say(inert(f"Incompatible only because their framework is: {titles}"))
     if not verdicts:
-        output.say("None of them is a framework or needs one, and nothing speaks against any.")
+        output.say("No judged package is a framework or needs one, and nothing speaks against any.")
     if whole.unread:
         output.say(
             inert(f"Not read, since they are built when they are installed: {', '.join(whole.unread)}")
@@ -99,6 +99,8 @@ def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> N
         output.detail(line, indent="")
     if whole.fix:
         output.say(f"Fix: {whole.fix}", bold=True)
+    if whole.choice:
+        output.say(f"Your choice, since it changes the framework: {whole.choice}", bold=True)
 
 
 def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:

@@ -21,6 +21,7 @@ _BY_FACT = {
     Fact.UNBUILT: "not prebuilt",
     Fact.NO_SUPPLIER: "lacking a system library",
     Fact.UNRECORDED: "with no record",
+    Fact.UNWANTED: "that would not suit the other packages",
 }
 _BY_KIND = {
     Kind.FRAMEWORK_VERSION: "for another framework version",
@@ -31,7 +32,7 @@ _BY_KIND = {
     Kind.PYTHON_ABI: "for another Python or NumPy",
     Kind.SYSTEM_RUNTIME: "for another system",
     Kind.NO_EVIDENCE: "unproven",
-    Kind.EXCLUDED: "ruled out",
+    Kind.EXCLUDED: "that a requirement or a setting excludes",
 }
 
 

@@ -69,6 +69,8 @@ class Fact(Flag):
     """No installer would take the file here: it is yanked, forbidden, or for another Python or platform."""
     UNRECORDED = auto()
     """It is a build of a framework, and has no record."""
+    UNWANTED = auto()
+    """It is a build of a framework that the packages which are chosen with it do not fit."""
     SMOKE_TEST = auto()
     """It is the outcome of running the package."""
     OF_FRAMEWORK = auto()

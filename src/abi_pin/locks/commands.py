@@ -49,10 +49,10 @@ def for_lock(
             *(["poetry", "add", *lists[options], *options, "--lock", *place] for options in lists)
         )
     if not isinstance(lock, PyLock):
-        return _uv_add(constraints, packages, lock.folder)
+        return _against_override(constraints, packages) or _uv_add(constraints, packages, lock.folder)
     if maker := maker_of(lock.path):
         return _made_again(maker, lock.path, constraints, environment)
-    if lock.creator == "pip":
+    if lock.creator == "pip" and all(each.version and each.files for each in packages.values()):
         return _in_turn(["pip", "lock", *_outermost(contents, constraints, environment), "-o", lock.path])
     return _in_words(constraints, f"what {lock.path} is made from, and lock again")
 
@@ -80,6 +80,13 @@ def _uv_add(constraints: Sequence[Constraint], packages: Mapping[str, Locked], f
     lists = _by_list(constraints, packages, partial(_uv_source, folder))
     *earlier, last = (["uv", "add", *texts, *options] for options, texts in lists.items())
     return _in_turn(*([*each, "--frozen", *place] for each in earlier), [*last, "--no-sync", *place])
+
+
+def _against_override(constraints: Sequence[Constraint], packages: Mapping[str, Locked]) -> str | None:
+    """`uv add` would succeed, and change nothing."""
+    if any(each.name in packages and packages[each.name].is_overridden for each in constraints):
+        return _in_words(constraints, "the project's override-dependencies, and lock again")
+    return None
 
 
 def _poetry_source(constraint: Constraint, package: Locked) -> tuple[str, ...]:
@@ -120,8 +127,9 @@ def _made_again(
     words += ["-o", os.path.relpath(path, folder)]
     inputs = [os.path.normpath(os.path.join(folder, each)) for each in _inputs(words)]
     if words[:2] == ["uv", "export"]:
-        before = _uv_add(constraints, _locked_in(folder, environment), folder)
-        return f"{before} && {_inside(folder, words)}"
+        packages = _locked_in(folder, environment)
+        command = f"{_uv_add(constraints, packages, folder)} && {_inside(folder, words)}"
+        return _against_override(constraints, packages) or command
     if not inputs and "-" not in words:  # It was made from a project's own metadata.
         upgrades = (word for each in constraints for word in ("--upgrade-package", each.text))
         return _inside(folder, [*words, *upgrades])

@@ -145,6 +145,11 @@ def companions_of(record: Record | None) -> dict[str, str]:
     return {normalize(name.split("-")[0]): name.split("-")[1] for name in filenames if name.endswith(".whl")}
 
 
+def known_record(framework: Framework, wheel: IndexFile, environment: Environment) -> Record | None:
+    known = catalog.builds(framework.name, environment.machine.architecture)
+    return record_for(wheel, [each for each in known if each.origin == "pip"], borrows=False)
+
+
 def _is_pin(specifier: SpecifierSet) -> bool:
     """To one release, or as in `~=3.9.0` to its patches."""
     return is_exact(specifier) or any(
@@ -181,12 +186,7 @@ def _record(framework: Framework, entry: Entry, others: Iterable[Entry], wheels:
     """One that is not known is made now, with the lock's own NVIDIA wheels."""
     assert entry.file is not None
     environment = wheels.environment
-    known = [
-        each
-        for each in catalog.builds(framework.name, environment.machine.architecture)
-        if each.origin == "pip"
-    ]
-    if record := record_for(entry.file, known, borrows=False):
+    if record := known_record(framework, entry.file, environment):
         return record
     from abi_pin.database.fetching import WheelRecorder, is_runtime_wheel
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +13,7 @@ from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.fixes import steps_of
 from abi_pin.core.frameworks.abi import numbers
-from abi_pin.core.problems import Fact, Reason
+from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.formats.locks import read_lock
@@ -25,15 +24,16 @@ from abi_pin.formats.wheel_tags import admits_python
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.constraint_files import read_requirements
 from abi_pin.indexes.settings import Settings
-from abi_pin.locks import commands, mending, requested, rows
+from abi_pin.locks import commands, mending, requested, rows, switching
 from abi_pin.locks.arguments import Arguments
 from abi_pin.locks.contents import Contents, Entry, LockedTarget, framework_named
 from abi_pin.locks.mending import Constraint
 from abi_pin.locks.wheels import Places, Wheels
 from abi_pin.resolve.builds import Build
-from abi_pin.verdicts import Verdict, gpu_fit, judge
+from abi_pin.verdicts import INCOMPATIBLE, Verdict, gpu_fit, judge
 from abi_pin.verdicts.described import emptied, with_python
 from abi_pin.verdicts.recorded_target import target_of
+from abi_pin.verdicts.verdict import listed
 
 _Command = Callable[[Sequence[Constraint], Contents], str]
 
@@ -95,7 +95,10 @@ class _Gate:
         else:
             settings = settings_of(self._here)
         wheels, report = self._wheels(settings, environment), _Report([], [])
-        for selection in lock.selections(environment):
+        selections = lock.selections(environment)
+        if not any(each.packages for each in selections):
+            raise _nothing_in(path, environment)
+        for selection in selections:
             if name := repeated(selection.packages):
                 raise lock.invalid(f"it has two versions of {name} for one machine")
             title = f"{path} ({selection.label})" if selection.label else path
@@ -112,34 +115,31 @@ class _Gate:
         given = [Listed(text, "the command line", 0) for text in texts]
         environment = emptied(self._environment)
         wheels = self._wheels(settings, environment)
-        is_whole = not texts and (found.requires_hashes or all(map(commands.maker_of, paths)))
+        is_locked = not texts and all(map(commands.maker_of, paths))
+        is_whole = is_locked or (not texts and found.requires_hashes)
         wanted = requested.Wanted.of([*given, *found.requirements], environment, is_whole=is_whole)
-        installed = Target(self._environment)
-        if (
-            not (paths or self._against or any(map(framework_named, wanted.names)))
-            and installed.imported_abis
-        ):
-            return _Report(
-                [self._beside(installed, name, texts, wanted, wheels) for name in wanted.names], []
-            )
+        title = " ".join([*texts, *paths])
+        if not wanted.requirements and not wanted.from_sources:
+            raise _nothing_in(title, environment)
+        installed, named = Target(self._environment), [normalize(name_in(text)) for text in texts]
+        by_name = dict(zip(named, texts, strict=True))
+        is_a_set = paths or self._against or wanted.from_sources or not by_name.keys() >= set(wanted.names)
+        if not (is_a_set or any(map(framework_named, wanted.names))) and installed.imported_abis:
+            checked = [self._beside(installed, name, by_name[name], wanted, wheels) for name in wanted.names]
+            return _Report(checked, [])
         held = self._against.framework.distributions if self._against else ()
         packages, assumptions = requested.taken(wanted, wheels, is_whole=is_whole, held=held)
 
         def command(constraints: Sequence[Constraint], _: Contents) -> str:
             if not texts:
                 return commands.for_requirements(paths, found, constraints, environment)
-            asked = {normalize(name_in(text)): text for text in texts} | {
-                each.name: each.text for each in constraints
-            }
+            asked = by_name | {each.name: each.text for each in constraints}
             files = (word for path in paths for word in ("-r", path))
             return Target(self._here).fixes.pin(*asked.values(), *files)
 
-        title = " ".join([*texts, *paths])
-        named = [normalize(name_in(text)) for text in texts]
         checked, whole = self._judged(
-            title, title, Selection(packages), wheels, command, named, is_locked=False
+            title, title, Selection(packages), wheels, command, named, is_locked=is_locked
         )
-        by_name = dict(zip(named, texts, strict=True))
         checked = [each._replace(target=by_name.get(each.verdict.name, title)) for each in checked]
         return _Report(checked, [whole._replace(assumptions=(*assumptions, *whole.assumptions))])
 
@@ -156,32 +156,38 @@ class _Gate:
     ) -> tuple[list[Checked], Whole]:
         contents = Contents.read(selection.packages, wheels, self._against, self._options.skipped)
         target = LockedTarget(contents, wheels.environment)
-        verdicts = {}
-        for name, entry in contents.entries.items():
-            if verdict := rows.verdict_on(entry, contents, target, is_asked=name in named):
-                if not is_locked:
-                    verdict = rows.refused_by_installers(verdict, entry, contents, target)
-                verdicts[name] = verdict
-        mended = mending.constraints(verdicts, contents, wheels, may_switch=self._against is None)
-        fix = command(list(dict.fromkeys(mended.values())), contents) if mended else None
+        verdicts = rows.verdicts_on(contents.entries, contents, target, asked=named, is_locked=is_locked)
+        mended = mending.constraints(verdicts, contents, wheels)
+        fix = command(mending.together(mended), contents) if mended else None
+        unmended = {
+            name: each
+            for name, each in verdicts.items()
+            if each.verdict == INCOMPATIBLE and name not in mended
+        }
+        switch = switching.constraints(unmended, contents, wheels) if unmended and not self._against else []
+        choice = command(switch, contents) if switch else None
+        if switch and switch[0].name not in contents.entries:  # It adds a framework, and changes none.
+            fix, choice, mended = choice, None, dict.fromkeys((*mended, *unmended), switch)
         checked = []
         for name in sorted(verdicts, key=lambda name: (not framework_named(name), name)):
             verdict = verdicts[name]
-            if name in named or rows.matters(verdict):
-                own = fix if name in mended else _without_constraint(verdict, contents, target)
-                constraint = mended[name].text if name in mended else None
-                checked.append(Checked(given, _with_fix(verdict, own), constraint=constraint, whole=title))
+            if name in mended:
+                own = next((each for each in mended[name] if each.name == name), mended[name][0])
+                checked.append(Checked(given, _with_fix(verdict, fix), constraint=own.text, whole=title))
+            elif name in named or rows.matters(verdict):
+                is_sought = not any(map(mending.lacks_the_machine, verdicts.values()))
+                verdict = _without_constraint(verdict, contents, target, is_sought=is_sought)
+                checked.append(Checked(given, verdict, whole=title))
         unread = sorted(name for name, entry in contents.entries.items() if rows.is_built_on_install(entry))
         assumptions = _assumptions(checked, contents, target)
-        return checked, Whole(title, len(selection.packages), tuple(unread), assumptions, fix)
+        return checked, Whole(title, len(selection.packages), tuple(unread), assumptions, fix, choice)
 
     def _beside(
-        self, target: Target, name: str, texts: Sequence[str], wanted: requested.Wanted, wheels: Wheels
+        self, target: Target, name: str, text: str, wanted: requested.Wanted, wheels: Wheels
     ) -> Checked:
         """As its wheel would be judged, against the installed framework."""
         locked = requested.newest(name, wanted, wheels)
         file = wheels.chosen(locked)
-        text = next(each for each in texts if normalize(name_in(each)) == name)
         if file and file.is_wheel:
             package = wheels.whole(locked, file)
             package.source = text
@@ -197,6 +203,12 @@ class _Gate:
             self._cleanup,
             self._progress,
         )
+
+
+def _nothing_in(title: str, environment: Environment) -> InputError:
+    """An export that failed leaves an empty file, which must not pass."""
+    machine = f"Python {environment.python_version} on {environment.machine.platform}"
+    return InputError(f"there is nothing to check: {title} names no package to install for {machine}")
 
 
 def _build_named(against: str, environment: Environment) -> Build:
@@ -239,20 +251,22 @@ def _assumptions(checked: Sequence[Checked], contents: Contents, target: LockedT
     return *target.assumptions, *of_machine, *skipped
 
 
-def _without_constraint(verdict: Verdict, contents: Contents, target: LockedTarget) -> str | None:
-    """What to type where no release of the package itself would do."""
+def _without_constraint(
+    verdict: Verdict, contents: Contents, target: LockedTarget, *, is_sought: bool
+) -> Verdict:
+    """Only a library of the system's has a Fix then. `is_sought`: other releases were looked for."""
     if not mending.needs_mending(verdict):
         of_the_system = (each for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
-        return next((each.fix for each in of_the_system if not steps_of(each.fix)), None)
-    involved = [build.name for build in contents.builds.values()]
-    for framework in map(frameworks.get, verdict.frameworks):
-        if framework.is_never_installed and framework.name not in contents.builds:
-            involved.append(framework.distributions[0])
-    limiting = (
-        name for name, specifier in mending.requirers(verdict.name, contents, target.environment) if specifier
-    )
-    names = dict.fromkeys((*involved, verdict.name, *limiting))
-    return shlex.join(["abi-pin", "resolve", *names, *target.environment.options])
+        return _with_fix(verdict, next((each.fix for each in of_the_system if not steps_of(each.fix)), None))
+    if is_sought:
+        requirers = mending.requirers(verdict.name, contents, target.environment)
+        limits = [
+            f"{owner} requires {verdict.name}{specifier}" for owner, specifier in requirers if specifier
+        ]
+        detail = "No release of it was found that would do" + (f", where {listed(limits)}" if limits else "")
+        advice = f"If you never import it, add --skip {verdict.name}"
+        verdict = verdict.with_reasons(Reason.note(Kind.EXCLUDED, f"{detail}. {advice}"))
+    return _with_fix(verdict, None)
 
 
 def _with_fix(verdict: Verdict, fix: str | None) -> Verdict:

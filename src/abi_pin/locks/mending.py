@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import ExternalError, InputError
-from abi_pin.core.problems import Fact, Kind
+from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.package import Package
 from abi_pin.formats.requirements import admits, applicable, extras_in
@@ -22,8 +22,7 @@ from abi_pin.indexes.usable import usable_files
 from abi_pin.locks import choices, rows
 from abi_pin.locks.contents import Contents, Entry, LockedTarget
 from abi_pin.locks.wheels import Wheels
-from abi_pin.resolve.builds import Build
-from abi_pin.verdicts import Verdict, claims, gpu_fit, jax_parts, needs
+from abi_pin.verdicts import Verdict, claims, jax_parts, needs
 from abi_pin.verdicts.described import emptied
 
 if TYPE_CHECKING:
@@ -46,68 +45,59 @@ class Constraint(NamedTuple):
 
 
 def needs_mending(verdict: Verdict) -> bool:
+    return any(map(_is_mendable, verdict.reasons))
+
+
+def _is_mendable(reason: Reason) -> bool:
     """A lack of evidence, or of a library of the system's, is nothing that another release would change."""
-    grave = (each for each in verdict.reasons if each.is_error or each.is_doubt)
-    return any(
-        each.kind is not Kind.NO_EVIDENCE and not each.facts & (Fact.NO_SUPPLIER | Fact.NO_DRIVER)
-        for each in grave
+    is_of_the_system = reason.facts & (Fact.NO_SUPPLIER | Fact.NO_DRIVER)
+    return (
+        (reason.is_error or reason.is_doubt) and reason.kind is not Kind.NO_EVIDENCE and not is_of_the_system
     )
 
 
 def constraints(
-    verdicts: Mapping[str, Verdict], contents: Contents, wheels: Wheels, *, may_switch: bool
-) -> dict[str, Constraint]:
-    """By the package that each mends. With `may_switch`, a framework gives way to one that suits the GPU."""
-    found: dict[str, Constraint] = {}
-    for build in [each for each in contents.builds.values() if each.name in verdicts]:
-        is_unfit = any(
-            each.is_error and Fact.OF_FRAMEWORK in each.facts for each in verdicts[build.name].reasons
-        )
-        if not is_unfit:
-            continue
-        record = gpu_fit.nearest(
-            gpu_fit.fitting_builds(build.framework.name, wheels.environment.machine), build.version
-        )
-        if record is None or not may_switch:
-            return {}
-        found[build.name] = Constraint(record.requirement)
-        contents = contents.with_build(
-            Build(build.framework, record.distribution, record.version, record, None)
-        )
-    if found:
-        target = LockedTarget(contents, wheels.environment)
-        judged = (
-            (name, rows.verdict_on(entry, contents, target)) for name, entry in contents.entries.items()
-        )
-        verdicts = {name: verdict for name, verdict in judged if verdict}
+    verdicts: Mapping[str, Verdict], contents: Contents, wheels: Wheels
+) -> dict[str, list[Constraint]]:
+    """By the package that they mend. None changes a framework, so there is none if one cannot run there."""
+    if any(map(lacks_the_machine, verdicts.values())):
+        return {}
     failing = [name for name, verdict in verdicts.items() if needs_mending(verdict)]
-    for name in failing:
-        if name not in found and (constraint := _constraint(name, verdicts[name], failing, contents, wheels)):
-            found[name] = constraint
-    return found
+    found = {name: _constraints(name, verdicts[name], failing, contents, wheels) for name in failing}
+    return {name: each for name, each in found.items() if each}
 
 
-def _constraint(
+def together(mended: Mapping[str, list[Constraint]]) -> list[Constraint]:
+    return list(dict.fromkeys(each for constraints in mended.values() for each in constraints))
+
+
+def lacks_the_machine(verdict: Verdict) -> bool:
+    """Whether its framework does not fit the GPU or the driver."""
+    return any(each.is_error and Fact.OF_FRAMEWORK in each.facts for each in verdict.reasons)
+
+
+def _constraints(
     name: str, verdict: Verdict, failing: Collection[str], contents: Contents, wheels: Wheels
-) -> Constraint | None:
+) -> list[Constraint]:
     entry = contents.entries[name]
-    is_implied = all(Fact.IMPLIED in each.facts for each in verdict.reasons if each.is_error or each.is_doubt)
-    implied = Constraint(verdict.implied[0]) if is_implied and verdict.implied else None
+    is_implied = all(Fact.IMPLIED in each.facts for each in verdict.reasons if _is_mendable(each))
+    implied = list(map(Constraint, verdict.implied)) if is_implied else []
     if any(name == build.name for build in contents.builds.values()):
         return implied
     jaxlib = contents.entries.get(jax_parts.JAXLIB)
     if jaxlib and any(name_in(each) == jax_parts.JAXLIB for each in verdict.implied):
         version = jaxlib.locked.version  # A plugin goes by its version alone.
-        return Constraint(f"{name}=={version}") if version != entry.locked.version else None
+        return [Constraint(f"{name}=={version}")] if version != entry.locked.version else []
     if entry.locked.files is None:
-        return None
+        return []
     staying = (each for each in requirers(name, contents, wheels.environment) if each[0] not in failing)
     limits = [(owner, str(specifier)) for owner, specifier in staying]
     for framework in _from_own_index(entry, contents):
         moved = entry._replace(locked=entry.locked._replace(index_url=framework.index_url))
         if constraint := _release(moved, limits, contents, wheels):
-            return constraint._replace(beside=framework)
-    return _release(entry, limits, contents, wheels) or implied
+            return [constraint._replace(beside=framework)]
+    constraint = _release(entry, limits, contents, wheels)
+    return [constraint] if constraint else implied[:1]
 
 
 def _from_own_index(entry: Entry, contents: Contents) -> Iterator[Locked]:
@@ -226,6 +216,5 @@ def _in_its_place(
         old.locked._replace(version=str(file.version)), file, package.requires, package, is_judged=True
     )
     mended = contents.with_entry(entry)
-    verdict = rows.verdict_on(entry, mended, LockedTarget(mended, environment), is_asked=True)
-    assert verdict is not None
-    return verdict
+    name = entry.locked.name
+    return rows.verdicts_on([name], mended, LockedTarget(mended, environment), asked=[name])[name]

@@ -106,6 +106,20 @@ def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
     return _locked(*choices.remembered(question, ask, _FOUND, seconds)[0])
 
 
+def releases(package: Locked, wheels: Wheels) -> list[Locked]:
+    """The final ones on its index that have a wheel for the machine, the newest first."""
+    index = wheels.index_for(package)
+
+    def ask() -> list[Any]:
+        usable = usable_files(index.files(package.name), wheels.environment).wheels
+        best = {file.version: file for file in reversed(usable) if not file.version.is_prerelease}
+        return [_stored(best[version]) for version in sorted(best, reverse=True)]
+
+    question = "releases", package.name, choices.circumstances(index, [package.name], wheels.environment)
+    found = (_locked(*each) for each in choices.remembered(question, ask, _FOUND, choices.DAY))
+    return [package._replace(version=each.version, files=each.files) for each in found]
+
+
 def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: Wheels) -> IndexFile:
     """Where none is for this machine, any file of the release."""
     index = wheels.index

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from abi_pin.core.environment import normalize
+from packaging.requirements import Requirement
+
+from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.core.target import Target
 from abi_pin.formats.requirements import admits, applicable
@@ -17,9 +19,24 @@ TIED = ("numpy", jax_parts.JAXLIB)
 """What a framework's binaries, and not only its metadata, are made for."""
 
 
-def verdict_on(
-    entry: Entry, contents: Contents, target: LockedTarget, *, is_asked: bool = False
-) -> Verdict | None:
+def verdicts_on(
+    names: Iterable[str],
+    contents: Contents,
+    target: LockedTarget,
+    *,
+    asked: Collection[str] = (),
+    is_locked: bool = False,
+) -> dict[str, Verdict]:
+    """What `is_locked` is installed as it is. Otherwise an installer must agree to it."""
+    found = {}
+    for name in names:
+        entry = contents.entries[name]
+        if verdict := _verdict_on(entry, contents, target, is_asked=name in asked):
+            found[name] = verdict if is_locked else _refused_by_installers(verdict, entry, contents, target)
+    return found
+
+
+def _verdict_on(entry: Entry, contents: Contents, target: LockedTarget, *, is_asked: bool) -> Verdict | None:
     """Unless it `is_asked` for, None for what has no binaries of its own and needs no framework."""
     locked = entry.locked
     if entry.is_skipped:
@@ -65,10 +82,22 @@ def is_built_on_install(entry: Entry) -> bool:
     return entry.locked.files is None or (entry.file is not None and not entry.file.is_wheel)
 
 
-def refused_by_installers(
+def _refused_by_installers(
     verdict: Verdict, entry: Entry, contents: Contents, target: LockedTarget
 ) -> Verdict:
-    """A lock is installed as it is. Requirements that contradict a package's metadata are not."""
+    if any(build.name == entry.locked.name for build in contents.builds.values()):
+        for wanted, present in _unmet(applicable(entry.requires, target.environment), target):
+            if wanted not in verdict.implied:
+                detail = f"It requires {wanted}, so pip and uv refuse to install it with {present}"
+                others = [
+                    each
+                    for each in verdict.reasons
+                    if each.kind is not Kind.EVIDENCE and present not in each.detail
+                ]
+                refusal = Reason.error(Kind.DEPENDENCY_SKEW, detail, facts=Fact.IMPLIED)
+                verdict = verdict._replace(reasons=(), implied=(*verdict.implied, wanted))
+                verdict = verdict.with_reasons(refusal, *others)
+        return verdict
     if verdict.verdict == INCOMPATIBLE:
         return verdict
     for name, build in contents.builds.items():
@@ -76,7 +105,7 @@ def refused_by_installers(
         # A build that `--against` names has no file, and stands for its whole series.
         if pin and not pin.admits(abi.version) and (build.file or not pin.admits_series(abi.series)):
             detail = f"It requires {pin.text}, so pip and uv refuse to install it with {abi.title}"
-            others = (each for each in verdict.reasons if each.kind is not Kind.FRAMEWORK_VERSION)
+            others = [each for each in verdict.reasons if each.kind is not Kind.FRAMEWORK_VERSION]
             refusal = Reason.error(Kind.FRAMEWORK_VERSION, detail)
             return verdict._replace(reasons=()).with_reasons(refusal, *others)
     return verdict
@@ -98,26 +127,43 @@ def _of_framework(build: Build, entry: Entry, target: LockedTarget) -> Verdict:
     reasons = gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi) if build.record else []
     bounds = [name + bound for name, bound in build.framework.unstated_bounds(abi).items()]
     implied = []
-    for requirement in applicable([*bounds, *entry.requires], target.environment):
-        name = normalize(requirement.name)
-        present = target.environment.distributions.get(name)
-        if present is None or present.version == "0" or admits(requirement, present.version):
-            continue
-        wanted = f"{name}{requirement.specifier}"
-        detail = f"It needs {wanted}, and would be installed with {name} {present.version}"
+    required = applicable([*bounds, *entry.requires], target.environment)
+    companions = companions_of(build.record)
+    for wanted, present in _unmet(required, target):
+        name = name_in(wanted)
+        detail = f"It needs {wanted}, and would be installed with {present}"
         if name in TIED:
             kind = Kind.PYTHON_ABI if name == "numpy" else Kind.FRAMEWORK_VERSION
             reasons.append(Reason.error(kind, detail, facts=Fact.IMPLIED))
             implied.append(wanted)
+        elif name in companions:
+            reasons.append(Reason.doubt(Kind.NO_EVIDENCE, f"{detail}, which may lack what it uses"))
         else:
             reasons.append(Reason.warning(Kind.DEPENDENCY_SKEW, detail))
-    if not any(each.is_error for each in reasons):
+    names = (normalize(each.name) for each in required)
+    if absent := [
+        each for each in names if each in companions and each not in target.environment.distributions
+    ]:
+        detail = f"It requires {listed(absent)}, and would be installed without"
+        reasons.append(
+            Reason.doubt(Kind.NO_EVIDENCE, f"{detail}. It imports only if the system has those libraries")
+        )
+    if not any(each.is_error or each.is_doubt for each in reasons):
         reasons.append(Reason.evidence("It is the framework, and the others are judged against it"))
     reasons += (Reason.note(Kind.ASSUMPTION, f"Assumed: {each}") for each in _assumed(build, target))
     verdict, machine = _plain(entry, target, *reasons), target.machine
     hardware = [*(machine.gpus or ()), *([f"driver {machine.driver}"] if machine.driver else ())]
     against = listed(hardware, 6) if hardware and build.record else verdict.against
     return verdict._replace(against=against, frameworks=(abi.name,), implied=tuple(implied))
+
+
+def _unmet(requirements: Iterable[Requirement], target: Target) -> Iterator[tuple[str, str]]:
+    """Each of these that another release stands in the way of, and the title of that."""
+    for requirement in requirements:
+        name = normalize(requirement.name)
+        present = target.environment.distributions.get(name)
+        if present and present.version != "0" and not admits(requirement, present.version):
+            yield f"{name}{requirement.specifier}", f"{name} {present.version}"
 
 
 def _assumed(build: Build, target: LockedTarget) -> Iterator[str]:

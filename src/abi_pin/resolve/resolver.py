@@ -40,6 +40,8 @@ def resolve(
         requests = []
         if arguments or listed.arguments or not options.requirement_files:
             requests = read_requests([*arguments, *listed.arguments], environment, cleanup, progress)
+        else:
+            progress(f"Warning: there is no requirement in {' or '.join(options.requirement_files)}")
         links = [*options.find_links, *(house for request in requests for house in request.wheelhouses)]
         options = options._replace(
             find_links=list(dict.fromkeys(links)),

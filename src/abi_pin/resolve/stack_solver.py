@@ -16,7 +16,7 @@ from packaging.version import Version
 from abi_pin.core import frameworks
 from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.frameworks import Framework
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.formats.requirements import admits, is_exact
 from abi_pin.indexes.index import IndexFile
 from abi_pin.resolve import examination
@@ -77,7 +77,7 @@ class StackSolver(Solver):
                 break
             against = (each for each in demands if not admits(each.requirement, str(wheel.version)))
             words = next((self._in_words(*each) for each in against), "it conflicts with another requirement")
-            conflicts.append(excluded(words).about(wheel.filename))
+            conflicts.append(excluded(words, Fact.UNEXAMINED | Fact.UNWANTED).about(wheel.filename))
         return [*conflicts, *releases.rejected_for(Version(build.version))]
 
     def get_preference(self, identifier: str, *arguments: Any, **named: Any) -> tuple[bool | int | str, ...]:

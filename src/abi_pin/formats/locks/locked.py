@@ -48,6 +48,8 @@ class Locked(NamedTuple):
     """How the project requires it, with `{}` for the name and the versions."""
     is_certain: bool = True
     """False where the file does not say whether it is for this machine."""
+    is_overridden: bool = False
+    """Whether the project has an override for it, which no requirement can change."""
 
     @property
     def title(self) -> str:

@@ -34,6 +34,7 @@ _SHAPE = {
     "manifest?": {
         "members?": [str],
         "requirements?": [_REQUIREMENT],
+        "overrides?": [{"name?": str}],
         "dependency-groups?": {str: [_REQUIREMENT]},
     },
     "package?": [_PACKAGE],
@@ -148,7 +149,13 @@ class UvLock(Lock):
         files = tuple(self._file(each, source) for each in stated)
         dependencies = tuple(edge["name"] for edge in entry.get("dependencies", ()))
         return self.package(
-            entry, files=files if files or registry else None, index_url=index, dependencies=dependencies
+            entry,
+            files=files if files or registry else None,
+            index_url=index,
+            dependencies=dependencies,
+            is_overridden=any(
+                each.get("name") == entry["name"] for each in self._manifest.get("overrides", ())
+            ),
         )
 
     def _file(self, stated: Document, source: Document) -> LockedFile:
