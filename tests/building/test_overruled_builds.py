@@ -1,7 +1,10 @@
 """Other people's builds are held to the framework's rules, whichever build system they have."""
 
+import itertools
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -159,6 +162,20 @@ def test_a_failure_is_the_error_that_stopped_the_build_with_its_reading(make_ven
     error = said.splitlines()[-1]
     assert "ops.cc:2:10: fatal error: THC/THC.h: No such file" in error and "tensorflow" not in error
     assert "written for another version of the framework" in error
+
+
+def test_a_build_that_prints_nothing_shows_its_step_while_it_runs(make_venv, links, tmp_path):
+    files = wrong_in_three_ways("make", "1")
+    waiting = f"\t@until test -e {tmp_path}/seen; do sleep 0.1; done\n"
+    files["Makefile"] = files["Makefile"].replace("\tg++", "\t@g++") + waiting
+    write_sdist(links, files)
+    command = [sys.executable, "-m", "abi_pin", *resolving(make_venv("2.7.1"), links), "--install"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as build:
+        steps = (line for line in build.stderr if line.endswith(" s)\n"))
+        shown = any("compiling ops.cc" in step for step in itertools.islice(steps, 3))
+        (tmp_path / "seen").touch()
+        build.communicate()
+    assert shown and build.returncode == 0
 
 
 def test_a_second_framework_may_be_left_out_but_not_fail_unseen(make_venv, links, tmp_path):

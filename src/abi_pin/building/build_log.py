@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from abi_pin.building.compiler_wrapper import STEP
 from abi_pin.core import processes
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.files import read_text
@@ -55,6 +56,7 @@ class BuildLog:
         self._started = time.monotonic()
         self._step = self._shown = ""
         self._shown_at = float("-inf")
+        self._compiled: list[str] = []
         progress(f"  log: {self.path}")
 
     def run(self, step: str, command: Sequence[str], cwd: str | None, variables: Mapping[str, str]) -> None:
@@ -63,10 +65,12 @@ class BuildLog:
         with open(self.path, "a", buffering=1, encoding="utf-8") as file:
 
             def take(line: str | None) -> None:
-                if line is not None:
-                    file.write(without_credentials(line) + "\n")
-                    lines.append(line)
-                self._show(_step_in(line or ""))
+                if line is None:
+                    self._show(self._step_of_wrappers(variables.get(STEP)))
+                    return
+                file.write(without_credentials(line) + "\n")
+                lines.append(line)
+                self._show(_step_in(line))
 
             take(f"$ {shlex.join(command)}")
             finished = processes.follow(command, take, cwd=cwd, variables=variables)
@@ -89,6 +93,13 @@ class BuildLog:
         if excerpt:
             problem += f". It went on after: {_headline(excerpt)}"
         return BuildError(problem, self.path, excerpt)
+
+    def _step_of_wrappers(self, path: str | None) -> str | None:
+        """ninja names a source only once it is compiled, and some builds never do."""
+        compiled = read_text(path).splitlines() if path else []
+        is_new = len(compiled) > len(self._compiled) and not self._step.endswith(compiled[-1])
+        self._compiled = compiled
+        return f"compiling {compiled[-1]}" if is_new else None
 
     def _show(self, step: str | None) -> None:
         """A new step is shown soon, and one that lasts is shown again now and then."""

@@ -18,6 +18,8 @@ from typing import NamedTuple
 
 REPORT = "ABI_PIN_OVERRULED"
 """The variable that names the file to which each change is appended, as a line."""
+STEP = "ABI_PIN_COMPILING"
+"""The variable that names the file to which each source's name is appended, as its compiler starts."""
 NVCC = "nvcc"
 
 _INSIDE = "ABI_PIN_INSIDE_WRAPPER"
@@ -318,10 +320,15 @@ def _rewritten(
     names_its_host = command.stated("-ccbin") or command.stated("--compiler-bindir")
     if name == NVCC and command.sources and not names_its_host:
         command.words += ["-ccbin", os.path.join(folder, "c++")]
-    if command.changes and (report := os.environ.get(REPORT)):
-        with open(report, "a", errors="backslashreplace") as file:
-            file.write("".join(f"{change}\n" for change in command.changes))
+    _tell(REPORT, command.changes)
+    _tell(STEP, [os.path.basename(each) for each in command.sources])
     return (arguments if command.words == before else list(command.arguments())), command.variables
+
+
+def _tell(variable: str, lines: Sequence[str]) -> None:
+    if lines and (path := os.environ.get(variable)):
+        with open(path, "a", errors="backslashreplace") as file:
+            file.write("".join(f"{line}\n" for line in lines))
 
 
 def main(rules_file: str, name: str, *given: str) -> None:

@@ -20,7 +20,7 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMiss
 from abi_pin.building import hidden_toolkit, wrappers
 from abi_pin.building.build_log import BuildLog
 from abi_pin.building.build_setup import Setup
-from abi_pin.building.compiler_wrapper import REPORT
+from abi_pin.building.compiler_wrapper import REPORT, STEP
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
@@ -83,7 +83,8 @@ def backend_of(
         settings = {**_variables(environment, overlay), **setup.variables, **(variables or {})}
         report = os.path.join(scratch, "overruled")
         if setup.tools and target.imported_abis and wrappers.are_wanted(environment):
-            settings |= {**wrappers.variables_for(setup.tools, target, settings["PATH"]), REPORT: report}
+            settings |= wrappers.variables_for(setup.tools, target, settings["PATH"])
+            settings |= {REPORT: report, STEP: os.path.join(scratch, "compiling")}
             if setup.no_cuda:
                 _hide_toolkits(target, overlay)
 

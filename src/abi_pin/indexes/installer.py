@@ -100,6 +100,7 @@ class Installer:
             cwd=None if self._is_uv else os.sep,
             variables={**QUIET_PIP, **self._variables(), **self._given},
             progress=self._progress,
+            title=what,
         )
 
     def _variables(self) -> Mapping[str, str]:
