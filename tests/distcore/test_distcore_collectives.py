@@ -72,12 +72,16 @@ def test_the_rest_of_horovods_names(jobs, name, mpi):
 
 
 @pytest.mark.parametrize(
-    ("backend", "launcher"),
-    [("aot_eager", "mpich"), pytest.param("inductor", "torchrun", marks=slow)],
+    ("name", "backend", "launcher"),
+    [
+        (TORCH, "aot_eager", "mpich"),
+        pytest.param(TORCH, "inductor", "torchrun", marks=slow),
+        pytest.param("torch-2.14.1", "inductor", "mpich", marks=slow),
+    ],
 )
-def test_collectives_compile_into_one_graph(jobs, tmp_path, backend, launcher):
+def test_collectives_compile_into_one_graph(jobs, tmp_path, name, backend, launcher):
     variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
-    jobs.passes(TORCH, "torch_compile.py", backend, ranks=2, mpi=launcher, env=variables)
+    jobs.passes(name, "torch_compile.py", backend, ranks=2, mpi=launcher, env=variables)
 
 
 @slow
