@@ -11,6 +11,7 @@ from abi_pin.building import compiler_wrapper
 from abi_pin.building.compiler_wrapper import REPORT, FrameworkRules, Rules
 from support.environments import run
 from support.foreign_projects import write_folder
+from support.gpus import toolkit
 
 FILES = {
     "torch/c10/api.h": "#include <absl/base.h>\n",
@@ -36,9 +37,11 @@ def wrapper(tmp_path):
         FrameworkRules("tensorflow", [str(tmp_path / "tf")], ["tensorflow"], True, "14", True),
     ]
     compilers = {"c++": [shutil.which("g++"), "-DOWN_COMPILER=yes"], "cc": [shutil.which("gcc")]}
-    (tmp_path / "rules.json").write_text(json.dumps(Rules(compilers, "17", frameworks)))
+    compilers["nvcc"] = [str(toolkit() / "bin/nvcc")]
 
-    def call(command, env=(), **options):
+    def call(command, env=(), cuda_headers=(), **options):
+        rules = Rules(compilers, "17", frameworks, "CUDA", cuda_headers)
+        (tmp_path / "rules.json").write_text(json.dumps(rules))
         program = (sys.executable, "-I", "-S", compiler_wrapper.__file__, tmp_path / "rules.json")
         variables = {REPORT: tmp_path / "report", **dict(env)}
         return run(*program, *command.split(), cwd=tmp_path, env=variables, **options)
@@ -100,6 +103,36 @@ def test_each_command_follows_its_own_framework(wrapper, command, abseil, flag, 
         flag,
         year,
     )
+
+
+def test_a_macro_that_quotes_a_command_is_only_text(wrapper):
+    quoting = "-DSTANDARD=-std=c++20 -DOLD=-std=c++11 -DFLAG=-D_GLIBCXX_USE_CXX11_ABI=1"
+    found = macros(
+        wrapper, f"c++ -std=c++14 -DOTHER=-D_GLIBCXX_USE_CXX11_ABI=0 {quoting} -Itorch for_torch.cc"
+    )
+    assert (found["__cplusplus"][:4], found["_GLIBCXX_USE_CXX11_ABI"]) == ("2017", "0")
+    assert (found["OLD"], found["FLAG"]) == ("-std=c++11", "-D_GLIBCXX_USE_CXX11_ABI=1")
+
+
+def test_a_toolkit_in_usr_leaves_the_standard_headers_in_order(wrapper, tmp_path):
+    """That is where Debian and Ubuntu put theirs."""
+    (tmp_path / "own.h").write_text("#include <cstdlib>\n#include <c10/api.h>\n")
+    assert macros(wrapper, "c++ -Itorch for_torch.cc", cuda_headers=["/usr/include"])["ABSEIL"] == "torch"
+
+
+@pytest.mark.parametrize(
+    ("given", "variable", "value"),
+    [
+        ("", "NVCC_CCBIN", "{}"),
+        ("", "NVCC_PREPEND_FLAGS", "-ccbin {}"),
+        ("-ccbin {wrappers}/cc", "NVCC_CCBIN", "{}"),
+        ("--compiler-bindir {}", "UNUSED", ""),
+    ],
+)
+def test_nvcc_keeps_the_host_compiler_that_was_named_for_it(wrapper, tmp_path, given, variable, value):
+    (older := tmp_path / "g++-older").symlink_to(shutil.which("g++"))
+    command = f"nvcc --dryrun {given.format(older, wrappers=tmp_path / 'bin')} -Itorch -c for_torch.cc"
+    assert "g++-older" in wrapper(command, env={variable: value.format(older)}).stderr
 
 
 def test_probes_c_files_links_and_right_commands_pass_through(wrapper, tmp_path):

@@ -222,7 +222,8 @@ def test_an_sdist_takes_its_toolkit_from_nvidias_wheels(make_venv, links):
     write_sdist(links, files_of("make", own))
     venv = make_venv("2.14.1", cuda="13.0").adopt(real("cuda-13"))
     variables = {"TORCH_CUDA_ARCH_LIST": "9.0", "CUDA_HOME": "", "CUDA_PATH": ""}
-    assert "(from NVIDIA's wheels)" in abi_pin(*resolving(venv, links), "--install", env=variables).stderr
+    said = abi_pin(*resolving(venv, links), "--install", env=variables)
+    assert "(from NVIDIA's wheels)" in said.stderr and "installed torch2.14.cxx11abi1.cuda13" in said.stdout
     assert cuobjdump(venv.site / "ops/_C.so") == ["compute_90", "sm_90"]
 
 

@@ -72,12 +72,27 @@ def test_git_decides_for_a_project_with_its_own_backend(tmp_path):
     (top / ".gitignore").write_text("scaler\n")
     run("git", "rm", "--quiet", "--cached", "tracked.key", cwd=project)
     assert "a.key" in report("build", project, "--list")["files"]
+    (project / ".gitignore").write_text("a.key\n")
+    files = report("build", project, "--list")["files"]
+    assert "a.key" not in files and "tracked.key" in files
+
+
+@pytest.mark.parametrize(
+    ("file", "rules"), [(".gitignore", "/new/*\n!/new/*.toml\n"), ("new/.gitignore", "*\n!*.toml\n")]
+)
+def test_a_list_of_exceptions_holds_before_the_first_commit(tmp_path, file, rules):
+    top = checkout(tmp_path / "top", "", "new/token")
+    (top / "new/pyproject.toml").write_text(BACKEND)
+    (top / file).write_text(rules)
+    assert report("build", top / "new", "--list")["files"] == ["pyproject.toml"]
 
 
 def test_nothing_ships_if_git_cannot_answer(project, tmp_path):
     checkout(project, "token.*\n", "src/toyext/token.txt")
     said = refusal("build", project, "--out", tmp_path / "out", env={"PATH": tmp_path}, status=3)
     assert "cannot tell what git ignores" in said and not (tmp_path / "out").exists()
+    said = refusal("recipes", project, "--run-conda", "toyext", env={"PATH": tmp_path}, status=3)
+    assert "cannot tell what git ignores" in said
 
 
 @pytest.mark.parametrize("fence", ["PKG-INFO", ".git"])

@@ -6,9 +6,14 @@ import sys
 
 import pytest
 
+from abi_pin.building.source_survey import survey
+from abi_pin.core.compile import cuda
+from abi_pin.core.environment import Environment
+from abi_pin.core.errors import ExternalError
+from abi_pin.core.target import Target
 from support.cli import abi_pin, report
 from support.environments import real, run
-from support.foreign_projects import WITH_KERNEL, files_of, resolving, write_sdist
+from support.foreign_projects import WITH_KERNEL, files_of, resolving, write_folder, write_sdist
 from support.gpus import cuobjdump, toolkit
 from support.toy import EXTENSION, without_compiler
 
@@ -64,6 +69,54 @@ def test_optional_kernels_are_a_warning(make_venv, links):
     assert report(*arguments, "--gpu", "none")["warnings"] == []
     (row,) = report(*arguments, env={"CUDA_HOME": toolkit()}, status=1)["resolutions"]
     assert row["fix"].startswith("unset CUDA_HOME && ")
+
+
+@pytest.mark.parametrize(("version", "options"), [("12.6", ()), ("13.0", ("--gpu", "none"))])
+def test_a_build_that_gets_no_kernels_is_labelled_cpu(make_venv, links, version, options):
+    rule = 'test -z "$(CUDA_HOME)"\n\t$(CXX) -I$(TORCH)/include -shared -fPIC ops.cc -L$(TORCH)/lib -lc10'
+    own = {"Makefile": f"_C.so:\n\t{rule} -ltorch_cpu -o $@\n", "ops.cc": EXTENSION, "kernel.cu": ""}
+    write_sdist(links, files_of("make", own))
+    arguments = (*resolving(make_venv("2.7.1", cuda=version), links), *options)
+    for more in ((), ("--install",)):
+        (row,) = report(*arguments, *more)["resolutions"]
+        assert (row["action"], row["variant"]) == ("build", "torch2.7.cxx11abi1.cpu")
+
+
+def test_cuda_11_is_named_only_where_it_is(make_venv, tmp_path, monkeypatch):
+    environment = Environment.locate(make_venv("2.7.1", cuda="11.8").python)
+    abi = Target(environment).abi("torch")
+    monkeypatch.setattr(cuda, "SYSTEM_TOOLKITS", f"{tmp_path}/cuda*")
+
+    def refusal():
+        with pytest.raises(ExternalError) as raised:
+            cuda.find_cuda(environment, abi, needs_nvcc=True)
+        return raised.value
+
+    assert refusal().fix is None and "Install CUDA 11.8 from " in str(refusal())
+    parts = dict.fromkeys(("include/crt/host_config.h", "lib64/libcudart_static.a", "bin/nvcc"), "")
+    parts["include/cuda_runtime_api.h"] = "#define CUDART_VERSION 11080\n"
+    folder = write_folder(tmp_path / "cuda-11.8", parts)
+    assert refusal().fix == f"export CUDA_HOME={folder}"
+    monkeypatch.setenv("CUDA_HOME", str(folder))
+    assert cuda.find_cuda(environment, abi, needs_nvcc=True).version == "11.8"
+
+
+def test_condas_fix_brings_the_headers_that_torch_includes(make_venv, monkeypatch):
+    environment = Environment.locate(make_venv("2.7.1", cuda="12.6").python)
+    abi = Target(environment).abi("torch")
+    monkeypatch.setattr(Environment, "is_conda", True)
+    with pytest.raises(ExternalError) as raised:
+        cuda.find_cuda(environment, abi, needs_nvcc=True)
+    assert {"cuda-nvcc", "libcusparse-dev", "cuda-version=12"} <= set(shlex.split(raised.value.fix))
+
+
+def test_the_variables_of_a_builds_helpers_count(tmp_path):
+    files = {
+        "op_builder/adam.py": 'SWITCH = "WITH_ADAM"\n',
+        "rules.mk": "ifdef WITH_MPI\nFLAGS = ${EXTRA}\nendif\n",
+        "ops/__init__.py": 'import os\nos.getenv("AT_RUN_TIME")\n',
+    }
+    assert survey(str(write_folder(tmp_path, files))).variables == {"WITH_ADAM", "WITH_MPI", "EXTRA"}
 
 
 def test_only_cuda_code_cannot_be_built_for_a_cpu_framework(make_venv, links):

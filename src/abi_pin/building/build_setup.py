@@ -21,6 +21,7 @@ from abi_pin.core.variants.project import Component, Project
 _FLAGS = (
     *("CC", "CXX", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
+    *("NVCC_CCBIN", "CUDAHOSTCXX", "CUDAFLAGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE"),
 )
 # Build scripts read these too, but they say only where or how fast to work.
 _IDLE = ("PATH", "HOME", "PWD", "USER", "TMPDIR", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME")
@@ -79,12 +80,15 @@ def set_up(project: Survey, target: Target) -> Setup:
     """For somebody else's project. Unless it is for an installed framework, its C may well be optional."""
     environment = target.environment
     abis = [abi for abi in target.imported_abis if abi.name in project.frameworks]
-    if environment.machine.gpus == () and not project.requires_cuda:
+    wants_none = environment.machine.gpus == () and project.has_kernels and not project.requires_cuda
+    if wants_none:
         project = project._replace(has_kernels=False)
     setup = _with_compiler(Setup(project), environment)
     if not any(abi.name in project.framework_sources for abi in abis):
         setup = setup._replace(obstacle=None)
-    if abi := next((each for each in abis if each.runtime.startswith("cuda")), None):
+    if wants_none:
+        setup = setup._replace(no_cuda=ExternalError("the machine is said to have no GPU"), hides_gpus=True)
+    elif abi := next((each for each in abis if each.runtime.startswith("cuda")), None):
         setup = _with_cuda(setup, environment, abi)
     elif project.requires_cuda and abis and all(each.runtime == "cpu" for each in abis):
         problem = f"its setup declares only CUDA code, and {abis[0].title} is a CPU build"

@@ -13,7 +13,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 REPORT = "ABI_PIN_OVERRULED"
@@ -38,7 +38,11 @@ _NVCC_NAMES = {
     "--library-path": "-L",
     "--std": "-std=",
     "-std": "-std=",
+    "--compiler-bindir": "-ccbin=",
+    "-ccbin": "-ccbin=",
 }
+# Named as a system folder, it comes ahead of libstdc++'s, whose `#include_next <stdlib.h>` then fails.
+_SYSTEM_HEADERS = "/usr/include"
 _MOST_HEADERS = 500
 
 
@@ -114,6 +118,15 @@ class Command:
         options = ["-iquote", "-I"] if self.stated("-iquote") else ["-I"]
         self.words[:0] = [option + folder for option in options for folder in folders]
 
+    def put_last(self, folders: Iterable[str]) -> None:
+        self.words += [f"-isystem{each}" for each in folders if each != _SYSTEM_HEADERS]
+
+    def matches(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        return [match for word in self.words if _is_option(word, pattern) for match in pattern.finditer(word)]
+
+    def replace(self, pattern: re.Pattern[str], new: str | Callable[[re.Match[str]], str]) -> None:
+        self.words = [pattern.sub(new, word) if _is_option(word, pattern) else word for word in self.words]
+
     def arguments(self) -> Iterator[str]:
         for word in self.words:
             if self.name == NVCC and word.startswith("-isystem"):
@@ -122,6 +135,11 @@ class Command:
                 yield from ("-x", word[2:])
             else:
                 yield word
+
+
+def _is_option(word: str, pattern: re.Pattern[str]) -> bool:
+    """Or a list of options to hand on. A macro's value may quote a command, and is only text."""
+    return bool(pattern.match(word)) or word.startswith(("-X", "-Wp,", "--compiler-options="))
 
 
 def _expanded(arguments: Sequence[str]) -> Iterator[str]:
@@ -223,7 +241,7 @@ def _put_headers_first(command: Command, framework: FrameworkRules) -> None:
     if rivals:
         command.put_first(framework.include_dirs)
     elif missing == list(framework.include_dirs):
-        command.words += [f"-isystem{each}" for each in missing]
+        command.put_last(missing)
         command.changes.append(f"added the headers of {framework.title}")
 
 
@@ -240,11 +258,11 @@ def _raise_standard(command: Command, framework: FrameworkRules, rules: Rules) -
             return match[0]
         return f"{match[1]}{match[2]}++{framework.standard}"
 
-    stated = [match for word in command.words for match in _STANDARD.finditer(word)]
+    stated = command.matches(_STANDARD)
     dialect, number = stated[-1].group(2, 3) if stated else ("gnu", rules.default_standard)
     if _year(number) >= _year(framework.standard):
         return
-    command.words = [_STANDARD.sub(raised, word) for word in command.words]
+    command.replace(_STANDARD, raised)
     if not stated:
         command.words.append(f"-std={'c' if command.name == NVCC else dialect}++{framework.standard}")
     command.changes.append(
@@ -266,12 +284,13 @@ def _set_cxx11_flag(command: Command, framework: FrameworkRules) -> None:
     flag = f"-D_GLIBCXX_USE_CXX11_ABI={wanted}"
     stated = "1"
     for word in command.words:
-        if match := _CXX11.search(word):
+        if _is_option(word, _CXX11) and (match := _CXX11.search(word)):
             stated = match[1] or "1"
         elif word == "-U_GLIBCXX_USE_CXX11_ABI":
             stated = "1"
     if stated != wanted:
-        command.words = [*(_CXX11.sub(flag, word) for word in command.words), flag]
+        command.replace(_CXX11, flag)
+        command.words.append(flag)
         command.changes.append(f"set _GLIBCXX_USE_CXX11_ABI to {wanted}, as {framework.title} has it")
 
 
@@ -285,7 +304,7 @@ def _include_one_toolkit(command: Command, rules: Rules, *, is_frameworks: bool)
         command.put_first(rules.cuda_include_dirs)
         command.changes.append(f"put the headers of {rules.cuda_title} ahead of {toolkits[0]}")
     elif toolkits or is_frameworks:  # NVIDIA's wheels spread one toolkit's headers over several folders.
-        command.words += [f"-isystem{each}" for each in rules.cuda_include_dirs if each not in searched]
+        command.put_last(each for each in rules.cuda_include_dirs if each not in searched)
 
 
 def _link_one_toolkit(command: Command, rules: Rules) -> None:
@@ -298,6 +317,15 @@ def _link_one_toolkit(command: Command, rules: Rules) -> None:
     command.words.insert(0, f"-L{rules.cuda_library_dir}")
     if toolkits:
         command.changes.append(f"put the libraries of {rules.cuda_title} ahead of {toolkits[0]}")
+
+
+def _name_host_compiler(command: Command, folder: str) -> None:
+    """A user names one for nvcc alone if the usual one is too new. torch names `CC` regardless."""
+    flags = " ".join(command.variables.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
+    if command.variables.get("NVCC_CCBIN") or re.search(r"-ccbin|--compiler-bindir", flags):
+        command.words = [word for word in command.words if not word.startswith(f"-ccbin={folder}/")]
+    elif not command.stated("-ccbin="):
+        command.words.append(f"-ccbin={folder}/c++")
 
 
 def _read_rules(path: str) -> Rules:
@@ -317,9 +345,8 @@ def _rewritten(
         sys.exit(f"{command.sources[0]}: error: {rules.no_cuda}")
     before = list(command.words)
     overrule(command, rules)
-    names_its_host = command.stated("-ccbin") or command.stated("--compiler-bindir")
-    if name == NVCC and command.sources and not names_its_host:
-        command.words += ["-ccbin", os.path.join(folder, "c++")]
+    if name == NVCC and command.sources:
+        _name_host_compiler(command, folder)
     _tell(REPORT, command.changes)
     _tell(STEP, [os.path.basename(each) for each in command.sources])
     return (arguments if command.words == before else list(command.arguments())), command.variables

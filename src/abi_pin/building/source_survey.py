@@ -16,8 +16,11 @@ from abi_pin.core.variants.project import CXX_SUFFIXES
 
 _INCIDENTAL = frozenset(("test", "tests", "example", "examples", "docs", "third_party"))
 _HEADERS = (".h", ".hh", ".hpp", ".cuh")
-_BUILD_SCRIPTS = ("setup.py", "build.py", "pyproject.toml", "CMakeLists.txt", "meson.build", "Makefile")
-_VARIABLE = re.compile(r"""(?:["']|ENV\{|\$\()([A-Z][A-Z0-9_]{2,})["'})]""")
+# Python counts by its path, as `setup.py`, `hatch_build.py` and `op_builder/adam.py` do.
+_BUILD_SCRIPT = re.compile(
+    r"(setup|build|backend).*\.py$|\.(cmake|mk)$|(^|/)(pyproject\.toml|CMakeLists\.txt|meson\.build|Makefile)$"
+)
+_VARIABLE = re.compile(r"""(?:["']|ENV\{|\$[({]|ifn?def )([A-Z][A-Z0-9_]{2,})["'})\n]""")
 
 
 class Survey(NamedTuple):
@@ -44,7 +47,7 @@ def survey(source: str, files: Iterable[str] | None = None) -> Survey:
         if not os.path.isfile(path) or not all(map(_is_essential, file.parent.parts)):
             continue
         suffixes.add(file.suffix)
-        if file.name in _BUILD_SCRIPTS or file.suffix == ".cmake":
+        if _BUILD_SCRIPT.search(file.as_posix()):
             variables.update(_VARIABLE.findall(read_text(path)))
         elif file.suffix in (*CXX_SUFFIXES, ".cu", *_HEADERS):
             used = {each.name for each in frameworks.included_by(read_text(path)) if each.is_imported}

@@ -39,7 +39,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Write PROJECT's matrix as conda-build, rattler-build and cibuildwheel files."""
-    project, out = read_project(source), out or Path(source, "recipes")
+    project, out = read_project(source, to_ship=bool(run_conda or run_wheel)), out or Path(source, "recipes")
     if run_conda and not project.version:  # The builder's copy has no history to tell it by.
         project = project._replace(version=os.environ.get("PKG_VERSION", ""))
     given = [Environment.locate(python)] if run_conda or run_wheel else []

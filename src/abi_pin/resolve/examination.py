@@ -15,6 +15,7 @@ from abi_pin.formats.package import Package
 from abi_pin.formats.requirements import applicable
 from abi_pin.indexes.index import IndexFile
 from abi_pin.indexes.usable import usable_files
+from abi_pin.resolve import source_builds
 from abi_pin.resolve.candidate import Candidate, with_implied
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.resolution import refused
@@ -69,8 +70,10 @@ def weigh(
         return candidate
     candidate = candidate._replace(has_gpu_code=any(each.gpu_architectures for each in verdict.binaries))
     if context.accepts(verdict) or (lenient and verdict.verdict != INCOMPATIBLE):
-        reason = f"{verdict.verdict}: {verdict.summary}"
-        return candidate._replace(reason=reason, variant=context.variant_of(verdict))
+        label, path = context.variant_of(verdict), candidate.file.path if candidate.file else None
+        if label and path and not verdict.variants and source_builds.holds(path):
+            label = source_builds.true_label(path, label)
+        return candidate._replace(reason=f"{verdict.verdict}: {verdict.summary}", variant=label)
     return refused(verdict)
 
 

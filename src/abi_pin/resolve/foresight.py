@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from abi_pin.building.build_setup import Setup, set_up, set_up_variant
 from abi_pin.building.source_survey import survey
 from abi_pin.core.fixes import in_turn
+from abi_pin.core.frameworks.abi import without_cuda
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.resolve import advice, source_builds
 from abi_pin.resolve.context import Context
@@ -73,6 +74,8 @@ def _described(row: Resolution, setup: Setup, context: Context) -> Resolution:
         again = context.target.fixes.abi_pin("resolve", *context.options.repeated or [row.name], "--install")
         reason = f"{row.reason}, and it cannot be built: {error}"
         return row._replace(action="none", variant=None, reason=reason, fix=in_turn(error.fix, again))
+    if row.variant and setup.no_cuda:
+        row = row._replace(variant=without_cuda(row.variant))
     # Of a package's components, the one that needs CUDA tells the most.
     if not (setup.toolchain and setup.summary) or (row.build and not setup.cuda):
         return row
@@ -101,5 +104,7 @@ def _without_kernels(name: str, setup: Setup) -> list[Reason]:
     error = setup.no_cuda
     if error is None or setup.obstacle or not setup.project.has_kernels:
         return []
-    detail = f"{name} gets no CUDA kernels, since {error}. To have them, first run: {error.fix}"
+    detail = f"{name} gets no CUDA kernels, since {error}"
+    if error.fix:
+        detail += f". To have them, first run: {error.fix}"
     return [Reason.warning(Kind.CUDA_MISMATCH, detail).about(name)]

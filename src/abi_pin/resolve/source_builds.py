@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING
 from abi_pin.core import home
 from abi_pin.core.elf import ElfError
 from abi_pin.core.files import list_folder
+from abi_pin.core.frameworks.abi import without_cuda
 from abi_pin.core.frameworks.details import identity
+from abi_pin.core.variants.accelerator import CudaUse
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.opening import Package, open_package
 from abi_pin.formats.wheel import WheelArchive
@@ -91,6 +93,16 @@ def keep(wheel: str | Path) -> str:
 
 def holds(path: str) -> bool:
     return any(path.startswith(os.path.join(each, _CACHE, "")) for each in home.readable_homes())
+
+
+def true_label(wheel: str, label: str) -> str:
+    """`label` is its framework's, but a build beside a CUDA framework may have had no use for CUDA."""
+    if label == without_cuda(label):
+        return label
+    with open_package(wheel) as package, suppress(ElfError):
+        if not CudaUse.of({each.path: each.open() for each in package.binaries}).has_trace:
+            return without_cuda(label)
+    return label
 
 
 def _build(source: str, title: str, context: Context) -> str:

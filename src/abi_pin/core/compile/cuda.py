@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .. import processes
+from .. import frameworks, processes
 from ..environment import Environment
 from ..errors import ExternalError, InputError
 from ..files import read_text
@@ -21,6 +21,8 @@ from ..target import Target
 _SETTINGS = ("ABI_PIN_CUDA_HOME", "CUDA_HOME", "CUDA_PATH")
 # Up to CUDA 12 each wheel has a folder of its own; from 13 they share `nvidia/cu13`.
 _SPLIT_WHEELS = ("cuda_runtime", "cuda_nvcc", "cuda_cccl")
+_ARCHIVE = "https://developer.nvidia.com/cuda-toolkit-archive"
+SYSTEM_TOOLKITS = "/usr/local/cuda*"
 
 
 class Cuda(NamedTuple):
@@ -65,10 +67,10 @@ def find_cuda(environment: Environment, abi: ABI, *, needs_nvcc: bool = False) -
     reasons = (
         "; ".join(passed_over) or "CUDA_HOME is not set, the environment has none, and nvcc is not on PATH"
     )
-    raise ExternalError(
-        f"{abi.title} needs a CUDA {major} toolkit to build against, but {reasons}",
-        fix=_install_command(environment, abi, needs_nvcc),
-    )
+    problem = f"{abi.title} needs a CUDA {major} toolkit to build against, but {reasons}"
+    if (fix := _install_command(environment, abi, needs_nvcc)) is None:
+        problem += f". Install CUDA {abi.accelerator[4:]} from {_ARCHIVE}, and set CUDA_HOME to its folder"
+    raise ExternalError(problem, fix)
 
 
 def _from_wheels(environment: Environment) -> Iterator[Cuda]:
@@ -162,17 +164,21 @@ def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> 
     return any(not _problem(cuda, abi, needs_nvcc) for cuda in _from_wheels(environment))
 
 
-def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> str:
+def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> str | None:
     major = abi.runtime.removeprefix("cuda")
     fixes = Target(environment).fixes
-    if environment.is_conda:
-        return fixes.install("cuda-nvcc", "cuda-cudart-dev", f"cuda-version={major}", by_conda=True)
+    is_on_conda_forge = major.isdecimal() and int(major) >= 12
+    headers = frameworks.get(abi.name).conda_cuda_headers
+    if environment.is_conda and is_on_conda_forge:
+        return fixes.install("cuda-nvcc", "cuda-cudart-dev", *headers, f"cuda-version={major}", by_conda=True)
     if wheels := toolkit_wheels(environment, abi, needs_nvcc):
         return fixes.install(*wheels)
-    system = f"/usr/local/cuda-{major}"
-    if major != "12" or not _problem(_read([system], system), abi, needs_nvcc):
-        return f"export CUDA_HOME={system}"
-    # conda-forge has a toolkit from CUDA 12 on. torch's headers include those of cuBLAS and cuSPARSE.
+    for system in sorted(glob.glob(SYSTEM_TOOLKITS), reverse=True):
+        if not _problem(_read([system], system), abi, needs_nvcc):
+            return f"export CUDA_HOME={shlex.quote(system)}"
+    if not is_on_conda_forge:
+        return None
+    # torch's headers include those of cuBLAS and cuSPARSE.
     own = os.path.join(environment.prefix, f"cuda-{major}")
     packages = ("cuda-nvcc-impl", "cuda-libraries-dev", f"cuda-version={abi.accelerator[4:]}")
     return fixes.conda("create", *packages, prefix=own) + f" && export CUDA_HOME={shlex.quote(own)}"

@@ -94,6 +94,11 @@ def make_label(
     return ".".join([line, *flag, runtime])
 
 
+def without_cuda(label: str) -> str:
+    line, _, runtime = label.rpartition(".")
+    return f"{line}.cpu" if runtime.startswith("cuda") else label
+
+
 def numbers(version: str) -> tuple[int, ...]:
     """The leading numbers of a version, for ordering: (2, 13, 0) for `2.13.0a0+cpu`."""
     found = []

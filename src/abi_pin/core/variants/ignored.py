@@ -10,6 +10,7 @@ from ..errors import ExternalError
 
 # A hook sets these for another repository, or for a commit under way.
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 
 def is_in_checkout(root: str) -> bool:
@@ -26,12 +27,8 @@ def ignored_paths(root: str, but: Sequence[str] = ()) -> frozenset[str]:
     """Paths from `root`, with a slash after a folder's. Those that a glob in `but` matches are left out."""
     if not is_in_checkout(root):
         return frozenset()
-    # Nor is a project part of a checkout that ignores all of it.
-    if not os.path.exists(os.path.join(root, ".git")) and git(
-        root, "check-ignore", "-z", "--stdin", given="."
-    ):
-        return frozenset()
-    return frozenset(path for each in _listed(root) for path in _without(each, but, root))
+    listed = _by_its_own_rules(root) if _is_left_out(root) else _listed(root)
+    return frozenset(path for each in listed for path in _without(each, but, root))
 
 
 def is_ignored(path: str, ignored: Collection[str], root: str) -> bool:
@@ -63,8 +60,26 @@ def git(root: str, *arguments: str, given: str = "") -> list[str]:
     return [os.fsdecode(word) for word in done.stdout.split(b"\0") if word]
 
 
+def _is_left_out(root: str) -> bool:
+    """Whether its checkout ignores all of it. Asked from inside, git also says so of a rule such as `/*`."""
+    if os.path.exists(os.path.join(root, ".git")):
+        return False
+    parent, name = os.path.split(os.path.realpath(root))
+    return bool(git(parent, "check-ignore", "-z", "--stdin", given=f"./{name}"))
+
+
+def _by_its_own_rules(root: str) -> list[str]:
+    import tempfile
+
+    if not os.path.exists(os.path.join(root, ".gitignore")):
+        return []
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
+        git(empty, "init", "--quiet", "--bare")
+        return git(root, f"--git-dir={empty}", "--work-tree=.", *_LIST_IGNORED)
+
+
 def _listed(root: str) -> list[str]:
-    found = git(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    found = git(root, *_LIST_IGNORED)
     # git does not look inside a submodule, or another repository. It lists each as one entry.
     for entry in git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
         if os.path.exists(os.path.join(root, entry, ".git")) and not os.path.islink(
