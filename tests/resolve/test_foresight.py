@@ -73,7 +73,9 @@ def test_optional_kernels_are_a_warning(make_venv, links):
 
 @pytest.mark.parametrize(("version", "options"), [("12.6", ()), ("13.0", ("--gpu", "none"))])
 def test_a_build_that_gets_no_kernels_is_labelled_cpu(make_venv, links, version, options):
-    rule = 'test -z "$(CUDA_HOME)"\n\t$(CXX) -I$(TORCH)/include -shared -fPIC ops.cc -L$(TORCH)/lib -lc10'
+    """Even if it looks for a toolkit by itself. It must still find the programs that lie beside nvcc."""
+    rule = 'test -z "$(CUDA_HOME)" && ! command -v nvcc && ptxas --version\n'
+    rule += "\t$(CXX) -I$(TORCH)/include -shared -fPIC ops.cc -L$(TORCH)/lib -lc10"
     own = {"Makefile": f"_C.so:\n\t{rule} -ltorch_cpu -o $@\n", "ops.cc": EXTENSION, "kernel.cu": ""}
     write_sdist(links, files_of("make", own))
     arguments = (*resolving(make_venv("2.7.1", cuda=version), links), *options)

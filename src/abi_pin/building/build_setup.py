@@ -43,7 +43,7 @@ class Setup(NamedTuple):
     def tools(self) -> wrappers.Tools | None:
         if self.toolchain is None:
             return None
-        return wrappers.Tools(self.toolchain, self.project.frameworks, self.cuda, str(self.no_cuda or ""))
+        return wrappers.Tools(self.toolchain, self.project.frameworks, self.cuda)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -63,6 +63,8 @@ class Setup(NamedTuple):
             parts.append(f"CUDA {cuda.version} in {cuda.root} (from {cuda.source})")
         if self.architectures:
             parts.append(f"for GPU architectures {self.architectures}")
+        if self.hides_gpus:
+            parts.append(f"and no CUDA, since {self.no_cuda}")
         return ", ".join(parts)
 
     def key(self, environment: Environment) -> list[Any]:
@@ -120,10 +122,7 @@ def set_up_variant(
         needs_cxx = bool(component.builder) or has_cxx(component.sources)
         setup = _with_compiler(setup, environment, needs_cxx=needs_cxx)
     if component.accelerator == "cpu" != project.component(component.name).accelerator:
-        problem = (
-            "this is the matrix's CPU variant: have the build leave its kernels out, through `environment`"
-        )
-        return setup._replace(no_cuda=ExternalError(problem), hides_gpus=True)
+        return setup._replace(no_cuda=ExternalError("this is the matrix's CPU variant"), hides_gpus=True)
     # A backend may look for a toolkit even where it has no kernels, and must then find the right one.
     if abi and abi.runtime.startswith("cuda") and (is_cuda or component.builder):
         setup = _with_cuda(setup, environment, abi, component.cuda_archs)

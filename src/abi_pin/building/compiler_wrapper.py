@@ -65,8 +65,6 @@ class Rules(NamedTuple):
     cuda_title: str = ""
     cuda_include_dirs: Sequence[str] = ()
     cuda_library_dir: str = ""
-    no_cuda: str = ""
-    """Why no kernel may be compiled: the only `nvcc` does not fit the framework."""
 
 
 class Command:
@@ -341,8 +339,6 @@ def _rewritten(
         command = Command(name, arguments)
     except (OSError, ValueError):  # A response file cannot be read, which is for the compiler to say.
         return arguments, dict(os.environ)
-    if name == NVCC and rules.no_cuda and command.sources:
-        sys.exit(f"{command.sources[0]}: error: {rules.no_cuda}")
     before = list(command.words)
     overrule(command, rules)
     if name == NVCC and command.sources:

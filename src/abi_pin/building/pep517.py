@@ -87,6 +87,7 @@ def backend_of(
             settings |= {REPORT: report, STEP: os.path.join(scratch, "compiling")}
             if setup.no_cuda:
                 _hide_toolkits(target, overlay)
+                settings["PATH"] = wrappers.without_nvcc(settings["PATH"], scratch)
 
         def runner(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None

@@ -39,8 +39,6 @@ class Tools(NamedTuple):
     used: Collection[str]
     """The frameworks that the project is known to be built for."""
     cuda: Cuda | None = None
-    no_cuda: str = ""
-    """Why it must do without CUDA, though its framework has it."""
 
 
 def are_wanted(environment: Environment) -> bool:
@@ -67,15 +65,30 @@ def variables_for(tools: Tools, target: Target, path: str) -> dict[str, str]:
     return variables
 
 
+def without_nvcc(path: str, scratch: str) -> str:
+    """A PATH with every other program of `path`. Many a build compiles its kernels if it finds any `nvcc`."""
+
+    def stand_in(folder: str) -> str:
+        if not shutil.which(NVCC, path=folder):
+            return folder
+        other = tempfile.mkdtemp(dir=scratch)
+        for name in list_folder(folder):
+            # Not a link, since a script may look for its own files beside the path that it was called by.
+            if name != NVCC and (program := shutil.which(os.path.abspath(os.path.join(folder, name)))):
+                Path(other, name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(program)} "$@"\n'))
+                Path(other, name).chmod(0o755)
+        return other
+
+    return os.pathsep.join(map(stand_in, path.split(os.pathsep)))
+
+
 def _rules(tools: Tools, target: Target, path: str) -> Rules:
     compilers = {name: [found] for name in _NAMED_OUTRIGHT if (found := shutil.which(name, path=path))}
     compilers |= {"cc": list(tools.toolchain.cc), "c++": list(tools.toolchain.cxx)}
     if tools.cuda and tools.cuda.nvcc:
         compilers[NVCC] = [tools.cuda.nvcc]
-    elif tools.no_cuda and (unfit := shutil.which(NVCC, path=path)):
-        compilers[NVCC] = [unfit]
     each_framework = [_framework_rules(abi, abi.name in tools.used) for abi in target.imported_abis]
-    rules = Rules(compilers, _default_standard(tools.toolchain), each_framework, no_cuda=tools.no_cuda)
+    rules = Rules(compilers, _default_standard(tools.toolchain), each_framework)
     if cuda := tools.cuda:
         return rules._replace(cuda_title=f"CUDA {cuda.version}", cuda_include_dirs=cuda.include_dirs)
     return rules
