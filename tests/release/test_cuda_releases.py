@@ -130,9 +130,19 @@ def test_publish_refuses_a_label_that_the_binary_contradicts(
     assert complaint in said and not (tmp_path / "site").exists()
 
 
-def test_the_honest_release_is_published(release, tmp_path):
+def test_the_honest_release_is_published_and_no_post_release_drops_a_gpu(release, toy, nvcc, tmp_path):
     own = {"ABI_PIN_HOME": release / "home"}
     assert report("publish", release / "dist", "--to", tmp_path / "site", env=own)["verified"]
+    library = toy.extension(tmp_path / "lib.so", "0.13.0", arguments=nvcc.arguments("sm_80"))
+    stamp.write(library, CUDA)
+    files = payload(slim(release / "dist", CUDA))
+    files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
+    manifest = next(name for name in files if name.endswith("variant.json"))
+    files[manifest] = json.dumps({**json.loads(files[manifest]), "gpu_architectures": ["sm_80"]})
+    files |= payload(slim(release / "dist", CPU))
+    fewer = make_wheel(tmp_path, "toyext-torch", "1.0.post1", files, requires=["toyext==1.0"])
+    said = abi_pin("publish", fewer, "--to", tmp_path / "site", env=own, status=1).stderr
+    assert f"it would drop the code for compute_90 and sm_90 in {CUDA}" in said
 
 
 def test_two_entries_for_one_label_must_agree(release, tmp_path):

@@ -40,7 +40,9 @@ def contents(artifact):
 
 def test_an_ignored_file_is_in_no_artifact(project, pythons, tmp_path):
     secrets = ("src/toyext/token.txt", "src/toyext/local/settings.py", "native/token.h", "native/token.cc")
-    checkout(project, "token.*\nlocal/\n", *secrets)
+    checkout(project, "token.*\nlocal/\n*.key\n", *secrets, "LICENSE.key")
+    (project / "LICENSE").write_text("Free.")
+    edit(project / "pyproject.toml", "dependencies = []", 'dependencies = []\nlicense-files = ["LICENSE*"]')
     (project / "src/toyext/link.txt").symlink_to("token.txt")
     edit(project / "pyproject.toml", "native/adapter.cc", "native/*.cc")
     abi_pin("build", project, "--python", pythons[0], "--out", tmp_path / "out")
@@ -49,6 +51,7 @@ def test_an_ignored_file_is_in_no_artifact(project, pythons, tmp_path):
     assert not [name for each in artifacts for name, data in contents(each).items() if SECRET in data]
     packed = {name.partition("/")[2] for name in contents(one(tmp_path, "out/toyext-*.tar.gz"))}
     assert set(abi_pin("build", project, "--list").stdout.splitlines()) == packed - {"PKG-INFO"}
+    assert "LICENSE" in packed
 
 
 def test_git_decides_for_a_project_with_its_own_backend(tmp_path):

@@ -141,9 +141,16 @@ def declared_metadata(project: Project) -> StandardMetadata:
         stated = settings.get("project", {})
         settings = {"project": {**stated, "name": project.name, "version": project.version, "dynamic": []}}
     try:
-        return StandardMetadata.from_pyproject(settings, project.root)
+        metadata = StandardMetadata.from_pyproject(settings, project.root)
     except ConfigurationError as error:
         raise InputError(f"{os.path.join(project.root, 'pyproject.toml')}: {error}") from error
+    if metadata.license_files:  # They are globs, and `LICENSE*` also matches a `LICENSE.key`.
+        metadata.license_files = [
+            path
+            for path in metadata.license_files
+            if not is_ignored(str(path), project.ignored, project.root)
+        ]
+    return metadata
 
 
 def project_metadata(project: Project, *, self_contained: bool = False) -> StandardMetadata:

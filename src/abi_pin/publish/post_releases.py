@@ -71,8 +71,15 @@ def _compared(
 
 
 def _missing(wanted: Sequence[Variant], present: Sequence[Variant]) -> str:
-    there = {each.folder_name for each in present}
-    return ", ".join(sorted({each.label for each in wanted if each.folder_name not in there}))
+    """A line that has lost a GPU's code is missing for those who have that GPU."""
+    there = {each.folder_name: set(each.gpu_architectures) for each in present}
+    found = set()
+    for each in wanted:
+        if each.folder_name not in there:
+            found.add(each.label)
+        elif lost := set(each.gpu_architectures) - there[each.folder_name]:
+            found.add(f"the code for {' and '.join(sorted(lost))} in {each.label}")
+    return ", ".join(sorted(found))
 
 
 def _taken(files: Sequence[IndexFile], python: str, machine: str) -> IndexFile | None:
