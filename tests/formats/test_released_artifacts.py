@@ -168,8 +168,10 @@ def test_an_old_receipt_does_not_mislead_an_import(installed, old_home, bare):
 
 
 def test_a_cached_wheel_serves_the_python_that_built_it(framework, old_home, bare):
-    found = actions(framework("0.9.0"), "ops", "--no-index", "--find-links", SAMPLES / "links", env=bare)
-    assert found == {"ops": "pick" if sys.version_info[:2] == (3, 11) else "build"}
+    arguments = (framework("0.9.0"), "ops", "--no-index", "--find-links", SAMPLES / "links")
+    if sys.version_info[:2] == (3, 11):
+        assert actions(*arguments, env=bare) == {"ops": "pick"}
+    assert actions(*arguments, env={"CXXFLAGS": "-O1"}) == {"ops": "build"}
 
 
 def test_the_database_and_history_read_whole_before_and_after_a_write(framework, old_home):

@@ -66,7 +66,7 @@ def build_sdist(index: Index, sdist: IndexFile, context: Context) -> None:
 
     path = index.download(sdist)
     stem = _stem(sdist.sha256 or file_sha256(path), context)
-    anywhere, only_here = _keys(stem, survey_of(path), context)
+    anywhere, only_here, *_ = _keys(stem, survey_of(path), context)
     with home.locked(os.path.join(home.folder(_CACHE), f".{anywhere}.lock")):
         if cached(index, sdist, context) is None:
             wheel = _build(unpack_sdist(path, context.scratch()), sdist.filename, context)
@@ -187,13 +187,17 @@ def _stem(sdist_sha256: str, context: Context) -> str:
     return _digest(inputs)[:32]
 
 
-def _keys(stem: str, project: Survey, context: Context) -> tuple[str, str]:
-    """That of a wheel which serves any environment with these frameworks, and that of one for this alone."""
+def _keys(stem: str, project: Survey, context: Context) -> list[str]:
+    """That of a wheel which serves any environment with these frameworks, and that of one for this alone.
+
+    0.1.0 kept no settings, so its wheel serves only where there are none.
+    """
     from abi_pin.building.build_setup import set_up
 
     settings = set_up(project, context.target).key(context.environment)
-    here = [settings, context.environment.prefix]
-    return f"{stem}-{_digest(settings)[:12]}", f"{stem}-{_digest(here)[:12]}"
+    keys = [f"{stem}-{_digest(each)[:12]}" for each in (settings, [settings, context.environment.prefix])]
+    _recipe, *chosen = settings
+    return keys if any(chosen) else [*keys, stem]
 
 
 def _digest(inputs: object) -> str:
