@@ -85,6 +85,29 @@ def test_collectives_compile_into_one_graph(jobs, tmp_path, name, backend, launc
 
 
 @slow
+@pytest.mark.parametrize("name", ["torch-2.5.1", "torch-2.7.1"])
+def test_an_older_torch_compiles_around_the_collectives(jobs, tmp_path, name):
+    code = """
+import torch, distcore.torch as dc
+dc.init()
+weight = torch.nn.Parameter(torch.ones(1))
+optimizer = dc.DistributedOptimizer(torch.optim.SGD([weight], lr=1))
+
+@torch.compile
+def train(x):
+    dc.barrier()
+    total = dc.allreduce(dc.allreduce(weight * dc.allreduce_(x, op=dc.Sum), op=dc.Sum))
+    dc.allgather(total).sum().backward()
+    optimizer.step()
+
+train(torch.ones(1))
+print(weight.item())
+"""
+    variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    assert jobs.run(name, "-c", code, ranks=2, env=variables).stdout.count("-7.0") == 2
+
+
+@slow
 @pytest.mark.parametrize("name", OTHERS[:2])
 def test_keras(jobs, name):
     jobs.passes(name, "keras_training.py", ranks=2)

@@ -197,3 +197,17 @@ print(os.path.exists(sys.argv[1]))
     for check in "01":
         result = jobs.run("mpich", "-c", code, tmp_path / check, ranks=2, env={"DISTCORE_CHECK": check})
         assert result.stdout.count("True") == 2
+
+
+def test_the_core_runs_a_request_as_0_1_laid_it_out(jobs):
+    code = """
+import ctypes, struct, distcore as dc
+dc.init()
+name, shape = ctypes.create_string_buffer(b"old"), ctypes.c_int64(1)
+data = (ctypes.c_float * 1)(dc.rank() + 1)
+name_at, data_at, shape_at = map(ctypes.addressof, (name, data, shape))
+# kind, argument, name, data, dtype, ndim, shape, device, and seven that may be null
+request = struct.pack("iiPPiiPi7P", 0, dc.Sum.value, name_at, data_at, 11, 1, shape_at, -1, *[0] * 7)
+print((dc._core.library().dc_run(request), data[0]))
+"""
+    assert jobs.run("mpich", "-c", code, ranks=2).stdout.count("(0, 3.0)") == 2

@@ -88,6 +88,19 @@ print(dc.allgather_object(dc.rank()))
 
 
 @slow
+def test_ranks_meet_in_a_used_store_though_their_machines_count_restarts_differently(jobs):
+    """A machine whose ranks were restarted for another's failure does not count that."""
+    program = JOIN + "print(dc.allgather_object(dc.rank()))"
+    code = f"""import os, subprocess, sys, time
+os.environ["TORCHELASTIC_RESTART_COUNT"] = os.environ["RANK"]
+for late in "10":
+    time.sleep(os.environ["RANK"] == late)
+    subprocess.run([sys.executable, "-c", {program!r}], check=True)
+"""
+    assert torchrun(jobs, code).stdout.count("[0, 1]") == 4
+
+
+@slow
 @pytest.mark.parametrize(
     ("variables", "places"),
     [

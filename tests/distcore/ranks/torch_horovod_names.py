@@ -214,11 +214,20 @@ def check_sync_batch_norm():
         assert_close(ours.state_dict(), alone.state_dict())
         for parameter, expected in zip(ours.parameters(), alone.parameters(), strict=True):
             assert_close(dc.allreduce(parameter.grad, op=dc.Sum), expected.grad)
-        with collectives(0):
-            assert_close(ours.eval()(whole), alone.eval()(whole))
+        # With no running statistics, evaluation too uses all ranks' batches, as in Horovod.
+        with collectives(0 if alone.track_running_stats else 2):
+            assert_close(ours.eval()(mine), alone.eval()(whole).split(shares)[RANK])
     assert dc.SyncBatchNorm(3).float()(torch.ones(2, 3, dtype=torch.bfloat16)).dtype == torch.bfloat16
     with raises("3 channels, not 2", ValueError):
         dc.SyncBatchNorm(3)(torch.ones(4, 2))
+
+
+def check_sync_batch_norm_with_too_few_values():
+    norm = dc.SyncBatchNorm(2)
+    norm(torch.ones(0, 2)).sum().backward()
+    assert (norm.running_mean.tolist(), norm.weight.grad.tolist()) == ([0, 0], [0, 0])
+    norm(torch.full((int(RANK == 1), 2), 10.0))
+    assert (norm.running_mean.tolist(), norm.running_var.tolist()) == ([1, 1], [1, 1])
 
 
 def check_what_is_absent_says_so():
@@ -236,6 +245,8 @@ def check_what_is_absent_says_so():
     ]:
         with raises(f"distcore does not support {feature}"):
             use()
+    with raises(r"rank 1 could not run allreduce \(expected a torch.Tensor, not str\)$"):
+        dc.allreduce_async("one" if RANK == 1 else one)
 
 
 def join_again(switch):

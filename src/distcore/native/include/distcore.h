@@ -58,7 +58,6 @@ typedef int (*dc_allocate)(void* context, int32_t ndim, const int64_t* shape, vo
 typedef struct dc_request {
   int32_t kind;     /* enum dc_kind */
   int32_t argument; /* the enum dc_op of a reduction, or the root of a broadcast, as a rank of the job */
-  int32_t set;      /* the id of the process set that takes part; 0 is the whole job */
   const char* name; /* optional; the ranks must agree on it */
 
   void* data; /* written to only when `allocate` is NULL */
@@ -66,7 +65,10 @@ typedef struct dc_request {
   int32_t ndim;
   const int64_t* shape;
   int32_t device; /* DC_HOST, or the index of a CUDA device, which the caller has made current */
-  void* stream;   /* the cudaStream_t to queue the work on */
+  /* The id of the process set that takes part; 0 is the whole job. Here, in what was padding, it leaves
+   * every field where an adapter built for 0.1 has it. */
+  int32_t set;
+  void* stream; /* the cudaStream_t to queue the work on */
 
   dc_allocate allocate; /* NULL works in place: allreduce and broadcast only */
   void* context;

@@ -10,6 +10,7 @@ import ctypes
 import itertools
 import os
 import socket
+import time
 from collections.abc import Callable
 from ctypes import POINTER, c_int, c_int32, c_int64, c_void_p
 from datetime import timedelta
@@ -73,18 +74,34 @@ def _make_group(rank: int, size: int, made: Any) -> None:
     number = next(_numbers)
     if rank < 0:
         return
-    # torchrun keeps its store when it restarts the ranks.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"distcore/{attempt}/{number}", _store)
-    _groups[number] = dist.ProcessGroupGloo(store, rank, size, _NO_LIMIT)
+    _groups[number] = dist.ProcessGroupGloo(dist.PrefixStore(str(number), _store), rank, size, _NO_LIMIT)
     made[0] = number
+
+
+def _unused_part(store: Any, rank: int, size: int) -> Any:
+    """torchrun's store keeps the addresses of earlier ranks, and its machines count restarts differently.
+
+    So each rank draws a ticket, and rank 0 answers every ticket with its own, which names the part.
+    """
+    ticket = store.add("tickets", 1)
+    part = ticket if rank == 0 else int(store.get(f"answer/{ticket}"))
+    store.add(f"arrived/{part}", 1)
+    answered = 0
+    while rank == 0 and store.add(f"arrived/{part}", 0) < size:
+        drawn = store.add("tickets", 0)
+        for other in range(answered + 1, drawn + 1):
+            store.set(f"answer/{other}", str(part))
+        answered = drawn
+        time.sleep(0.01)
+    return dist.PrefixStore(str(part), store)
 
 
 def _open(world: Any, made: Any) -> None:
     global _store
-    if _store is None:
-        _store = next(dist.rendezvous("env://"))[0]
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if _store is None:
+        shared = next(dist.rendezvous("env://"))[0]
+        _store = _unused_part(dist.PrefixStore("distcore", shared), rank, size)
     _make_group(rank, size, made)
     world[0] = _World(rank, size, *_place_on_machine(_groups[made[0]]))
 

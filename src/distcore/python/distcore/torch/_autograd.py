@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,12 +17,22 @@ def apply(
     call: Call, tensor: Tensor, argument: int, splits: Tensor | None = None, rows: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Return the result, and for allgather and alltoall the number of rows from each rank."""
-    if is_compiling():
+    if not is_compiling():
+        return _eagerly(call, tensor, argument, splits)
+    if _traced.SUPPORTED:
         return _traced.apply(call, tensor, argument, splits, rows)
+    return _between_graphs(call, tensor, argument, splits)
+
+
+def _eagerly(call: Call, tensor: Tensor, argument: int, splits: Tensor | None) -> tuple[Tensor, Tensor]:
     if tensor.requires_grad and torch.is_grad_enabled():
         result: tuple[Tensor, Tensor] = _Collective.apply(tensor, call, argument, splits)
         return result
     return _native.run(call, tensor, argument, splits)
+
+
+# Unlike torch.compiler.disable, this does not import the compiler until it is called.
+_between_graphs: Callable[..., tuple[Tensor, Tensor]] = torch._disable_dynamo(_eagerly)
 
 
 def apply_in_place(call: Call, tensor: Tensor, argument: int) -> None:

@@ -22,7 +22,7 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
             raise ValueError(f"SyncBatchNorm needs a batch and a channel dimension, not {list(input.shape)}")
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training or _job.size() == 1:
+        if _job.size() == 1 or not (self.training or self.running_mean is None):
             return super().forward(input)
         self._check_input_dim(input)
         if input.shape[1] != self.num_features:
@@ -36,14 +36,16 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
         mine = torch.cat([sums, sums.new_full((1,), input.numel() // self.num_features)])
         totals = allreduce(mine, op=ReduceOp.Sum, name="batch norm sums")
         count = totals[-1].detach()
-        mean = (totals[:-1] / count).to(values.dtype)
+        # Every batch may be empty, which must leave no NaN in the gradients.
+        divisor = count.clamp(min=1)
+        mean = (totals[:-1] / divisor).to(values.dtype)
         # A second pass, since the mean of squares less the squared mean can lose every digit.
         centred = values - mean.view(per_channel)
         squares = allreduce(centred.square().sum(others), op=ReduceOp.Sum, name="batch norm squares")
         if self.track_running_stats:
-            self._track(mean.detach(), squares.detach() / (count - 1).clamp(min=1))
+            self._track(mean.detach(), squares.detach(), count)
 
-        scale = torch.rsqrt(squares / count + self.eps)
+        scale = torch.rsqrt(squares / divisor + self.eps)
         if self.weight is not None:
             scale = scale * self.weight
         output = centred * scale.view(per_channel)
@@ -51,8 +53,10 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
             output = output + self.bias.view(per_channel)
         return output.to(input.dtype)
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
+    def _track(self, mean: Tensor, squares: Tensor, count: Tensor) -> None:
         self.num_batches_tracked.add_(1)
         share = 1 / self.num_batches_tracked.double() if self.momentum is None else self.momentum
-        self.running_mean.add_((mean - self.running_mean) * share)
-        self.running_var.add_((variance - self.running_var) * share)
+        variance = squares / (count - 1).clamp(min=1)
+        # No values have no mean, and one has no variance.
+        self.running_mean.add_((mean - self.running_mean) * share * (count > 0))
+        self.running_var.add_((variance - self.running_var) * share * (count > 1))

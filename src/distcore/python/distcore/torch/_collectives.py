@@ -20,6 +20,7 @@ from distcore._core import (
     ReduceOp,
 )
 from distcore._sets import ProcessSet, global_process_set
+from distcore.torch import _traced
 from distcore.torch._autograd import apply, apply_in_place
 from distcore.torch._compression import Compression
 from distcore.torch._native import validate
@@ -152,7 +153,7 @@ def alltoall(
 
 def barrier(process_set: ProcessSet = global_process_set) -> None:
     """Wait until every rank has called it."""
-    if torch.compiler.is_compiling():
+    if _traced.SUPPORTED and torch.compiler.is_compiling():
         apply(begin(BARRIER, None, process_set), torch.empty(0, device="cpu"), 0)
     else:
         _job.barrier(process_set)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from distcore._core import ArgumentError, DistcoreError
+from distcore._core import DistcoreError
 from distcore.torch import _collectives, _grouped
 from distcore.torch._compression import Compression
 
 _R = TypeVar("_R")
-_NO_OVERLAP = "distcore does not support background overlap: every rank must start its calls in one order"
+_NO_OVERLAP = "if they started their calls in different orders: distcore does not support background overlap"
 
 
 class Handle(Generic[_R]):
@@ -33,9 +34,9 @@ def _with_handle(
             args = (*args[:at], Compression.none, *args[at:])
         try:
             return Handle(collective(*args, **kwargs))
-        except ArgumentError:
-            raise
         except DistcoreError as error:
+            if not re.match("the ranks disagree: .* called .*, but rank .* called ", str(error)):
+                raise
             raise DistcoreError(f"{error} ({_NO_OVERLAP})") from None
 
     start.__doc__ = f"Run :func:`{collective.__name__}`; :func:`synchronize` gives the result."

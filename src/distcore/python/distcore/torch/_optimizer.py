@@ -155,7 +155,7 @@ def _distributed_class(base: Any) -> Any:
     # wraps() keeps the marks by which torch knows that it has already hooked this method.
     @functools.wraps(base.step)
     def step(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._step(base.step.__get__(self), *args, **kwargs)
+        return self._step(functools.partial(base.step, self), *args, **kwargs)
 
     return type(base.__name__, (_Distributed, base), {"step": step})
 

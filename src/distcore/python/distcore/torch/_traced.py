@@ -13,6 +13,9 @@ from distcore._calls import Call
 from distcore._core import ALLREDUCE, BARRIER, BROADCAST, REDUCESCATTER
 from distcore.torch import _adjoint, _native
 
+# The Inductor of earlier releases fails on the operator, or is not known to keep it in order.
+SUPPORTED = torch.__version__ >= (2, 13)
+
 _library = torch.library.Library("distcore_traced", "DEF")
 # One list and not a pair: where an ordered operator's result has an unknown length, Inductor allows only one.
 _library.define(
