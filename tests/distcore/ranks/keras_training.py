@@ -102,4 +102,14 @@ def check_warm_up():
         same(ours.get_weights(), alone.get_weights())
 
 
+def check_all_ranks_skip_a_step_that_overflows_on_one():
+    if not hasattr(tf.keras, "ops"):  # The manual's advice is for Keras 3.
+        return
+    scaling = tf.keras.mixed_precision.LossScaleOptimizer(tf.keras.optimizers.SGD(1.0), initial_scale=2.0)
+    optimizer, weight = dc.DistributedOptimizer(scaling), tf.keras.Variable([0.0])
+    for gradient in (np.inf if RANK else 1.0, 2.0):
+        optimizer.apply([tf.constant([gradient])], [weight])
+    assert weight.numpy().tolist() == [-2]
+
+
 run_checks(globals())
