@@ -25,6 +25,10 @@ def test_the_fix_of_requirements_installs_a_pair_that_imports(index, app, make_v
     assert venv.run("import audio; print(audio.version)").stdout == "1.0\n"
 
 
+def test_the_fix_of_requirements_keeps_their_extras(index, app):
+    assert "audio[io]==1.0" in app.check("torch==2.5.1", "audio[io]==2.0", status=1)["wholes"][0]["fix"]
+
+
 def test_pins_that_contradict_each_other_get_a_verdict_and_a_fix(index, app, pure):
     index.publish(pure("six", "1.0"))
     for version, torch in (("1.0", "2.5.1"), ("2.0", "2.13.0")):

@@ -199,10 +199,7 @@ def _edits(
             if _is_on(line, constraint.name, environment)
         ]
         for line in lines:
-            requirement = line.requirement()
-            extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-            marker = f" ; {requirement.marker}" if requirement.marker else ""
-            text = constraint.name + extras + constraint.text[len(constraint.name) :] + marker + hashes
+            text = constraint.in_place_of(line.requirement()) + hashes
             span = f"{line.number},{line.last_number}" if line.last_number > line.number else line.number
             scripts.setdefault(line.file, []).insert(0, f"{span}c {text}")
         if not lines:

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+
 from abi_pin.check.package_check import Checked, CheckResult, Whole
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
@@ -133,7 +135,9 @@ class _Gate:
         def command(constraints: Sequence[Constraint], _: Contents) -> str:
             if not texts:
                 return commands.for_requirements(paths, found, constraints, environment)
-            asked = by_name | {each.name: each.text for each in constraints}
+            asked = dict(by_name)
+            for each in constraints:
+                asked[each.name] = each.in_place_of(Requirement(by_name.get(each.name, each.name)))
             files = (word for path in paths for word in ("-r", path))
             return Target(self._here).fixes.pin(*asked.values(), *files)
 

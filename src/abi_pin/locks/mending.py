@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from abi_pin.core import frameworks
@@ -42,6 +43,12 @@ class Constraint(NamedTuple):
     @property
     def name(self) -> str:
         return normalize(name_in(self.text))
+
+    def in_place_of(self, requirement: Requirement) -> str:
+        """With that one's extras and marker."""
+        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+        marker = f" ; {requirement.marker}" if requirement.marker else ""
+        return self.name + extras + self.text[len(self.name) :] + marker
 
 
 def needs_mending(verdict: Verdict) -> bool:
