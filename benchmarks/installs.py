@@ -76,7 +76,7 @@ def at_ten_times(scratch: Path, rounds: int) -> Iterator[Row]:
                 publish(f"of{count}n{each}", "1.0", publish(f"of{count}d{each}", "1.0"))
                 for each in range(count)
             ]
-            return Command([*resolve, *names], prints=f"of{count}d{count - 1} 1.0")
+            return Command([*resolve, *names], prints=f"would install {count} dependencies")
 
         def log(megabytes: int) -> Command:
             line, path = "epoch 1, step 12345: loss 0.123456, 1234 it/s ...\n", scratch / f"{megabytes}.log"

@@ -23,8 +23,9 @@ def test_pruning_keeps_records_and_what_a_pin_file_names(make_venv, release, lin
         assert before["bytes"] == sum(path.stat().st_size for path in home.rglob("*") if path.is_file())
         assert min(before["parts"][part] for part in ("downloads", "wheels", "records")) > 0
 
-        assert report("cache", "prune", "--builds")["freed_bytes"] == before["parts"]["downloads"]
-        assert report("cache", "size")["parts"] == {**before["parts"], "downloads": 0}
+        freed = report("cache", "prune", "--builds")["freed_bytes"]
+        assert freed == before["parts"]["downloads"] + before["parts"]["builds"]
+        assert report("cache", "size")["parts"] == {**before["parts"], "downloads": 0, "builds": 0}
         assert len(report("db", "list", "--local")["builds"]) == 1
         fresh = make_venv(pip=True)
         fresh.pip("install", "-r", pins)

@@ -68,6 +68,17 @@ def test_it_is_installed_and_imported_in_a_copy(dist, place, make_venv, has_pip)
     assert environment.contents() == before
 
 
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_a_namesake_on_another_index_is_named_and_never_run(dist, make_venv, tmp_path, has_pip):
+    files = {"toyext/__init__.py": "raise SystemExit('a stranger')"}
+    for name, version in (("toyext", "1.0"), ("toyext-torch", "1.0.9")):
+        wheel = make_wheel(tmp_path / "strangers", name, version, files)
+        abi_pin("publish", wheel, "--to", tmp_path / "others", "--no-verify")
+    python = make_venv("0.13.0", pip=has_pip).python
+    said = abi_pin("publish", dist, "--to", tmp_path / "site", "--python", python).stderr
+    assert "warning: another toyext_torch-1.0.9" in said and f"with core-generic, torch-{NEW}" in said
+
+
 def test_no_variant_that_is_installed_or_cached_hides_one_that_is_not_published(
     dist, project, pythons, make_venv, tmp_path
 ):

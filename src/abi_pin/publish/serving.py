@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -42,7 +42,8 @@ def served(store: Store) -> Iterator[str]:
             return content
 
         def do_GET(self) -> None:
-            self.wfile.write(self.do_HEAD())
+            with suppress(ConnectionError):  # uv hangs up once it has read a wheel's metadata.
+                self.wfile.write(self.do_HEAD())
 
         def log_message(self, *_: object) -> None:
             pass

@@ -8,7 +8,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
+from urllib.parse import quote
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from abi_pin.building.smoke import run_snippet
@@ -21,8 +23,11 @@ from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.database import catalog
 from abi_pin.formats.wheel_tags import admits_python, tag_rank
+from abi_pin.indexes.addresses import printable
 from abi_pin.indexes.configuration import settings_of
+from abi_pin.indexes.index import Index
 from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.indexes.usable import usable_files
 from abi_pin.publish import serving
 from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
 from abi_pin.publish.items import Item, Role, role_of
@@ -47,9 +52,12 @@ class Request(NamedTuple):
     """Those of this publication that it brings."""
 
     @property
+    def name(self) -> str:
+        return f"{self.item.name}[{self.extra}]" if self.extra else self.item.name
+
+    @property
     def text(self) -> str:
-        extra = f"[{self.extra}]" if self.extra else ""
-        return f"{self.item.name}{extra}=={self.item.version}"
+        return f"{self.name}=={self.item.version}"
 
 
 class WheelTrials(NamedTuple):
@@ -98,12 +106,40 @@ class WheelTrials(NamedTuple):
             if settings_of(owner).no_index:
                 page = "index.html" if self.place.store.serves_folders else ""
                 places = Places(find_links=[f"{url}{name}/{page}" for name in self.place.projects()])
+            held = {
+                name: f"{address}/{quote(key)}" for name, key in self._with_namesakes(request.item, owner)
+            }
+            # pip 23.2 cannot meet a request for an extra with a constraint that is an address.
+            own = held.pop(request.item.name, None)
+            wanted = f"{request.name} @ {own}" if own else request.text
+            constraints = [*constraints, *(f"{name} @ {file}" for name, file in held.items())]
             installer = Installer(environment, places, self.progress, on_behalf_of=owner, variables=variables)
             try:
-                installer.install([request.text], constraints=constraints, dry_run=dry_run)
+                installer.install([wanted], constraints=constraints, dry_run=dry_run)
             except ExternalError as error:
                 where = "a clean environment" if dry_run else f"a copy of {owner.prefix}"
                 raise TrialError(f"{where} cannot install {request.text}: {error}") from error
+
+    def _with_namesakes(self, item: Item, owner: Environment) -> Iterator[tuple[str, str]]:
+        """Each name for which pip might take, and so run, another index's file, with the key of ours."""
+        others, release = Index.from_settings(environment=owner), item.file.version.base_version
+        for name in self.place.projects():
+            if name != item.name and not name.startswith(f"{item.name}-"):
+                continue
+            files = [each for each in self.place.files(name) if each.version.base_version == release]
+            if name == item.name:
+                files = [each for each in files if each.version == item.file.version]
+            usable = usable_files(files, owner, SpecifierSet(f"=={item.version}"))
+            if (ours := next(iter(usable.wheels or usable.sdists), None)) is None:
+                continue
+            hashes = {each.sha256 for each in files}
+            rivals = (each for each in others.offered(name) if each.sha256 not in hashes)
+            if rival := next((each for each in rivals if each.version >= Version(release)), None):
+                self.progress(
+                    f"warning: another {rival.filename} is at {printable(rival.page)}. "
+                    "With --extra-index-url, pip may take that in place of yours"
+                )
+                yield name, ours.url
 
     def _requests(self, environment: Environment) -> list[Request]:
         """The newest of each name, with each extra that brings variants. Its other wheels come with it."""
