@@ -1,12 +1,10 @@
 """Horovod 0.28.1, built from its sdist beside a real framework and the `mpich` wheel."""
 
 from support.cli import abi_pin
-from support.environments import CACHE, _cached, clone
+from support.environments import _cached, clone
 from support.jobs import _MPIEXEC, finish
 
 REQUIREMENT = "horovod==0.28.1"
-HOME = CACHE / "horovod-home"
-"""The `ABI_PIN_HOME` of `beside`, which has the built wheels and the logs."""
 # Gloo, which MPI makes needless, is a third of the build.
 SKIPPED = {"HOROVOD_WITHOUT_GLOO": 1}
 
@@ -27,7 +25,7 @@ def beside(framework, env=()):
     """The cached environment that has Horovod too. Making it takes minutes. Never install into it."""
 
     def make(prefix):
-        said = resolve(prepare(framework, prefix), {"ABI_PIN_HOME": HOME, **dict(env)})
+        said = resolve(prepare(framework, prefix), {"ABI_PIN_HOME": prefix / "abi-pin-home", **dict(env)})
         (prefix / "resolve.txt").write_text(said.stderr + said.stdout)
 
     return _cached(f"horovod-{framework}", make)
