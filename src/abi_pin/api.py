@@ -114,8 +114,8 @@ def check(
             )
         result = CheckResult((), (), strict)
         if has_wholes:
+            from abi_pin.indexes.installer import Places
             from abi_pin.locks.gate import Options, check_wholes
-            from abi_pin.locks.wheels import Places
 
             places = Places(index_url, _texts(extra_index_url), _texts(find_links), no_index)
             skipped = set(map(normalize, _texts(skip)))

@@ -3,12 +3,11 @@
 import pytest
 
 from support.environments import real
-from support.jobs import finish, mpiexec
+from support.jobs import FORK, JOIN, finish, mpiexec
 
 # Open MPI runs in a network namespace, which takes iproute2 and the right to make one.
 slow = pytest.mark.slow
 MPIS = ["mpich", pytest.param("openmpi", marks=slow)]
-JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
 REPORT = JOIN + "os.write(1, f'{dc.engine()} {dc.allgather_object(dc.rank())}\\n'.encode())"
 MEETING = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
 
@@ -169,14 +168,7 @@ dc.allgather_object(0, name=str(dc.rank()))
 
 
 def test_a_forked_child_neither_joins_in_nor_ends_the_job(jobs):
-    code = f"""{JOIN}
-if os.fork() == 0:
-    try:
-        dc.barrier()
-    except dc.DistcoreError as error:
-        sys.exit(5 if "forked" in str(error) else 6)
-print(dc.allgather_object(os.waitstatus_to_exitcode(os.wait()[1])))
-"""
+    code = JOIN + FORK
     assert jobs.run("mpich", "-c", code, ranks=2, timeout=120).stdout.count("[5, 5]") == 2
 
 

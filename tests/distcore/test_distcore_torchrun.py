@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from support.jobs import RANKS
+from support.jobs import FORK, JOIN, RANKS
 
 slow = pytest.mark.slow
 TORCH = "torch-2.13.0"
-JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
 SCRIPTS = "parity.py torch", "torch_semantics.py", "torch_training.py"
 
 
@@ -68,13 +67,7 @@ def test_the_program_may_use_torch_distributed_and_fork(jobs, ours_first):
     code = f"""{JOIN + theirs if ours_first else theirs + JOIN}
 dist.barrier()
 dist.destroy_process_group()
-if os.fork() == 0:
-    try:
-        dc.barrier()
-    except dc.DistcoreError as error:
-        sys.exit(5 if "forked" in str(error) else 6)
-print(dc.allgather_object(os.waitstatus_to_exitcode(os.wait()[1])))
-"""
+{FORK}"""
     assert torchrun(jobs, code).stdout.count("[5, 5]") == 2
 
 

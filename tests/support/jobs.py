@@ -10,6 +10,16 @@ from support.environments import real
 
 DISTCORE = Path(__file__).parents[2] / "src/distcore"
 RANKS = Path(__file__).parents[1] / "distcore/ranks"
+JOIN = "import distcore as dc, os, sys, time; dc.init()\n"
+FORK = """
+if os.fork() == 0:
+    try:
+        dc.barrier()
+    except dc.DistcoreError as error:
+        sys.exit(5 if "forked" in str(error) else 6)
+print(dc.allgather_object(os.waitstatus_to_exitcode(os.wait()[1])))
+"""
+"""It prints 5 for each rank whose child was refused a collective."""
 # Open MPI will not start when limited to loopback, so it gets a network namespace that has nothing else.
 ISOLATED = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
 _MPIEXEC = {

@@ -26,7 +26,7 @@ from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import read_text
 from abi_pin.core.target import Target
-from abi_pin.core.variants.table import read_pyproject
+from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.formats.requirements import admits, applies
 from abi_pin.indexes.installer import Installer, Places, create_environment
 

@@ -22,7 +22,7 @@ from abi_pin.core.variants.ignored import is_ignored
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.naming import all_variants_name, slim_name
 from abi_pin.core.variants.project import SHIPPED, SHIPPED_SOURCES, Project
-from abi_pin.core.variants.table import read_pyproject
+from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.formats.built_package import KEYWORD
 from abi_pin.formats.matchspec import MatchSpec
 from abi_pin.formats.wheel_writer import PURE, Wheel, files_under

@@ -45,14 +45,10 @@ def command(
     given = [Environment.locate(python)] if run_conda or run_wheel else []
     project = build.with_version(project, build.Scope(given), output.note)
     if run_conda:
-        recipe_script.run(project, run_conda, Environment.locate(python), output.note, entry, accelerator)
+        recipe_script.run(project, run_conda, given[0], output.note, entry, accelerator)
         return 0
     if run_wheel:
-        output.say(
-            cibuildwheel.run_step(
-                project, run_wheel, Environment.locate(python), out, output.note, entry
-            ).path
-        )
+        output.say(cibuildwheel.run_step(project, run_wheel, given[0], out, output.note, entry).path)
         return 0
     files = recipes.generate(project, out)
     changed = recipes.changes(files, out)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
+from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.formats import requirements_file
@@ -20,7 +21,7 @@ from abi_pin.formats.requirements import applicable, applies
 from abi_pin.formats.requirements_file import Listed, RequirementsFile
 from abi_pin.formats.text import decode
 from abi_pin.indexes.addresses import printable
-from abi_pin.locks.contents import Contents, framework_named
+from abi_pin.locks.contents import Contents
 from abi_pin.locks.mending import Constraint
 
 _MAKER = re.compile(r"(?m)^#\s+((?:uv export|uv pip compile|pip-compile)\b.*?)\s*$")
@@ -62,7 +63,7 @@ def for_requirements(
 ) -> str:
     if len(paths) == 1 and (maker := maker_of(paths[0])):
         return _made_again(maker, paths[0], constraints, environment)
-    if any(framework_named(each.name) for each in constraints) and _pins_parts(found):
+    if any(frameworks.never_installed(each.name) for each in constraints) and _pins_parts(found):
         return _in_words(constraints, f"{paths[-1]}, and pin the rest again")
     return _edits(paths[-1], found, constraints, environment) or _in_words(constraints, paths[-1])
 

@@ -58,7 +58,7 @@ class Contents(NamedTuple):
             {},
         )
         for name, entry in contents.entries.items():
-            framework = framework_named(name)
+            framework = frameworks.never_installed(name)
             if framework and entry.file and entry.file.is_wheel:
                 contents.entries[name] = entry._replace(
                     requires=wheels.requirements(entry.locked, entry.file)
@@ -132,11 +132,6 @@ class LockedDistribution(Distribution):
         self.info = os.path.join(site, f"{name}-{version}.dist-info")
         self.metadata = "".join(f"Requires-Dist: {line}\n" for line in requires)
         self.files = files
-
-
-def framework_named(name: str) -> Framework | None:
-    framework = frameworks.of_distribution(name)
-    return framework if framework and framework.is_never_installed else None
 
 
 def companions_of(record: Record | None) -> dict[str, str]:

@@ -25,12 +25,13 @@ from abi_pin.formats.requirements_file import Listed
 from abi_pin.formats.wheel_tags import admits_python
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.constraint_files import read_requirements
+from abi_pin.indexes.installer import Places
 from abi_pin.indexes.settings import Settings
 from abi_pin.locks import commands, mending, requested, rows, switching
 from abi_pin.locks.arguments import Arguments
-from abi_pin.locks.contents import Contents, Entry, LockedTarget, framework_named
+from abi_pin.locks.contents import Contents, Entry, LockedTarget
 from abi_pin.locks.mending import Constraint
-from abi_pin.locks.wheels import Places, Wheels
+from abi_pin.locks.wheels import Wheels
 from abi_pin.resolve.builds import Build
 from abi_pin.verdicts import INCOMPATIBLE, Verdict, gpu_fit, judge
 from abi_pin.verdicts.described import emptied, with_python
@@ -83,7 +84,8 @@ class _Gate:
         self._cleanup, self._progress = cleanup, progress
         # One that is only described follows the configuration of the one that is here.
         self._here = Environment.locate(environment.python) if environment.is_imagined else environment
-        self._against = _build_named(options.against, environment) if options.against else None
+        against = options.against
+        self._against = Build.recorded_in(target_of(emptied(environment), against)) if against else None
 
     def lock(self, path: str) -> _Report:
         lock = read_lock(path)
@@ -126,7 +128,7 @@ class _Gate:
         installed, named = Target(self._environment), [normalize(name_in(text)) for text in texts]
         by_name = dict(zip(named, texts, strict=True))
         is_a_set = paths or self._against or wanted.from_sources or not by_name.keys() >= set(wanted.names)
-        if not (is_a_set or any(map(framework_named, wanted.names))) and installed.imported_abis:
+        if not (is_a_set or any(map(frameworks.never_installed, wanted.names))) and installed.imported_abis:
             checked = [self._beside(installed, name, by_name[name], wanted, wheels) for name in wanted.names]
             return _Report(checked, [])
         held = self._against.framework.distributions if self._against else ()
@@ -173,7 +175,7 @@ class _Gate:
         if switch and switch[0].name not in contents.entries:  # It adds a framework, and changes none.
             fix, choice, mended = choice, None, dict.fromkeys((*mended, *unmended), switch)
         checked = []
-        for name in sorted(verdicts, key=lambda name: (not framework_named(name), name)):
+        for name in sorted(verdicts, key=lambda name: (not frameworks.never_installed(name), name)):
             verdict = verdicts[name]
             if name in mended:
                 own = next((each for each in mended[name] if each.name == name), mended[name][0])
@@ -213,14 +215,6 @@ def _nothing_in(title: str, environment: Environment) -> InputError:
     """An export that failed leaves an empty file, which must not pass."""
     machine = f"Python {environment.python_version} on {environment.machine.platform}"
     return InputError(f"there is nothing to check: {title} names no package to install for {machine}")
-
-
-def _build_named(against: str, environment: Environment) -> Build:
-    target = target_of(emptied(environment), against)
-    abi = next(abi for abi in target.imported_abis if target.is_recorded(abi.name))
-    framework = frameworks.get(abi.name)
-    name = normalize(abi.distribution) if abi.origin == "pip" else framework.distributions[0]
-    return Build(framework, name, abi.version, target.record_of(abi.name), None)
 
 
 def _python_for(

@@ -246,7 +246,7 @@ def _folder_at(place: str | None) -> str | None:
 
 
 def _of_project(folder: str, extras: set[str]) -> Iterator[str]:
-    from abi_pin.core.variants.table import read_pyproject
+    from abi_pin.core.variants.pyproject import read_pyproject
 
     has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
     about = read_pyproject(folder).get("project") if has_pyproject else None

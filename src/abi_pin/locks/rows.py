@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 
 from packaging.requirements import Requirement
 
+from abi_pin.core import frameworks
 from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.problems import Fact, Kind, Reason, Severity
 from abi_pin.core.target import Target
 from abi_pin.formats.requirements import admits, applicable
-from abi_pin.locks.contents import Contents, Entry, LockedTarget, companions_of, framework_named
+from abi_pin.locks.contents import Contents, Entry, LockedTarget, companions_of
 from abi_pin.resolve.builds import Build
 from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, Verdict, claims, gpu_fit, jax_parts, judge
 from abi_pin.verdicts.verdict import listed
@@ -116,9 +117,9 @@ def _is_tie(requirement: str) -> bool:
 
 
 def _frameworks_required(entry: Entry, target: Target) -> list[str]:
-    lines = [line for line in entry.requires if framework_named(claims.required_name(line))]
+    lines = [line for line in entry.requires if frameworks.never_installed(claims.required_name(line))]
     names = (entry.locked.name, *(each.name for each in applicable(lines, target.environment)))
-    return list(dict.fromkeys(each.name for each in map(framework_named, names) if each))
+    return list(dict.fromkeys(each.name for each in map(frameworks.never_installed, names) if each))
 
 
 def _of_framework(build: Build, entry: Entry, target: LockedTarget) -> Verdict:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError, InputError
@@ -16,21 +15,13 @@ from abi_pin.formats.package import Package
 from abi_pin.indexes import listing
 from abi_pin.indexes.addresses import local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
+from abi_pin.indexes.installer import Places
 from abi_pin.indexes.settings import Settings
 from abi_pin.indexes.usable import usable_files
 from abi_pin.verdicts import needs
 
 if TYPE_CHECKING:
     from abi_pin.resolve.context import Context
-
-
-class Places(NamedTuple):
-    """Those of the command line."""
-
-    index_url: str | None = None
-    extra_index_urls: Sequence[str] = ()
-    find_links: Sequence[str] = ()
-    no_index: bool = False
 
 
 class Wheels:

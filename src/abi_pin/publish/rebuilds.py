@@ -18,7 +18,7 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant, parse_json
 from abi_pin.core.variants.project import SHIPPED
-from abi_pin.core.variants.table import parse_pyproject
+from abi_pin.core.variants.pyproject import parse_pyproject
 from abi_pin.formats import archives, conda_package, sdist
 from abi_pin.formats.package import is_manifest_name
 from abi_pin.formats.wheel import WheelArchive

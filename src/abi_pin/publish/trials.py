@@ -79,7 +79,7 @@ class WheelTrials(NamedTuple):
         requests = self._requests(original)
         ours = self._own_distributions(original)
         others = {name: each.version for name, each in original.distributions.items() if name not in ours}
-        held = [f"{name}=={version}" for name, version in others.items() if _is_framework(name)]
+        held = [f"{name}=={version}" for name, version in others.items() if frameworks.never_installed(name)]
         for request in _for_its_frameworks(requests, original):
             with _empty(original) as copy:
                 with as_if_installed(copy, others):
@@ -182,7 +182,9 @@ class WheelTrials(NamedTuple):
         """A release of each that the wheels require. Users have theirs, and a dry run may download one."""
         builds = [(v.framework, str((v.built_against or {}).get("version"))) for v in self._every_variant()]
         builds += ((record.name, record.version) for record in reversed(catalog.builds()))
-        required = [each for item in self.items for each in item.requirements if _is_framework(each.name)]
+        required = [
+            each for item in self.items for each in item.requirements if frameworks.never_installed(each.name)
+        ]
         found = {}
         for name in {normalize(each.name) for each in required}:
             framework = frameworks.of_distribution(name)
@@ -273,8 +275,3 @@ def _import(request: Request, environment: Environment, progress: Progress) -> N
 def _empty(like: Environment) -> Iterator[Environment]:
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as prefix:
         yield create_environment(prefix, like.python)
-
-
-def _is_framework(distribution: str) -> bool:
-    framework = frameworks.of_distribution(distribution)
-    return framework is not None and framework.is_never_installed

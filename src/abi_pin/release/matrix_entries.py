@@ -12,7 +12,7 @@ from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.target import Target
 from abi_pin.core.variants.project import Component, Project
-from abi_pin.core.variants.table import read_pyproject
+from abi_pin.core.variants.pyproject import read_pyproject
 
 
 def requirements_of(entry: Sequence[str]) -> list[Requirement]:

@@ -16,7 +16,7 @@ from abi_pin.core.files import read_text
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.variants.ignored import ignored_paths
 from abi_pin.core.variants.project import C_SUFFIXES, CXX_SUFFIXES
-from abi_pin.core.variants.table import read_pyproject
+from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.core.variants.tree import source_files
 
 _NATIVE = (*C_SUFFIXES, *CXX_SUFFIXES, ".cu")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from abi_pin.core.environment import Environment
+from abi_pin.core import frameworks
+from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.link import Process
@@ -25,6 +26,14 @@ class Build(NamedTuple):
     """None for a framework that has no libraries."""
     file: IndexFile | None
     """None where `--against` names a build that no index has."""
+
+    @classmethod
+    def recorded_in(cls, target: Target) -> Build:
+        """The one that `--against` has put there, with no file."""
+        abi = next(abi for abi in target.imported_abis if target.is_recorded(abi.name))
+        framework = frameworks.get(abi.name)
+        name = normalize(abi.distribution) if abi.origin == "pip" else framework.distributions[0]
+        return cls(framework, name, abi.version, target.record_of(abi.name), None)
 
     @property
     def title(self) -> str:

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from abi_pin.core.errors import AbiPinError
 from abi_pin.core.log import without_credentials
-from abi_pin.core.variants.table import read_pyproject
+from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.git import is_git_url, source_folder
 from abi_pin.resolve import source_builds

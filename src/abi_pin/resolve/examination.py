@@ -121,8 +121,7 @@ def _required_wheels(requires: Sequence[str], context: Context) -> Iterator[Inde
         present.update(normalize(each.name) for each in applicable(lines, environment))
     for requirement in applicable(requires, environment):
         name = normalize(requirement.name)
-        framework = frameworks.of_distribution(name)
-        if name not in present and not (framework and framework.is_never_installed):
+        if name not in present and not frameworks.never_installed(name):
             wheels = usable_files(context.index_for(name).offered(name), environment).wheels
             specifier = requirement.specifier & context.constraint_on(name)
             best = next((file for file in wheels if file.version in specifier), None)

@@ -158,7 +158,8 @@ def _is_list_of_requirements(argument: str) -> bool:
 
 
 def _from_folder(folder: str, extras: str) -> Request:
-    from abi_pin.core.variants.table import has_table, read_project, read_pyproject, wheelhouses
+    from abi_pin.core.variants.pyproject import read_pyproject
+    from abi_pin.core.variants.table import has_table, read_project, wheelhouses
 
     if has_table(folder):
         project = read_project(folder)

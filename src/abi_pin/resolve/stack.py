@@ -8,7 +8,6 @@ from functools import partial
 
 from packaging.requirements import Requirement
 
-from abi_pin.core import frameworks
 from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.indexes.usable import usable_files
@@ -36,14 +35,12 @@ def against(build: str, context: Context) -> Context:
     """With the build that `--against` names, and the index's file of it if there is one."""
     from abi_pin.verdicts.recorded_target import target_of
 
-    target = target_of(context.environment, build)
-    abi = next(abi for abi in target.imported_abis if target.is_recorded(abi.name))
-    framework, file = frameworks.get(abi.name), None
-    name = normalize(abi.distribution) if abi.origin == "pip" else framework.distributions[0]
-    if abi.origin == "pip":
-        same = [each for each in context.index_for(name).offered(name) if str(each.version) == abi.version]
-        file = next(iter(usable_files(same, context.environment).wheels), None)
-    return context.assuming({abi.name: Build(framework, name, abi.version, target.record_of(abi.name), file)})
+    found = Build.recorded_in(target_of(context.environment, build))
+    if found.record and found.record.origin == "pip":
+        offered = context.index_for(found.name).offered(found.name)
+        same = [each for each in offered if str(each.version) == found.version]
+        found = found._replace(file=next(iter(usable_files(same, context.environment).wheels), None))
+    return context.assuming({found.framework.name: found})
 
 
 def _choose(requests: Sequence[Request], context: Context) -> Plan:

@@ -114,7 +114,7 @@ class Case:
             for each in applicable(self.package.requires, environment)
             if (name := normalize(each.name)) not in environment.distributions
             and name.startswith(prefixes or "")
-            and not ((framework := frameworks.of_distribution(name)) and framework.is_never_installed)
+            and not frameworks.never_installed(name)
         ]
         if not wanted:
             return None

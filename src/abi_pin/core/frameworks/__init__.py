@@ -34,6 +34,12 @@ def of_distribution(name: str) -> Framework | None:
     return next((framework for framework in every() if framework.owns_distribution(normalize(name))), None)
 
 
+def never_installed(name: str) -> Framework | None:
+    """As `of_distribution`, but only one that `is_never_installed`."""
+    framework = of_distribution(name)
+    return framework if framework and framework.is_never_installed else None
+
+
 @cache
 def of_library(name: str) -> Framework | None:
     return next((framework for framework in every() if framework.owns_library(name)), None)

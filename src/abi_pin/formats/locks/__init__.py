@@ -17,11 +17,10 @@ _NAMES = "uv.lock, pylock.toml or poetry.lock"
 
 def read_lock(path: str) -> Lock:
     """Its content tells which kind it is, so it may have any name."""
-    text = _text(path)
-    document = _parsed(text, path)
+    document = _parsed(_text(path), path)
     metadata = document.get("metadata")
     if "lock-version" in document:
-        return PyLock(path, document, text)
+        return PyLock(path, document)
     if isinstance(metadata, dict) and "content-hash" in metadata:
         return PoetryLock(path, document)
     if "version" in document and "requires-python" in document:

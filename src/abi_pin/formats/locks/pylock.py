@@ -34,9 +34,8 @@ _SHAPE = {
 
 
 class PyLock(Lock):
-    def __init__(self, path: str, document: Document, text: str) -> None:
+    def __init__(self, path: str, document: Document) -> None:
         super().__init__(path, document, _SHAPE, document["lock-version"])
-        self.text = text
         self.creator: str = document.get("created-by", "")
         self.requires_python = document.get("requires-python")
 
