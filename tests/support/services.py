@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import boto3
 
@@ -67,7 +68,10 @@ def _free_port():
 def _running(command, port, folder):
     log = folder / "server.log"
     with open(log, "wb") as file:
-        server = subprocess.Popen([str(word) for word in command], cwd=folder, stdout=file, stderr=file)
+        # In a session of its own, so that its workers can be ended with it.
+        server = subprocess.Popen(
+            [*map(str, command)], cwd=folder, stdout=file, stderr=file, start_new_session=True
+        )
     try:
         deadline = time.monotonic() + 180
         while True:
@@ -78,5 +82,6 @@ def _running(command, port, folder):
             time.sleep(0.1)
         yield
     finally:
-        server.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
