@@ -23,8 +23,7 @@ def unmet(package: Package, environment: Environment) -> list[str]:
     found: dict[str, str] = {}
     for requirement in pending:
         name = normalize(requirement.name)
-        framework = frameworks.of_distribution(name)
-        if framework and framework.is_never_installed:
+        if frameworks.never_installed(name):
             continue
         if name not in installed or not admits(requirement, installed[name].version):
             extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""

@@ -100,8 +100,7 @@ def _claim(
 ) -> tuple[int, ...]:
     """The best claim stays. docs/doctor.md gives the rules."""
     environment = target.environment
-    framework = frameworks.of_distribution(package.name)
-    is_framework = bool(framework and framework.is_never_installed)
+    is_framework = bool(frameworks.never_installed(package.name))
     return (
         is_framework,
         is_framework and _is_intact(package, paths, environment),

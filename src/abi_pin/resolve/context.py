@@ -201,8 +201,8 @@ class Context:
 
     def absent(self, name: str) -> Framework | None:
         """The framework that `name` is, if it is the user's choice and is not there."""
-        framework = frameworks.of_distribution(name)
-        return framework if framework and framework.is_never_installed and not self.held(name) else None
+        framework = frameworks.never_installed(name)
+        return framework if framework and not self.held(name) else None
 
     def build_named(self, name: str) -> Build | None:
         return next((each for each in self.stack.values() if each.name == name), None)

@@ -68,8 +68,7 @@ def _in_find_links(name: str, version: str, context: Context) -> str | None:
 
 
 def _frameworks_in(locked: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    owners = ((name, frameworks.of_distribution(name)) for name in locked)
-    return {name: locked[name] for name, framework in owners if framework and framework.is_never_installed}
+    return {name: locked[name] for name in locked if frameworks.never_installed(name)}
 
 
 def _places(context: Context) -> dict[str, str]:

@@ -132,12 +132,7 @@ def frameworks_and_their_needs(environment: Environment) -> list[str]:
 
 def installed_needs(requires: Iterable[str], environment: Environment) -> list[str]:
     """The installed distributions that these lines lead to, the nearest first, and no framework's."""
-
-    def is_followed(name: str) -> bool:
-        framework = frameworks.of_distribution(name)
-        return not (framework and framework.is_never_installed)
-
-    return _reached(requires, environment, is_followed)
+    return _reached(requires, environment, lambda name: not frameworks.never_installed(name))
 
 
 def _reached(lines: Iterable[str], environment: Environment, is_followed: Callable[[str], bool]) -> list[str]:
