@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from abi_pin.core import frameworks
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.database import catalog
 from abi_pin.database.shipped import shipped_folder
+from abi_pin.indexes.index import Index
 from support.cli import report
 from support.environments import real, run
 
@@ -101,3 +103,16 @@ def test_regenerating_gives_the_same_bytes(tmp_path):
     assert remade
     # A release that has come out since changes the index and the tables, and no other record.
     assert [name for name in (old if old.keys() == new.keys() else remade) if old[name] != new[name]] == []
+
+
+@pytest.mark.slow
+def test_the_pythons_of_each_cuda_build_are_those_that_the_index_has_wheels_for():
+    index, pythons = Index.from_settings(), [f"3.{minor}" for minor in range(7, 30)]
+    records = [each for each in catalog.shipped() if each.origin == "pip" and each.gpu_code]
+    assert records
+    for record in records:
+        wheels = [file.filename for file in index.files(record.name) if str(file.version) == record.version]
+        linux = " ".join(name for name in wheels if "linux" in name and record.machine in name)
+        published = [python for python in pythons if f"-cp{python.replace('.', '')}-" in linux]
+        framework = frameworks.get(record.name)
+        assert [python for python in pythons if framework.has_wheel(record.series, python)] == published

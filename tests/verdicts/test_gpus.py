@@ -4,7 +4,11 @@ import shlex
 
 import pytest
 
+from abi_pin.core.environment import Environment
+from abi_pin.core.target import Target
 from abi_pin.database import catalog
+from abi_pin.explain.gpus import of_recorded_builds
+from abi_pin.verdicts import gpu_fit
 from support.cli import abi_pin, refusal, report
 from support.environments import real
 from support.gpus import nvml
@@ -183,6 +187,31 @@ def test_explain_finds_whose_code_is_missing(cuda_torch, extension):
 def test_explain_names_a_recorded_build_that_would_run(text, builds, choice):
     cause = report("explain", "--no-env", input=text)["causes"][0]
     assert f"PyPI's {builds} would run" in cause["detail"] and choice in cause["choice"]
+
+
+@pytest.mark.parametrize(
+    ("python", "gpu", "driver", "advice", "release"),
+    [
+        ("3.11.7", "sm_80", "470", "1.13 to 2.0 would run.", "2.0.1"),
+        ("3.12.1", "sm_80", "470", "1.13 to 2.0 would run, but not on Python 3.12.", None),
+        ("3.14.0", "sm_70", "580", "2.9 to 2.10 would run.", "2.9.1"),
+        ("3.10.13", "sm_120", "580", "2.8 to 2.14 would run.", "2.8.0"),
+    ],
+)
+def test_a_build_is_offered_only_to_a_python_that_it_has_a_wheel_for(
+    cuda_torch, python, gpu, driver, advice, release
+):
+    environment = Environment.locate(str(cuda_torch.python))
+    environment.python_version = python
+    environment.machine = environment.machine._replace(gpus=(gpu,), driver=driver)
+    target = Target(environment)
+    (abi,) = target.abis("torch")
+    (reason,) = gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi)
+    assert f"PyPI's torch {advice}" in reason.detail
+    requirement = release and f"torch=={release}"
+    assert gpu_fit.choice(target, abi) == (requirement and target.fixes.pin(requirement))
+    facts = {"torch": "", "linux": "", "version": "2.7.1"}
+    assert of_recorded_builds(facts, target).get("fitting_build") == requirement
 
 
 def test_each_shipped_cuda_build_has_its_code():

@@ -48,7 +48,7 @@ def of_recorded_builds(facts: Facts, target: Target | None) -> dict[str, str]:
     is_torchs = "torch" in facts or facts.get("framework") == "torch"
     if "linux" not in facts or not is_torchs or not (machine.gpus or machine.driver):
         return {}
-    fitting = gpu_fit.fitting_builds("torch", machine)
+    fitting = gpu_fit.fitting_builds("torch", machine, target.environment.python_version if target else None)
     # The release that failed is no answer, whatever its record says.
     fitting = [each for each in fitting if each.series != minor_series(facts.get("version", ""))]
     if not (best := gpu_fit.nearest(fitting, facts.get("version"))):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from abi_pin.core import gpu_code, inert
+from abi_pin.core import frameworks, gpu_code, inert
 from abi_pin.core.frameworks import ABI
-from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.core.machine import Machine
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.target import Target
@@ -45,8 +45,13 @@ def with_advice(reasons: Sequence[Reason], target: Target, abi: ABI) -> list[Rea
         return list(reasons)
     from abi_pin.verdicts.recorded_builds import span
 
-    fitting = fitting_builds(abi.name, target.machine)
-    advice = f"PyPI's {span(fitting)} would run" if fitting else "No recorded build would run"
+    python = target.environment.python_version
+    if fitting := fitting_builds(abi.name, target.machine, python):
+        advice = f"PyPI's {span(fitting)} would run"
+    elif fitting := fitting_builds(abi.name, target.machine, None):
+        advice = f"PyPI's {span(fitting)} would run, but not on Python {minor_series(python)}"
+    else:
+        advice = "No recorded build would run"
     advice += ". To use only the CPU, add --gpu none"
     return [
         each._replace(detail=inert.lines(each.detail, advice)) if each.is_error else each for each in reasons
@@ -57,7 +62,7 @@ def choice(target: Target, abi: ABI) -> str | None:
     """The command that changes a build that does not fit for the nearest that does."""
     if abi.origin != "pip":
         return None
-    record = nearest(fitting_builds(abi.name, target.machine), abi.version)
+    record = nearest(fitting_builds(abi.name, target.machine, target.environment.python_version), abi.version)
     return target.fixes.pin(record.requirement) if record else None
 
 
@@ -73,12 +78,14 @@ def recorded_kernels(record: Record) -> Kernels:
     return Kernels(record.gpu_code or {}, cuda_release(record.accelerator), is_framework=True)
 
 
-def fitting_builds(name: str, machine: Machine) -> list[Record]:
-    """The recorded CUDA builds of a framework that would run there, oldest first."""
+def fitting_builds(name: str, machine: Machine, python_version: str | None) -> list[Record]:
+    """The recorded CUDA builds of a framework that would run there, oldest first. None is any Python."""
     from abi_pin.database import catalog
 
     records = catalog.builds(name, machine.architecture)
     records = [each for each in records if each.origin == "pip" and each.gpu_code]
+    if python_version:
+        records = [each for each in records if frameworks.get(name).has_wheel(each.series, python_version)]
     return [each for each in records if not any(reason.is_error for reason in of_record(each, machine))]
 
 

@@ -12,7 +12,7 @@ from ..elf import ElfError, ElfFile, mangling
 from ..environment import Distribution, Environment, distributions_in
 from ..link import Library, Process
 from ..problems import Kind
-from .abi import ABI
+from .abi import ABI, numbers
 
 
 class Flags:
@@ -72,6 +72,8 @@ class Framework:
     """The classes that it registers with pybind11, and that extensions take from Python."""
     toolkit_setting: tuple[str, str] | None = None
     """The module, and the name in it, that tell a `setup.py` where the CUDA toolkit is."""
+    wheel_pythons: tuple[tuple[str, str, str], ...] = ()
+    """A series, and the oldest and newest Python that PyPI has wheels for from it on. Oldest series first."""
     mismatch_kind = Kind.FRAMEWORK_VERSION
     """The `kind` of problem that a binary built for another series has."""
 
@@ -85,6 +87,13 @@ class Framework:
     def least_standard(self, abi: ABI) -> str:
         """The oldest C++ that its headers take. Old sources may not compile as a later one."""
         return self.flags(abi).standard
+
+    def has_wheel(self, series: str, python_version: str) -> bool:
+        """Whether PyPI has that series for that Python. True where `wheel_pythons` does not say."""
+        for since, oldest, newest in reversed(self.wheel_pythons):
+            if numbers(series) >= numbers(since):
+                return numbers(oldest) <= numbers(python_version)[:2] <= numbers(newest)
+        return True
 
     def load(self, abi: ABI, process: Process) -> None:
         """Do to the model `process` what importing the framework does to a real one."""

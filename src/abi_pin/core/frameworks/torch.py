@@ -44,6 +44,14 @@ class Torch(PythonFramework):
     stable_prefixes = ("aoti_torch_", "torch_")
     label_prefixes = ("torch", "pytorch", "pt")
     toolkit_setting = ("torch.utils.cpp_extension", "CUDA_HOME")
+    wheel_pythons = (
+        ("1.13", "3.7", "3.11"),
+        ("2.0", "3.8", "3.11"),
+        ("2.2", "3.8", "3.12"),
+        ("2.5", "3.9", "3.13"),
+        ("2.9", "3.10", "3.14"),
+        ("2.15", "3.11", "3.15"),
+    )
     bound_types = (
         *("c10d::ProcessGroup", "c10d::Store", "c10d::Work", "c10d::Backend"),
         *("torch::jit::Graph", "torch::jit::Block", "torch::jit::Node", "torch::jit::Value"),
