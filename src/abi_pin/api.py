@@ -14,13 +14,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from abi_pin.core.environment import normalize
+from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError, as_failure
 from abi_pin.core.link import search
 from abi_pin.core.machine import prepare_process
 from abi_pin.core.problems import Kind, Reason, Severity
 from abi_pin.core.processes import Progress, silent
 from abi_pin.core.target import Target
+from abi_pin.indexes.places import Places
+from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_PLAN, Allowance
 from abi_pin.verdicts.described import environment_of
 
 if TYPE_CHECKING:
@@ -86,6 +88,8 @@ def check(
     index_url: str | None = None,
     extra_index_url: _Paths = (),
     no_index: bool = False,
+    skip_index: _Paths = (),
+    max_download: str | int | None = None,
     progress: Progress = silent,
 ) -> CheckResult:
     """A verdict on each wheel, conda package, shared object, folder or installed name.
@@ -105,6 +109,8 @@ def check(
         environment = environment_of(python, gpu, driver, python_version, platform)
         if environment.is_elsewhere and smoke is not None:
             raise InputError("--smoke runs code, so it cannot be for another Python or platform")
+        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index)
+        allowance = Allowance.of(max_download)
         arguments = Arguments.of(given, environment)
         packages = arguments.packages
         has_wholes = bool(files) or len(packages) < len(given)
@@ -114,12 +120,12 @@ def check(
             )
         result = CheckResult((), (), strict)
         if has_wholes:
-            from abi_pin.indexes.installer import Places
             from abi_pin.locks.gate import Options, check_wholes
 
-            places = Places(index_url, _texts(extra_index_url), _texts(find_links), no_index)
             skipped = set(map(normalize, _texts(skip)))
-            options = Options(against, places, skipped, may_choose_python=not (python or python_version))
+            options = Options(
+                against, places, allowance, skipped, may_choose_python=not (python or python_version)
+            )
             result = check_wholes(arguments, files, environment, options, progress)
         if packages:
             target = target_of(environment, against)
@@ -144,7 +150,9 @@ def doctor(
     index_url: str | None = None,
     extra_index_url: _Paths = (),
     no_index: bool = False,
+    skip_index: _Paths = (),
     channel: _Paths = (),
+    max_download: str | int | None = None,
     import_timeout: float = 120,
     gpu: str | Iterable[str] = (),
     driver: str | None = None,
@@ -178,6 +186,7 @@ def doctor(
         if yes and not fix:
             raise InputError("--yes answers the question that --fix asks: add --fix")
         environment = environment_of(python, gpu, driver)
+        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
         if not fix:
             from abi_pin.transaction import recovery
 
@@ -191,11 +200,9 @@ def doctor(
             install=True,
             no_build=no_build,
             allow_unproven=allow_unproven,
-            find_links=_texts(find_links),
-            index_url=index_url,
-            extra_index_urls=_texts(extra_index_url),
-            no_index=no_index,
+            places=places,
             channels=_texts(channel),
+            allowance=Allowance.of(max_download),
             import_timeout=import_timeout,
         )
 
@@ -226,6 +233,7 @@ def resolve(
     index_url: str | None = None,
     extra_index_url: _Paths = (),
     no_index: bool = False,
+    skip_index: _Paths = (),
     channel: _Paths = (),
     pin: _Path | None = None,
     pre: bool = False,
@@ -247,24 +255,23 @@ def resolve(
     from abi_pin.transaction import lock, recovery
 
     with _job():
+        environment = environment_of(python, gpu, driver, python_version, platform)
         options = Options(
             install=install,
             no_build=no_build,
             allow_unproven=allow_unproven,
-            find_links=_texts(find_links),
-            index_url=index_url,
-            extra_index_urls=_texts(extra_index_url),
-            no_index=no_index,
+            places=_places(
+                environment, index_url, extra_index_url, find_links, no_index, skip_index, channel
+            ),
             channels=_texts(channel),
             pin=os.fspath(pin) if pin else None,
             pre=pre,
             requirement_files=_texts(requirement),
             against=against,
-            max_download=None if max_download is None else str(max_download),
+            allowance=Allowance.of(max_download, MAX_DOWNLOAD if install else MAX_DOWNLOAD_TO_PLAN),
             no_import=no_import,
             import_timeout=import_timeout,
         )
-        environment = environment_of(python, gpu, driver, python_version, platform)
         if no_wrappers:
             from abi_pin.building.wrappers import SWITCH
 
@@ -304,6 +311,21 @@ def _forget() -> None:
     search.loader_cache.cache_clear()
     if recorded_builds := sys.modules.get("abi_pin.verdicts.recorded_builds"):
         recorded_builds.recorded.cache_clear()
+
+
+def _places(
+    environment: Environment,
+    index_url: str | None,
+    extra_index_url: _Paths,
+    find_links: _Paths,
+    no_index: bool,
+    skip_index: _Paths,
+    channel: _Paths = (),
+) -> Places:
+    """Return the places that were given. Each command that is printed for `environment` repeats them."""
+    places = Places(index_url, _texts(extra_index_url), _texts(find_links), no_index, _texts(skip_index))
+    environment.places = (*places.options(), *(("--channel", name) for name in _texts(channel)))
+    return places
 
 
 def _texts(given: _Paths) -> tuple[str, ...]:

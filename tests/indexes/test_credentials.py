@@ -9,6 +9,7 @@ import trustme
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.indexes.index import Index
 from abi_pin.indexes.pip_settings import Settings
+from abi_pin.indexes.places import Places
 from support.environments import run
 from support.server import Server
 
@@ -111,7 +112,7 @@ def test_nothing_secret_is_printed_or_stored(private, toy, tmp_path, home, fault
 )
 def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(AbiPinError, match="URL") as refusal:
-        Index.from_settings(index_url=url)
+        Index.from_settings(Places(index_url=url))
     assert "s3cr" not in str(refusal.value)
 
 

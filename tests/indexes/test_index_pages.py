@@ -13,6 +13,7 @@ from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.formats.wheel_tags import admits_python
 from abi_pin.indexes import listing
 from abi_pin.indexes.index import Index
+from abi_pin.indexes.places import Places
 from support.environments import run
 from support.server import JSON_TYPE, Server
 from support.wheels import make_wheel
@@ -154,7 +155,8 @@ def test_a_folder_needs_no_network_library(wheel):
     code = f"""
 import sys
 from abi_pin.indexes.index import Index
-index = Index.from_settings(find_links=[{str(wheel.parent)!r}]).explicit_only()
+from abi_pin.indexes.places import Places
+index = Index.from_settings(Places(find_links=[{str(wheel.parent)!r}])).explicit_only()
 (file,) = index.files("demo")
 assert "torch==2.5" in index.metadata(file) and index.download(file) and not index.side_file("demo", "x.json")
 print(sorted({{"requests", "urllib3"}} & set(sys.modules)))
@@ -168,13 +170,13 @@ def test_explicit_places_leave_out_the_configured_indexes(server, wheel, monkeyp
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", server.index)
     assert Index.from_settings().explicit_only().files("demo") == []
     assert not server.requests
-    assert Index.from_settings(index_url=server.index).explicit_only().files("demo")
-    assert Index.from_settings(index_url=server.index, no_index=True).files("demo") == []
+    assert Index.from_settings(Places(index_url=server.index)).explicit_only().files("demo")
+    assert Index.from_settings(Places(index_url=server.index, no_index=True)).files("demo") == []
 
 
 def test_a_mistyped_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="no such folder"):
-        Index.from_settings(find_links=[str(tmp_path / "typo")])
+        Index.from_settings(Places(find_links=[str(tmp_path / "typo")]))
 
 
 def test_side_files_come_from_each_place(server, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.processes import silent
-from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.indexes.installer import Installer, create_environment
+from abi_pin.indexes.places import Places
 from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
 from support.cli import abi_pin, refusal, report
 from support.environments import Venv

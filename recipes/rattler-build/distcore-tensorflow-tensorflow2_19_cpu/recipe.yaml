@@ -11,7 +11,7 @@ build:
   number: 0
   string: "tensorflow2_19_cpu_0"
   script:
-    - "ABI_PIN_HOME=abi-pin-home \"$BUILD_PREFIX/bin/python\" -m abi_pin recipes source --run-conda distcore-tensorflow --python \"$PREFIX\" || (cat abi-pin-home/logs/*; exit 1)"
+    - "ABI_PIN_HOME=abi-pin-home \"$BUILD_PREFIX/bin/python\" -m abi_pin recipes \"$RECIPE_DIR\"/../../../src/distcore --run-conda distcore-tensorflow --python \"$PREFIX\" || (cat abi-pin-home/logs/*; exit 1)"
   python:
     version_independent: true
   dynamic_linking:

@@ -32,7 +32,7 @@ from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.formats.wheel import WheelArchive, destination
 from abi_pin.formats.wheel_writer import unpack
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 
 
 def build_whole(

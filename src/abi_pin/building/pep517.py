@@ -28,7 +28,8 @@ from abi_pin.core.files import read_text
 from abi_pin.core.target import Target
 from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.formats.requirements import admits, applies
-from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.indexes.installer import Installer, create_environment
+from abi_pin.indexes.places import Places
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 

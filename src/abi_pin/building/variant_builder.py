@@ -25,7 +25,7 @@ from abi_pin.core.variants.chooser import Chooser
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.formats.wheel_writer import unpack
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 
 Finish = Callable[[Variant, Chooser], Variant]
 """Makes a changed copy of a built variant. The chooser has the framework and what the variant links."""

@@ -14,8 +14,10 @@ import click
 from abi_pin import __version__
 from abi_pin.cli import output
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError, as_failure
+from abi_pin.core.fixes import command_line
 from abi_pin.core.inert import lines
 from abi_pin.core.machine import prepare_process
+from abi_pin.indexes.places import UnreadablePlace
 
 _COMMANDS = (
     "probe",
@@ -39,6 +41,7 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        prepare_process()  # First, since a command's module may not even import on another system.
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
 
@@ -72,7 +75,6 @@ def _run() -> int:
         if sys.stdout is None:
             raise ExternalError("cannot write the output: standard output is closed")
         sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
-        prepare_process()
         return int(_abi_pin.main(prog_name="abi-pin", standalone_mode=False) or 0)
     except click.Abort:
         return 130
@@ -96,4 +98,6 @@ def _as_failure(error: Exception) -> AbiPinError:
         return InputError(f"{error.format_message()} See '{error.ctx.command_path} --help'.")
     if isinstance(error, click.ClickException):
         return InputError(error.format_message())
+    if isinstance(error, UnreadablePlace):
+        error.fix = command_line(["abi-pin", *sys.argv[1:], *error.option])
     return as_failure(error)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from abi_pin.cli import output
-from abi_pin.cli.options import machine_options
+from abi_pin.cli.options import machine_options, place_options
 from abi_pin.core import home
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
@@ -18,7 +18,7 @@ from abi_pin.database import catalog, local
 from abi_pin.database.record import Record
 
 if TYPE_CHECKING:
-    from abi_pin.indexes.index import Index
+    pass
 
 _SHOWN = 10
 _against_option = click.option(
@@ -52,10 +52,7 @@ def list_builds(specs: tuple[str, ...], local: bool, as_json: bool) -> int:
 
 @command.command("add")
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
-@click.option("--index-url", "-i", metavar="URL", help="Default: pip's.")
-@click.option("--extra-index-url", multiple=True, metavar="URL")
-@click.option("--find-links", "-f", multiple=True, metavar="PLACE", help="A folder or a page of wheels.")
-@click.option("--no-index", is_flag=True, help="Look only in the --find-links places.")
+@place_options
 @click.option(
     "--channel", "-c", multiple=True, metavar="CHANNEL", help="Take requirements from this conda channel."
 )
@@ -68,6 +65,8 @@ def add(
     extra_index_url: tuple[str, ...],
     find_links: tuple[str, ...],
     no_index: bool,
+    skip_index: tuple[str, ...],
+    max_download: str | None,
     channel: tuple[str, ...],
     no_deps: bool,
     python: str | None,
@@ -79,13 +78,11 @@ def add(
     the frameworks of the environment are recorded.
     """
     from abi_pin.database import adding
+    from abi_pin.indexes.places import Places
+    from abi_pin.indexes.transfers import Allowance
 
-    def make_index(places: Sequence[str]) -> Index:
-        from abi_pin.indexes.index import Index
-
-        links = [*places, *find_links]
-        return Index.from_settings(index_url, extra_index_url, links, no_index, environment, output.note)
-
+    places = Places(index_url, extra_index_url, find_links, no_index, skip_index)
+    allowance = Allowance.of(max_download)
     environment = Environment.locate(python)
     catalog.added()  # A database that cannot be used is better found before the download than after it.
     if not sources:
@@ -93,7 +90,7 @@ def add(
     added = []
     for source in sources:  # Each is kept at once, so a later failure loses none.
         found = adding.from_source(
-            source, environment, make_index, channel, output.note, companions=not no_deps
+            source, environment, places, allowance, channel, output.note, companions=not no_deps
         )
         added += catalog.add(found)
     return _report_added(added, as_json)

@@ -13,10 +13,8 @@ import click
 from abi_pin import api
 from abi_pin.cli import output
 from abi_pin.cli.options import choosing_options, gpu_options
-from abi_pin.core.environment import Environment
-from abi_pin.core.fixes import Verb
+from abi_pin.core.fixes import Verb, command_line
 from abi_pin.core.inert import inert, quoted
-from abi_pin.core.target import Target
 from abi_pin.doctor.result import Change, DoctorResult
 from abi_pin.verdicts.verdict import counted, listed
 
@@ -62,8 +60,7 @@ def command(build: str | None, as_json: bool, **options: Any) -> int:
         _render_left(report)
         _render_summary(report, "with" if build else "examined")
         if not options["fix"] and not build and any(row.action != "manual" for row in report.plan):
-            flags = ["--import", "--fix"] if options["import_"] else ["--fix"]
-            repair = Target(Environment.locate(options["python"])).fixes.abi_pin("doctor", *flags)
+            repair = command_line(["abi-pin", *sys.argv[1:], "--fix"])
             output.say(f"To repair all that it can, after showing you the plan: {repair}")
     return int(not report.ok)
 

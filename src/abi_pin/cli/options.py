@@ -7,7 +7,12 @@ from typing import Any, TypeVar
 
 import click
 
+from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_PLAN
+
 _F = TypeVar("_F", bound=Callable[..., Any])
+skip_index_option = click.option(
+    "--skip-index", multiple=True, metavar="URL", help="Leave out a configured index. Repeatable."
+)
 _PLACES = (
     click.option(
         "--find-links", "-f", multiple=True, metavar="PLACE", help="A folder or page of wheels. Repeatable."
@@ -17,6 +22,12 @@ _PLACES = (
     ),
     click.option("--extra-index-url", multiple=True, metavar="URL", help="One more index. Repeatable."),
     click.option("--no-index", is_flag=True, help="Look only at --find-links."),
+    skip_index_option,
+    click.option(
+        "--max-download",
+        metavar="SIZE",
+        help=f"The most to download. Default: {MAX_DOWNLOAD}; {MAX_DOWNLOAD_TO_PLAN} if resolve only plans.",
+    ),
 )
 _CHOOSING = (
     click.option("--no-build", is_flag=True, help="Only pick; never build."),

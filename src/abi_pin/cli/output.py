@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,8 +18,8 @@ from abi_pin.core.inert import Lines, inert, one_line
 from abi_pin.core.processes import Bar
 from abi_pin.formats.report import SCHEMA
 
-BROKEN_PIPE = 128 + signal.SIGPIPE
-"""The status that a shell reports for any other program whose reader has gone."""
+BROKEN_PIPE = 141
+"""128 + SIGPIPE: the status that a shell reports for any other program whose reader has gone."""
 
 _BAR_WIDTH = 20
 _BARS_PER_LINE = 5

@@ -9,7 +9,6 @@ import click
 from abi_pin import api
 from abi_pin.cli import output, resolve_report
 from abi_pin.cli.options import choosing_options, machine_options, wrappers_option
-from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL
 
 
 @click.command("resolve")
@@ -24,11 +23,6 @@ from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL
 @click.option("--pin", metavar="FILE", help="Write exact versions and hashes, for pip and uv.")
 @click.option("--pre", is_flag=True, help="Also consider pre-releases and nightly builds.")
 @click.option("--no-import", is_flag=True, help="After installing, do not import the packages to test them.")
-@click.option(
-    "--max-download",
-    metavar="SIZE",
-    help=f"Refuse to download more. Default: {MAX_DOWNLOAD}, or {MAX_DOWNLOAD_TO_INSTALL} with --install.",
-)
 @click.option("--verbose", "-v", is_flag=True, help="Say why, and list every candidate that was rejected.")
 @machine_options
 @output.python_option

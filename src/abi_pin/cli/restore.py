@@ -16,9 +16,9 @@ from abi_pin.transaction.recovery import restore
 def command(keep: bool, python: str | None, as_json: bool) -> int:
     """Undo a `resolve --install` that was killed. It needs no network."""
     environment = Environment.locate(python)
-    titles = restore(environment, output.note, keep=keep)
+    titles, kept = restore(environment, output.note, keep=keep)
     if as_json:
-        output.emit_json({"restored": bool(titles) and not keep, "install": titles})
+        output.emit_json({"restored": bool(titles) and not keep, "install": titles, "kept": kept})
     elif not titles:
         output.say(f"No install was cut off in {environment.prefix}.")
     elif keep:

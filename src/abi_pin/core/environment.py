@@ -111,6 +111,7 @@ class Environment:
         self.is_elsewhere = False  # Of a Python or a platform that `python` is not. Nothing can run in it.
         self.is_imagined = False  # It is not on the disk, so nothing can be installed in it.
         self.options: tuple[str, ...] = ()  # Those that described it, for a command that is to mean the same.
+        self.places: tuple[tuple[str, ...], ...] = ()  # The options that said where packages come from.
         self.path = path  # Where imports look for them, in order.
 
     @classmethod
@@ -136,7 +137,7 @@ class Environment:
     def reread(self) -> Environment:
         """The same environment, as it is after an installer has run."""
         again = Environment.locate(self.python).using(self.variables)
-        again.machine, again.options = self.machine, self.options
+        again.machine, again.options, again.places = self.machine, self.options, self.places
         return again
 
     def using(self, variables: Mapping[str, str]) -> Environment:

@@ -1,15 +1,30 @@
-"""Reading what may well be absent."""
+"""Reading what may well be absent, or far too large."""
 
 from __future__ import annotations
 
 import os
 
+from .errors import InputError
 
-def read_text(path: str) -> str:
+LARGEST_TEXT = 64 << 20
+"""For what lists packages or files, such as a lock or a RECORD. Real ones reach about 10 MiB."""
+LARGEST_SETTINGS = 4 << 20
+"""For what a person writes, such as a `pyproject.toml` or a `pip.conf`."""
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = LARGEST_TEXT) -> bytes:
+    """Return the content of a file. It may be a pipe or a device, whose size shows only on reading."""
+    with open(path, "rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"{path} is refused: it is larger than {limit >> 20} MiB")
+    return content
+
+
+def read_text(path: str, limit: int = LARGEST_TEXT) -> str:
     """The text of a file that may well be absent, in which case it is empty."""
     try:
-        with open(path, "rb") as file:
-            return file.read().decode(errors="replace")
+        return read_bytes(path, limit).decode(errors="replace")
     except OSError:
         return ""
 

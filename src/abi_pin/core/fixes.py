@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -55,6 +56,11 @@ class Fix(str):
         fix = super().__new__(cls, command)
         fix.steps = tuple(steps)
         return fix
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Return the command quoted for a shell, with no secret in it."""
+    return shlex.join(map(_shown, words))
 
 
 def in_turn(*fixes: str | None) -> Fix | None:
@@ -130,7 +136,7 @@ class Fixes:
                 return self.rebuild(name) if source and not frameworks.of_distribution(name) else None
             if source:
                 wanted, page = source, []
-        command = self.pip("install", "--force-reinstall", "--no-deps", _shown(wanted), *page)
+        command = self.pip("install", "--force-reinstall", "--no-deps", wanted, *page)
         return Fix(command, [Step(Verb.REINSTALL, name, wanted)])
 
     def remove(self, name: str, *, by_conda: bool = False) -> Fix | None:
@@ -163,18 +169,17 @@ class Fixes:
         return Fix(self.abi_pin("resolve", *requirements, *places, "--install"), steps)
 
     def rebuild(self, name: str) -> str | None:
-        """For a package that was built from a folder, a repository or an archive: from there again.
+        """For a package that came from a file, a folder or a repository. It is built from its source again.
 
-        An index may have another project of its name, so if the source is gone the user must decide.
+        With no source, an index may have another project of its name, and `doctor --fix` looks out for that.
         """
         installed = self._environment.distributions.get(name)
-        if installed is None or not installed.origin or installed.origin.endswith(".whl"):
+        if installed is None or not installed.origin:
             return None
-        if source := _source_of(installed):
-            return Fix(
-                self.abi_pin("resolve", _shown(source), "--install"), [Step(Verb.REPLACE, name, source)]
-            )
-        return str(self.resolve(name))
+        if not installed.origin.endswith(".whl") and (source := _source_of(installed)):
+            return Fix(self.abi_pin("resolve", source, "--install"), [Step(Verb.REPLACE, name, source)])
+        fix = self.resolve(name)
+        return fix if self.pages(name) else Fix(self.abi_pin("doctor", "--fix"), fix.steps)
 
     def switch(self, framework: Framework, version: str, *others: str) -> str:
         """To another release of a framework, from where this one came. `version` is such as `==2.7.*`."""
@@ -201,24 +206,30 @@ class Fixes:
         return pages_for(name, version, torch_version, torch) if torch_version else []
 
     def abi_pin(self, *words: str) -> str:
-        if words[0] in ("resolve", "doctor", "check"):
-            words += self._environment.options
+        if words[0] in ("resolve", "doctor"):
+            words = (*self._with_places(words), *self._environment.options)
+        elif words[0] == "check":
+            words = (*self._with_places(words, "--channel"), *self._environment.options)
+        elif words[:2] == ("db", "add"):
+            words = self._with_places(words, "--channel")
         if self._environment.is_imagined:
             words = tuple(word for word in words if word != "--install")
         if not self._is_active:
             words += ("--python", self._environment.prefix)
-        return shlex.join(["abi-pin", *words])
+        return command_line(["abi-pin", *words])
 
     def pip(self, *words: str) -> str:
         """A command of pip's, or the same of uv's."""
         environment = self._environment
+        if words[0] == "install":
+            words = self._with_places(words, "--channel", "--skip-index")
         if tools.is_for_uv(environment) and (
             tools.find_uv(environment) or not environment.find_package("pip")
         ):
             words = tuple(word for word in words if word != "-y")
-            return shlex.join(["uv", "pip", *words, "--python", environment.python])
+            return command_line(["uv", "pip", *words, "--python", environment.python])
         program = ["pip"] if self._is_active else [environment.python, "-m", "pip"]
-        return shlex.join([*program, *words])
+        return command_line([*program, *words])
 
     def python(self, *words: str) -> str:
         return shlex.join(["python" if self._is_active else self._environment.python, *words])
@@ -229,6 +240,17 @@ class Fixes:
             program = os.path.basename(program)
         channel = [] if verb == "remove" else ["-c", self._channel(*map(name_in, words))]
         return shlex.join([program, verb, "-p", prefix or self._environment.prefix, *channel, *words])
+
+    def _with_places(self, words: tuple[str, ...], *unknown: str) -> tuple[str, ...]:
+        """A command that dropped a private index would install a stranger's package of the same name.
+
+        `unknown` are the options that the command does not take.
+        """
+        places = [place for place in self._environment.places if place[0] not in unknown]
+        if any(place[0] == "--index-url" for place in places):  # Only one counts.
+            words = tuple("--extra-index-url" if word == "--index-url" else word for word in words)
+        given = set(pairwise(words))
+        return (*words, *(word for place in places if place not in given for word in place))
 
     def _is_inherited(self, name: str) -> bool:
         """It belongs to the Python that a virtual environment was made from, which no Fix may change."""
@@ -265,9 +287,11 @@ class Fixes:
         return tools.UvProject.of(self._environment)
 
     def _in_project(self, *words: str) -> str:
+        if words[0] == "add":
+            words = self._with_places(words, "--channel", "--skip-index")
         if self._project and os.path.realpath(self._project.folder) != os.path.realpath(os.curdir):
             words += ("--project", self._project.folder)
-        return shlex.join(["uv", *words])
+        return command_line(["uv", *words])
 
     @property
     def _is_active(self) -> bool:

@@ -27,6 +27,7 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _SASS = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _MOST_PADDING = 4096
+_LARGEST_STUB = 4096
 _CODE = r"(sm|compute)_([1-9]\d{1,2})([af]?)(?:@(\d{1,5})\.(\d{1,5}))?"
 
 
@@ -117,8 +118,14 @@ def _entries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[Code]:
             if not 10 <= capability < 1000:
                 raise ValueError(f"the entry at byte {at} names no architecture")
             suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
-            yield Code(capability, suffix, (major, minor) if kind == _PTX else ())
+            if size > _LARGEST_STUB or not _is_stub(data[at + header_size : at + header_size + size]):
+                yield Code(capability, suffix, (major, minor) if kind == _PTX else ())
         at += header_size + size
+
+
+def _is_stub(code: bytes) -> bool:
+    """Machine code with no function. `nvcc` adds one when it links, by default for its oldest GPU."""
+    return code.startswith(b"\x7fELF") and b".text." not in code
 
 
 def _fields(layout: struct.Struct, data: bytes | mmap.mmap, at: int, end: int) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 
 from .files import list_folder
@@ -50,15 +50,23 @@ def folder(*parts: str) -> str:
 
 
 @contextmanager
-def locked(path: str) -> Iterator[None]:
-    """Hold the lock file `path`. The kernel releases it when its holder dies."""
+def locked(path: str, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file `path`. The kernel releases it when its holder dies.
+
+    Without `wait`, it raises `BlockingIOError` if somebody else has it.
+    """
     import fcntl
 
     # Only NFS needs it open for writing, and one that `sudo` has left can only be read.
     is_anothers = os.path.exists(path) and not os.access(path, os.W_OK)
-    with open(path, "r" if is_anothers else "a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with open(path, "r" if is_anothers else "a+") as file:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield
+
+
+def in_use(*, alone: bool = False) -> AbstractContextManager[None]:
+    """Hold this while a job needs what it has put in the cache. Pruning holds it `alone`, or not at all."""
+    return locked(os.path.join(folder("locks"), "in-use"), shared=not alone, wait=not alone)
 
 
 @contextmanager

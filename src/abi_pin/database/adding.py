@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
@@ -16,6 +16,8 @@ from abi_pin.formats.package import CONDA_SUFFIXES
 from abi_pin.indexes.addresses import last_name, local_path, printable
 from abi_pin.indexes.channels import Channels
 from abi_pin.indexes.index import Index
+from abi_pin.indexes.places import Places
+from abi_pin.indexes.transfers import Allowance
 
 
 def from_environment(environment: Environment) -> list[Snapshot]:
@@ -27,20 +29,25 @@ def from_environment(environment: Environment) -> list[Snapshot]:
 def from_source(
     source: str,
     environment: Environment,
-    make_index: Callable[[Sequence[str]], Index],
+    places: Places,
+    allowance: Allowance,
     channels: Sequence[str],
     progress: Progress,
     *,
     companions: bool = True,
 ) -> list[Snapshot]:
-    """`environment` says which Python to prefer. `make_index` takes more places to find links in."""
+    """`environment` says which Python to prefer."""
     python, machine = ".".join(environment.python_version.split(".")[:2]), environment.machine
 
-    def wheels(*places: str) -> WheelRecorder:
-        return WheelRecorder(make_index(places), python, machine, companions=companions)
+    def wheels(*links: str) -> WheelRecorder:
+        with_links = places._replace(find_links=[*links, *places.find_links])
+        index = Index.from_settings(with_links, environment, progress, allowance=allowance)
+        return WheelRecorder(index, python, machine, companions=companions)
 
     def conda() -> CondaRecorder:
-        return CondaRecorder(Channels(channels or ["conda-forge"], progress), python, machine)
+        return CondaRecorder(
+            Channels(channels or ["conda-forge"], progress, allowance=allowance), python, machine
+        )
 
     path = local_path(source)
     if path is None and last_name(source).endswith(".whl"):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import nullcontext
 from typing import NamedTuple
 
 from abi_pin.core import home
+from abi_pin.core.errors import ExternalError
 from abi_pin.core.files import list_folder
 from abi_pin.core.problems import Word
 from abi_pin.core.variants import store
@@ -50,19 +50,18 @@ def usage() -> Usage:
 
 def prune(*parts: Part) -> int:
     """Delete these parts. Returns the bytes that they took."""
+    folders = [folder for part, folder in _entries() if part in parts]
+    paths = [os.path.join(folder, name) for folder in folders for name in list_folder(folder)]
     freed = 0
     seen: set[tuple[int, int]] = set()
-    for part, folder in _entries():
-        if part not in parts:
-            continue
-        for name in list_folder(folder):
-            if name.endswith(".lock"):
-                continue  # Whoever holds it would share the work with the next to come.
-            is_download = os.path.basename(folder) == "downloads"
-            lock = os.path.join(home.folder("locks"), f"download-{name}")
-            with home.locked(lock) if is_download else nullcontext():
-                freed += _size(os.path.join(folder, name), seen)
-                _delete(os.path.join(folder, name))
+    try:
+        with home.in_use(alone=True):
+            # Whoever holds a lock would share the work with the next to come.
+            for path in (path for path in paths if not path.endswith(".lock")):
+                freed += _size(path, seen)
+                _delete(path)
+    except BlockingIOError:
+        raise ExternalError("nothing was deleted, since another abi-pin is using the cache") from None
     return freed
 
 

@@ -16,14 +16,14 @@ from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.files import list_folder
 from abi_pin.core.machine import CONDA_SUBDIRS, Machine
-from abi_pin.database.snapshot import Artifact, Snapshot
+from abi_pin.database.snapshot import Snapshot
 from abi_pin.database.unpacking import Prefix, artifact_at
 from abi_pin.formats.matchspec import MatchSpec
 from abi_pin.formats.package import CONDA_SUFFIXES
 from abi_pin.formats.requirements import marker_holds
 from abi_pin.formats.wheel_tags import fits_architecture
 from abi_pin.indexes import downloads, listing
-from abi_pin.indexes.addresses import last_name, local_path, printable, split_login
+from abi_pin.indexes.addresses import local_path, printable, split_login
 from abi_pin.indexes.channels import Channels, CondaFile
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.usable import yank_refusal
@@ -36,7 +36,7 @@ _RUNTIME_WHEELS = ("nvidia-", "cuda-toolkit")
 class WheelRecorder:
     """`python` is the version whose wheel is preferred, such as "3.11".
 
-    With `whole`, each file is downloaded, checked against its hash and deleted, not read by range.
+    Each file is downloaded whole, since a record names its hash, and is then deleted.
     `pinned` names the files to take where a requirement admits several.
     """
 
@@ -47,11 +47,10 @@ class WheelRecorder:
         machine: Machine,
         *,
         companions: bool = True,
-        whole: bool = False,
         pinned: Collection[str] = (),
     ) -> None:
         self._index, self._python, self._architecture = index, python, machine.architecture
-        self._companions, self._whole, self._pinned = companions, whole, pinned
+        self._companions, self._pinned = companions, pinned
 
     def wheels(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
         """The wheels that `specifier` admits, the best first. None is run, so any Python or glibc will do."""
@@ -89,7 +88,7 @@ class WheelRecorder:
 
     def from_url(self, url: str) -> Snapshot:
         """The index must have been given `url` among its places, which is how it learns the login."""
-        if (file := listing.from_name(last_name(url), split_login(url)[0])) is None:
+        if (file := listing.from_url(split_login(url)[0])) is None:
             raise InputError(f"{printable(url)} is not named as a wheel must be")
         return self.from_file(file)
 
@@ -118,21 +117,8 @@ class WheelRecorder:
 
     def _unpack(self, file: IndexFile, prefix: Prefix) -> str:
         self._index.progress(f"Reading {file.filename}")
-        if file.path is None and file.sha256 and not self._whole:
-            with self._index.open(file) as stream:
-                return prefix.add_wheel(stream, Artifact(file.filename, file.sha256))
-        with self._whole_file(file) as path, open(path, "rb") as stream:
-            artifact = Artifact(file.filename, file.sha256) if file.sha256 else artifact_at(path)
-            return prefix.add_wheel(stream, artifact)
-
-    @contextmanager
-    def _whole_file(self, file: IndexFile) -> Iterator[str]:
-        if file.path or not self._whole:
-            yield self._index.download(file)
-            return
-        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
-            path = os.path.join(folder, file.filename)
-            yield downloads.download_to(self._index.transport, file.url, path, file.hashes)
+        with self._index.borrowed(file) as path, open(path, "rb") as stream:
+            return prefix.add_wheel(stream, artifact_at(path))
 
     def _runtime_requirements(
         self, metadata: str, extras: Iterable[str], python: str

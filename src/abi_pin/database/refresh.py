@@ -93,7 +93,7 @@ def wanted(progress: Progress, pinned: Collection[str]) -> Iterator[tuple[str, C
     """The file name of each artifact that should have a record, and how to make that record."""
     index = Index.from_settings(progress=progress)
     for machine, lines in ((_MACHINE, _WHEELS), (_ARM, _ARM_WHEELS)):
-        wheels = WheelRecorder(index, _PYTHON, machine, whole=True, pinned=pinned)
+        wheels = WheelRecorder(index, _PYTHON, machine, pinned=pinned)
         for name, specifier in lines:
             files = _public_wheels(wheels, index, name, specifier)
             files.sort(key=lambda file: file.version, reverse=True)

@@ -16,7 +16,6 @@ from abi_pin.database.capture import capture, is_linkable_name, recordable
 from abi_pin.database.snapshot import Artifact, Snapshot
 from abi_pin.formats import archives, conda_package
 from abi_pin.formats.wheel import WheelArchive
-from abi_pin.indexes import ranges
 
 # What a probe reads besides libraries: a package's top level, and files that state how it was built.
 _DESCRIPTIVE = (
@@ -39,7 +38,6 @@ class Prefix:
         with WheelArchive(artifact.filename, stream) as wheel:
             metadata = wheel.metadata()
             wanted = {path: member for path, member in wheel.site_members().items() if _is_needed(path)}
-            ranges.announce(stream, wanted.values())
             wheel.unpack(os.path.join(self.folder, self._site), wanted)
         self._artifacts.append(artifact)
         return metadata.decode(errors="replace")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from abi_pin.core import frameworks
@@ -15,8 +16,8 @@ from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.conda_package import installed_files, installed_record
-from abi_pin.formats.package import Package
-from abi_pin.formats.wheel import STRAYS
+from abi_pin.formats.package import Package, summary_of
+from abi_pin.formats.wheel import STRAYS, modules_in
 from abi_pin.transaction.footprint import as_installed
 from abi_pin.verdicts import claims
 from abi_pin.verdicts.verdict import listed
@@ -60,10 +61,7 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], ta
     shared = f"{listed([each.title for each in (keeper, *others)], 4)} both own {listed(names, 2)}"
     framework = next(filter(None, (frameworks.of_library(os.path.basename(path)) for path in paths)), None)
     kind = Kind.MPI_ABI if framework and framework.mismatch_kind == Kind.MPI_ABI else Kind.DEPENDENCY_SKEW
-    # Two builds of one thing have the same modules. A package that has others of its own must stay.
-    twins = [
-        each for each in others if _modules(each, environment) <= {*_modules(keeper, environment), *tops}
-    ]
+    twins = [other for other in others if not _has_own_modules(other, keeper, environment)]
     is_a_choice = bool(twins) or _is_beneath(keeper, target)
     removals = (target.fixes.remove(each.name, by_conda=each.conda_style) for each in twins)
     fix = in_turn(*removals, target.fixes.reinstall(keeper.name, by_conda=keeper.conda_style))
@@ -76,9 +74,20 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], ta
     return reason._replace(lacking=frozenset(map(os.path.basename, paths))).about(others[0].name, tops)
 
 
-def _modules(package: Package, environment: Environment) -> set[str]:
-    code = (path for path in _files(package, environment) if path.endswith(".py"))
-    return {path.partition("/")[0] for path in code} - {"..", *STRAYS}
+def _has_own_modules(package: Package, keeper: Package, environment: Environment) -> bool:
+    """Return whether removing it would lose a module. Two builds of one thing have the same ones."""
+    kept = _files(keeper, environment)
+    folders = {str(folder).replace("/", ".") for path in kept for folder in PurePosixPath(path).parents}
+    own = modules_in(_files(package, environment)) - modules_in(kept) - folders
+    if _are_releases_of_one_project(package, keeper, environment):  # Modules come and go between releases.
+        return any(module.partition(".")[0] not in folders for module in own)
+    return bool(own)
+
+
+def _are_releases_of_one_project(one: Package, other: Package, environment: Environment) -> bool:
+    installed = [environment.distributions.get(package.name) for package in (one, other)]
+    summaries = [summary_of(each.metadata) if each else "" for each in installed]
+    return one.version != other.version and summaries[0] == summaries[1] != ""
 
 
 def _files(package: Package, environment: Environment) -> list[str]:

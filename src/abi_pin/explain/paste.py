@@ -10,8 +10,10 @@ from functools import cache
 from itertools import accumulate, chain
 from typing import BinaryIO
 
+from abi_pin.core.errors import InputError
 from abi_pin.formats.text import decode
 
+_LARGEST_LOG = 1 << 30
 LARGEST = 8 << 20
 """Of a longer log, the start and the end are read."""
 
@@ -37,8 +39,11 @@ _REST_OF_NAME = r"[a-z_\d]\w*([,'\")]|$)|\w*[_\d]\w*([,'\")]|$)|[A-Z]+$|[A-Z]\w*
 def read(file: BinaryIO) -> str:
     start = file.read(LARGEST // 2)
     end: deque[bytes] = deque(maxlen=8)
+    size = len(start)
     while chunk := file.read(LARGEST // 16):
         end.append(chunk)
+        if (size := size + len(chunk)) > _LARGEST_LOG:
+            raise InputError(f"the log is refused: it is larger than {_LARGEST_LOG >> 30} GiB")
     return decode(start + b"".join(end), "replace")
 
 

@@ -17,11 +17,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from abi_pin.core import frameworks, home
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError, require_format
+from abi_pin.core.files import read_bytes
 from abi_pin.core.fixes import Fixes
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import Line
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
+from abi_pin.formats import requirements_file
 from abi_pin.formats.requirements import admits, applies
 from abi_pin.formats.requirements_file import logical_lines, split_options
 from abi_pin.formats.text import decode
@@ -86,8 +88,7 @@ def _other_build(path: str, label: str, abis: Sequence[ABI], fixes: Fixes) -> It
 
 def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
     try:
-        with open(path, "rb") as file:
-            text = decode(file.read())
+        text = decode(read_bytes(path, requirements_file.LARGEST))
     except OSError as error:
         raise InputError(f"cannot read the pin file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

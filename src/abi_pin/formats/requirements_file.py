@@ -12,19 +12,23 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from abi_pin.core.errors import InputError
+from abi_pin.core.files import read_bytes
 from abi_pin.core.log import without_credentials
 from abi_pin.formats.package import require_short_numbers
-from abi_pin.formats.text import decode
+from abi_pin.formats.text import decode, split_url
 
 _SHORT = {"c": "constraint", "r": "requirement", "e": "editable", "i": "index-url", "f": "find-links"}
 _FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes")
 """The options that take no value."""
 _DEEPEST = 50
+LARGEST = 16 << 20
+_LONGEST_LINE = 256 << 10
+"""With its hashes. Those of a release with 500 wheels take 45 KiB."""
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -85,9 +89,8 @@ class RequirementsFile(NamedTuple):
 
 def read_local(address: str) -> bytes:
     if address.lower().startswith("file:"):
-        address = unquote(urlsplit(address).path, errors="surrogateescape")
-    with open(address, "rb") as file:
-        return file.read()
+        address = unquote(split_url(address).path, errors="surrogateescape")
+    return read_bytes(address, LARGEST)
 
 
 def read(
@@ -102,16 +105,22 @@ def read(
 
 def logical_lines(text: str) -> Iterator[tuple[int, int, str]]:
     """Each line after its first and last number, with variables filled in, and no comments."""
-    pending, start = "", 0
+    pending: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], 1):
         line = re.split(r"(?:^|\s)#", line)[0].rstrip()
-        start = start if pending else number
+        pending.append(line.removesuffix("\\"))
         if line.endswith("\\"):
-            pending += line[:-1]
             continue
-        if whole := (pending + line).strip():
+        if whole := "".join(pending).strip():
+            start = number + 1 - len(pending)
             yield start, number if line else number - 1, re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, whole)
-        pending = ""
+        pending = []
+
+
+def split_marker(text: str) -> tuple[str, str]:
+    """Return an address and its marker. An address may hold a ";" too, so the marker's needs a space."""
+    found = re.search(r"\s;|;\s", text)
+    return (text[: found.start()].rstrip(), text[found.end() :].strip()) if found else (text, "")
 
 
 def split_options(line: str) -> tuple[str, str]:
@@ -127,7 +136,7 @@ def beside(address: str, named: str) -> str:
     if "://" in named:
         return named
     if "://" in address:
-        return urljoin(address, named)
+        return urljoin(address, split_url(named).geturl())
     return os.path.join(os.path.dirname(address), named)
 
 
@@ -148,6 +157,8 @@ class _Reader:
             # A comment may be in any code page.
             if "\0" in line or "\ufffd" in line:
                 raise InputError(f"{self._title(address)} is not text in UTF-8 or UTF-16: see line {number}")
+            if len(line) > _LONGEST_LINE:
+                raise InputError(f"{_place(address, number)} is longer than {_LONGEST_LINE >> 10} KiB")
             named, options = split_options(line)
             if named:
                 hashes = _hashes(options, _place(address, number))

@@ -1,6 +1,10 @@
-"""Turning a file that a person saved into text."""
+"""Reading what a person saved or typed."""
 
 import json
+from urllib.parse import SplitResult, urlsplit
+
+from abi_pin.core.errors import InputError
+from abi_pin.core.log import without_credentials
 
 
 def decode(content: bytes, errors: str = "strict") -> str:
@@ -10,3 +14,10 @@ def decode(content: bytes, errors: str = "strict") -> str:
     A statistical detector takes such a log for a legacy code page, or gives up.
     """
     return content.decode(json.detect_encoding(content), errors)
+
+
+def split_url(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError:
+        raise InputError(f"{without_credentials(url)[:200]} is not a valid URL") from None

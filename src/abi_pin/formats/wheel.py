@@ -9,7 +9,7 @@ import mmap
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import IO
 from urllib.parse import unquote
@@ -200,3 +200,17 @@ def scripts_in(entry_points: bytes, wheel: str) -> dict[str, str]:
         raise InputError(f"{wheel} has a damaged entry_points.txt") from error
     groups = [parser[name] for name in ("console_scripts", "gui_scripts") if name in parser]
     return {name: target for group in groups for name, target in group.items()}
+
+
+def modules_in(paths: Iterable[str]) -> set[str]:
+    """Return the dotted names that these paths from site-packages can be imported by, less any strays."""
+    found = set()
+    for path in paths:
+        *folders, name = path.split("/")
+        stem = name.partition(".")[0]
+        is_extension = name.endswith(".so") and (name.count(".") > 1 or not stem.startswith("lib"))
+        steps = folders if stem == "__init__" else [*folders, stem]
+        is_module = (name.endswith(".py") or is_extension) and all(map(str.isidentifier, steps))
+        if is_module and steps and path.partition("/")[0] not in STRAYS:
+            found.add(".".join(steps))
+    return found

@@ -7,6 +7,7 @@ import re
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from abi_pin.core.errors import InputError
+from abi_pin.formats.text import split_url
 
 Login = tuple[str, str]
 _CONDA_TOKEN = r"^([^/]+/t/)[^/]+/"
@@ -21,7 +22,7 @@ def local_path(address: str) -> str | None:
     if is_remote(address):
         return None
     if address.lower().startswith("file:"):
-        return os.path.abspath(unquote(urlsplit(address).path, errors="surrogateescape"))
+        return os.path.abspath(unquote(split_url(address).path, errors="surrogateescape"))
     if "://" in address:
         raise InputError(f"{printable(address)} is neither a path nor an http, https or file URL")
     return os.path.abspath(os.path.expanduser(address))
@@ -68,9 +69,9 @@ def has_token(url: str) -> bool:
 
 def with_suffix(url: str, suffix: str) -> str:
     """`url` with `suffix` added to its path, before any query."""
-    parts = urlsplit(url)
+    parts = split_url(url)
     return urlunsplit(parts._replace(path=parts.path + suffix, fragment=""))
 
 
 def last_name(url: str) -> str:
-    return unquote(urlsplit(url).path.rpartition("/")[2])
+    return unquote(split_url(url).path.rpartition("/")[2])

@@ -18,6 +18,7 @@ from abi_pin.indexes.addresses import file_url, has_token, is_remote, local_path
 from abi_pin.indexes.condarc import DEFAULTS, CondaSettings, Priority, read_condarc
 from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.pip_settings import read_settings
+from abi_pin.indexes.transfers import Allowance
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -56,9 +57,13 @@ class Channels:
     """
 
     def __init__(
-        self, channels: Sequence[str], progress: Progress = silent, settings: CondaSettings | None = None
+        self,
+        channels: Sequence[str],
+        progress: Progress = silent,
+        settings: CondaSettings | None = None,
+        allowance: Allowance | None = None,
     ) -> None:
-        self.progress = progress
+        self.progress, self._allowance = progress, allowance
         self._settings = settings or read_condarc()
         configured = settings.channels if settings else ()
         self.wanted = list(dict.fromkeys([*map(_as_given, channels), *configured]))
@@ -110,7 +115,7 @@ class Channels:
     def transport(self) -> Transport:
         from abi_pin.indexes.transport import Transport
 
-        return Transport(read_settings(), self._credentials, self.progress)
+        return Transport(read_settings(), self._credentials, self.progress, self._allowance)
 
     def _places(self, channel: str) -> list[str]:
         places = self._settings.places(channel)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from abi_pin.core import log
 from abi_pin.core.errors import InputError
-from abi_pin.core.files import list_folder, read_text
+from abi_pin.core.files import LARGEST_SETTINGS, list_folder, read_text
 from abi_pin.core.problems import Word
 from abi_pin.indexes import extras
 
@@ -145,7 +145,7 @@ def _read(path: str) -> Mapping[str, Any]:
 
     log.debug("reading %s", path)
     try:
-        document = yaml.safe_load(read_text(path)) or {}
+        document = yaml.safe_load(read_text(path, LARGEST_SETTINGS)) or {}
     except (yaml.YAMLError, ValueError, RecursionError):
         # The parser's own message quotes the line, which may hold a token.
         raise InputError(f"{path} is not valid YAML") from None

@@ -15,7 +15,6 @@ from abi_pin.indexes.pip_settings import with_policy_option
 from abi_pin.indexes.policy import Stated
 from abi_pin.indexes.settings import HASHES, Settings
 
-_LARGEST_FILE = 16 << 20
 _POLICIES = ("only-binary", "no-binary", "prefer-binary", "pre", "all-releases", "only-final")
 
 
@@ -85,7 +84,7 @@ def _read(addresses: Sequence[str], what: str, settings: Settings, progress: Pro
         from abi_pin.indexes.transport import Transport
 
         url = credentials.take(address)
-        return Transport(settings, credentials, progress).page(url, _LARGEST_FILE).content
+        return Transport(settings, credentials, progress).page(url, requirements_file.LARGEST).content
 
     return requirements_file.read(addresses, fetch, what)
 

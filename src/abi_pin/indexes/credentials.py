@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from abi_pin.core.files import LARGEST_SETTINGS, read_bytes
 from abi_pin.indexes.addresses import Login, is_remote, split_login
 
 _Origin = tuple[str, str, int]
@@ -60,8 +61,11 @@ class Credentials:
     def _netrc(self) -> dict[str, Login]:
         import netrc
 
+        path = os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
         try:
-            hosts = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
+            if not os.path.isfile(path) or not read_bytes(path, LARGEST_SETTINGS):
+                return {}
+            hosts = netrc.netrc(path).hosts
         except (OSError, UnicodeError, netrc.NetrcParseError):
             return {}  # As pip does.
         return {

@@ -10,13 +10,14 @@ import copy
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
-from abi_pin.core.files import list_folder
+from abi_pin.core.files import list_folder, read_bytes
 from abi_pin.core.processes import Progress, silent
 from abi_pin.indexes import listing, parallel
 from abi_pin.indexes.addresses import file_url, last_name, local_path, printable, with_suffix
@@ -24,7 +25,8 @@ from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.indexes.permitted import with_refusals
-from abi_pin.indexes.pip_settings import default_index, read_settings
+from abi_pin.indexes.pip_settings import read_settings
+from abi_pin.indexes.places import PYPI, Places, UnreadablePlace, default_index, routed
 from abi_pin.indexes.policy import Policy
 from abi_pin.indexes.settings import IndexRules, Settings, Strategy
 from abi_pin.indexes.transfers import Allowance, Share, Tally
@@ -36,8 +38,6 @@ __all__ = ["Index", "IndexFile"]
 
 _LARGEST_PAGE = 128 << 20
 _LARGEST_SIDE_FILE = 16 << 20
-_PYPI = ""
-"""Stands for the default index until it is asked, since finding its address takes an import."""
 
 
 class _Answer(NamedTuple):
@@ -58,13 +58,13 @@ class Index:
         find_links: Sequence[str] = (),
         settings: Settings | None = None,
         progress: Progress = silent,
+        allowance: Allowance | None = None,
     ) -> None:
         self.progress = progress
         self.settings = settings or Settings()
         self._credentials = credentials = Credentials()
         self._look_in(index_urls, find_links)
         self._explicit = (tuple(index_urls), tuple(find_links))
-        self._is_one_place = len(self._index_urls) + len(self._find_links) == 1
         # The rest is shared with each index that `at` makes of this one.
         self._answers: dict[str, _Answer] = {}
         self._reading: dict[str, threading.Lock] = {}
@@ -73,7 +73,7 @@ class Index:
         self._metadata: dict[IndexFile, str] = {}
         self._read_whole: set[IndexFile] = set()
 
-        self.allowance = allowance = Allowance()
+        self.allowance = allowance = allowance or Allowance()
         self._tally = Tally(progress)
         self._connecting = threading.Lock()
 
@@ -88,17 +88,16 @@ class Index:
     @classmethod
     def from_settings(
         cls,
-        index_url: str | None = None,
-        extra_index_urls: Sequence[str] = (),
-        find_links: Sequence[str] = (),
-        no_index: bool = False,
+        places: Places | None = None,
         environment: Environment | None = None,
         progress: Progress = silent,
         settings: Settings | None = None,
+        allowance: Allowance | None = None,
     ) -> Index:
-        """The places that the installer of `environment` would use, given these options."""
-        given = [*([index_url] if index_url else []), *extra_index_urls]
-        for place in (*given, *find_links):
+        """The places that the installer of `environment` would use, given these too."""
+        places = places or Places()
+        given = [*([places.index_url] if places.index_url else []), *places.extra_index_urls]
+        for place in places.unskipped((*given, *places.find_links)):
             if (path := local_path(place)) and not os.path.exists(path):
                 raise InputError(f"cannot look for packages in {path}: there is no such folder or file")
         settings = settings or (settings_of(environment) if environment else read_settings())
@@ -107,24 +106,18 @@ class Index:
             from abi_pin.indexes.constraint_files import with_files_read
 
             settings = with_files_read(settings, progress)
-        main = index_url or settings.index_url
-        default = [_PYPI] if main is None else [main] if main else []
-        if no_index or settings.no_index:
-            urls, given, settings = [], [], settings._replace(sole_indexes={})
-        elif settings.tool == "uv":
-            urls = [*settings.leading_index_urls, *extra_index_urls, *settings.extra_index_urls, *default]
-        else:
-            urls = [*default, *settings.extra_index_urls, *extra_index_urls]
-        links = (*find_links, *settings.find_links)
-        index = cls(urls, links, settings, progress)
-        index._explicit = (tuple(url for url in urls if url in given), links)
+        settings = settings._replace(sole_indexes=places.sole_indexes(settings))
+        urls, links = places.indexes(settings), places.links(settings)
+        index = cls(urls, links, settings, progress, allowance)
+        named = {routed(url, settings) for url in given}
+        index._explicit = (tuple(url for url in urls if url in named), tuple(links))
         return index
 
     def at(self, index_urls: Sequence[str] = (), find_links: Sequence[str] = ()) -> Index:
         """Other places, with the same settings, connections and memory."""
         other = copy.copy(self)
         other.settings = self.settings._replace(sole_indexes={})
-        other._look_in(index_urls, find_links)
+        other._look_in([routed(url, self.settings) for url in index_urls], find_links)
         return other
 
     def of_file(self, address: str) -> Index:
@@ -158,14 +151,17 @@ class Index:
         ]
 
     def files(self, name: str) -> list[IndexFile]:
-        """As `offered`, but it is an error if there is none and some place could not be read."""
+        """As `offered`, but it is an error if there is none and some place denied access."""
         found = self.offered(name)
         if not found and (failure := self.failure(name)):
             raise failure
         return found
 
     def offered(self, name: str) -> list[IndexFile]:
-        """Every wheel and sdist of `name`, newest first. Of two with one file name, a local one is kept."""
+        """Every wheel and sdist of `name`, newest first. Of two with one file name, a local one is kept.
+
+        It is an error if a place that may hold the name cannot be read.
+        """
         name = normalize(name)
         if name not in self._offered:
             unique: dict[str, IndexFile] = {}
@@ -196,6 +192,19 @@ class Index:
             downloads.require_one_of(self._downloaded[file], allowed)
         return self._downloaded[file]
 
+    @contextmanager
+    def borrowed(self, file: IndexFile) -> Iterator[str]:
+        """As `download`, but what is not in the cache already is deleted again."""
+        if file.path or self._cached(file):
+            yield self.download(file)
+            return
+        import tempfile
+
+        from abi_pin.indexes import downloads
+
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
+            yield downloads.download_to(self.transport, file.url, f"{folder}/{file.filename}", file.hashes)
+
     def download_all(self, files: Iterable[IndexFile]) -> None:
         """Several at a time and under one bar, so that `download` then has them at hand."""
         wanted = [file for file in dict.fromkeys(files) if file.path is None and not self._cached(file)]
@@ -222,7 +231,7 @@ class Index:
     @property
     def has_servers(self) -> bool:
         places = (*self._index_urls, *self._find_links, *filter(None, self.settings.sole_indexes.values()))
-        return any(place == _PYPI or local_path(place) is None for place in places)
+        return any(place == PYPI or local_path(place) is None for place in places)
 
     def open(self, file: IndexFile) -> IO[bytes]:
         """The file for reading parts of it: by range where the server can, and so with no hash check."""
@@ -268,36 +277,45 @@ class Index:
             if index_url is not None and self.settings.tool == "uv":  # It takes a release from one index.
                 files = [file for file in files if file.version not in indexed]
                 indexed |= {file.version for file in files}
-            listed = [file._replace(page=page, precedence=turn) for file in files]
-            found += with_refusals(listed, index_url, self.settings)
+            listed = [file._replace(page=page, index_url=index_url, precedence=turn) for file in files]
+            found += with_refusals(listed, self.settings)
             if files and index_url is not None and self.settings.strategy is Strategy.FIRST_MATCH:
                 turn += 1
+        self._require_readable(name, found)
         return found
 
     def _pages(self, name: str) -> Iterator[tuple[str | None, str]]:
         """Each page that may be asked for `name`, after its index. A find-links place has no index."""
         for link in self._find_links:
-            self._tolerate(self._answer(link), IndexRules())
             yield None, link
         for url in self._indexes_for(name):
             rules = self.settings.index_rules.get(url, IndexRules())
             page = url if rules.is_flat else _project_page(url or default_index(), name)
             answer = self._answer(page)
-            self._tolerate(answer, rules)
             yield url, page
             if self.settings.strategy is not Strategy.FIRST_INDEX or answer.status in rules.ignored_statuses:
                 continue
-            # An index that denies access may well have the name, which must then not go to the next.
             if answer.failure or (name in answer.by_name if rules.is_flat else answer.exists):
                 return
 
-    def _tolerate(self, answer: _Answer, rules: IndexRules) -> None:
-        """pip goes on without a place that fails, and uv does not."""
-        # An index on object storage says 403 for a project that it does not have.
-        if answer.failure is None or answer.status in (403, 404, 410, *rules.ignored_statuses):
-            return
-        if self._is_one_place or self.settings.tool == "uv":
-            raise answer.failure
+    def _require_readable(self, name: str, found: Sequence[IndexFile]) -> None:
+        """pip goes on without a place that fails, and may then take a stranger's package of that name."""
+        is_pip = self.settings.tool == "pip"
+        others = len(self._find_links) + len(self._indexes_for(name)) - 1
+        for index_url, page in self._pages(name):
+            _, _, failure, status = self._answer(page)
+            rules = self.settings.index_rules.get(index_url or "", IndexRules())
+            if failure is None or status in (404, 410, *rules.ignored_statuses):
+                continue
+            # Object storage says 403 for a project that it lacks. To uv that only ends the search.
+            if status == 403 and (is_pip or not any(file.index_url is not None for file in found)):
+                continue
+            if is_pip and found and all(file.path and file.index_url is None for file in found):
+                self.progress(f"Warning: {failure}. Going on with the files of {name} on this machine")
+            elif others:
+                raise UnreadablePlace(page if index_url is None else index_url, name, failure)
+            else:
+                raise failure
 
     def _is_broken(self, page: str) -> bool:
         answer = self._answer(page)
@@ -317,8 +335,8 @@ class Index:
         from abi_pin.indexes.transport import Refused, Unreachable
 
         if not self.transport.is_safe(url):
-            self.progress(f"Ignoring {printable(url)}: it is plain HTTP, and not one of pip's trusted hosts")
-            return _Answer({}, exists=False)
+            problem = f"cannot read {printable(url)}: it is plain HTTP, and not one of pip's trusted hosts"
+            return _Answer({}, False, ExternalError(problem))
         if file := listing.from_url(url):
             return _Answer(_by_name([file]))
         server = urlsplit(url).netloc
@@ -334,14 +352,12 @@ class Index:
                 return _Answer({}, exists=False)
             if isinstance(failure, Unreachable):
                 self._unreachable[server] = failure
-            if status != 403 and self.settings.tool == "pip" and not self._is_one_place:
-                self.progress(f"Warning: {failure}. Going on without it, as pip does")
             return _Answer({}, False, failure, status)
 
     def _read_beside(self, place: str, filename: str) -> bytes | None:
         if (path := local_path(place)) is not None:
             beside = os.path.join(os.path.dirname(path) if os.path.isfile(path) else path, filename)
-            return _read_small(beside, _LARGEST_SIDE_FILE) if os.path.isfile(beside) else None
+            return read_bytes(beside, _LARGEST_SIDE_FILE) if os.path.isfile(beside) else None
         from abi_pin.indexes.transport import Refused
 
         if not self.transport.is_safe(place):
@@ -360,9 +376,14 @@ class Index:
     def _read_metadata(self, file: IndexFile) -> str:
         if file.path:
             return self._metadata_in_archive(file)
-        from abi_pin.indexes.metadata import fetch_metadata
+        from abi_pin.indexes import metadata
 
-        return fetch_metadata(self.transport, file, self._metadata_in_archive)
+        if text := metadata.kept(file) or metadata.from_side_file(self.transport, file):
+            return text
+        text = self._metadata_in_archive(file)
+        if file in self._downloaded:  # What is read by range is not checked against the file's hash.
+            metadata.keep(file.hashes, text)
+        return text
 
     def _metadata_in_archive(self, file: IndexFile) -> str:
         if file.is_wheel:
@@ -420,14 +441,7 @@ def _list_local(path: str) -> list[IndexFile]:
     found = []
     for entry in entries:
         if entry.endswith((".html", ".htm")) and os.path.isfile(entry):
-            found += listing.from_page(file_url(entry), "text/html", _read_small(entry, _LARGEST_PAGE))
+            found += listing.from_page(file_url(entry), "text/html", read_bytes(entry, _LARGEST_PAGE))
         elif (file := listing.from_path(entry)) and os.path.isfile(entry):
             found.append(file)
     return sorted(found, key=lambda file: not file.hashes)  # A page knows more of a file than its name tells.
-
-
-def _read_small(path: str, limit: int) -> bytes:
-    if os.path.getsize(path) > limit:
-        raise InputError(f"{path} is larger than {limit:,} bytes")
-    with open(path, "rb") as file:
-        return file.read()

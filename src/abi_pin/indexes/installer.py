@@ -10,31 +10,23 @@ import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
 from abi_pin.core import processes
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.tools import find_uv
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.configuration import is_managed_by_uv, settings_of
+from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.pip_settings import read_settings
-from abi_pin.indexes.settings import Settings
+from abi_pin.indexes.places import Places, default_index
+from abi_pin.indexes.settings import Settings, Strategy
 
 QUIET_PIP = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
-
-
-class Places(NamedTuple):
-    """Where the installer looks, beyond what its own configuration says."""
-
-    index_url: str | None = None
-    extra_index_urls: Sequence[str] = ()
-    find_links: Sequence[str] = ()
-    no_index: bool = False
 
 
 class Installer:
@@ -65,7 +57,9 @@ class Installer:
         if not self._is_uv and is_managed_by_uv(self._owner):
             problem = f"uv's configuration holds for {self._owner.prefix}, and pip would not follow it"
             raise ExternalError(f"cannot install {_titles(requirements)}: {problem}. Put uv on the PATH")
-        options = [name for name, on in (("--no-index", self._places.no_index), ("--dry-run", dry_run)) if on]
+        if not self._is_uv:
+            self._require_readable(requirements)
+        options = ["--dry-run"] if dry_run else []
         policy = self._of_build.policy
         # For uv the option takes the place of the variable, where for pip it adds to it.
         files = [
@@ -78,11 +72,42 @@ class Installer:
             if lines:
                 Path(scratch, "held.txt").write_text("\n".join(lines) + "\n")
                 options += ["--constraint", os.path.join(scratch, "held.txt")]
-            self._run(options, requirements, scratch)
+            self._run(options, requirements, scratch, self._of_build)
 
-    def _run(self, options: list[str], requirements: Sequence[str], scratch: str) -> None:
+    def confirm(self, wheels: Sequence[IndexFile], settings: Settings, listed: Sequence[str]) -> None:
+        """Raise unless uv itself would take these releases. It may have settings that abi-pin does not know.
+
+        `listed` are the lines of the user's requirements files that name a place.
+        """
+        if not self._is_uv:
+            return
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+            # Into an empty folder, so that nothing counts as installed. Reinstalling passes over uv's cache.
+            options = ["--dry-run", "--no-deps", "--no-build", "--reinstall", "--target", f"{scratch}/empty"]
+            if any(wheel.version.is_prerelease for wheel in wheels):
+                options += ["--prerelease", "allow"]
+            if listed:
+                Path(scratch, "places.txt").write_text("\n".join(listed) + "\n")
+                options += ["--requirement", os.path.join(scratch, "places.txt")]
+            try:
+                self._run(options, [f"{wheel.name}==={wheel.version}" for wheel in wheels], scratch, settings)
+            except ExternalError as error:
+                raise ExternalError(
+                    f"nothing was changed, since uv would not take the plan: {error}"
+                ) from None
+
+    def _require_readable(self, requirements: Sequence[str]) -> None:
+        """pip passes over an index that is down, and would take the names from the others."""
+        index = Index.from_settings(self._places, self._owner, self._progress)
+        for requirement in requirements if index.has_servers and len(index.places) > 1 else ():
+            if "/" not in requirement:
+                index.offered(name_in(requirement))
+
+    def _run(self, options: list[str], requirements: Sequence[str], scratch: str, settings: Settings) -> None:
         what = "uv pip install" if self._is_uv else "pip install"
         self._progress(f"{what}{' --dry-run' * ('--dry-run' in options)}: {_titles(requirements)}")
+        if self._places.no_index:
+            options = ["--no-index", *options]
         if self._is_uv:
             options = ["--python", self._environment.python, *options]
         # An address may hold credentials, which any user could read in a command line.
@@ -90,7 +115,7 @@ class Installer:
             Path(scratch, "asked.txt").write_text("\n".join(addresses) + "\n")
             options = [*options, "--requirement", os.path.join(scratch, "asked.txt")]
         named = [each for each in requirements if each not in addresses]
-        if stand_in := _project_with_sources(named, self._of_build.sole_indexes):
+        if stand_in := _project_with_sources(named, self._places.sole_indexes(settings)):
             Path(scratch, "pyproject.toml").write_text(stand_in)
             options, named = [*options, "--requirement", os.path.join(scratch, "pyproject.toml")], []
         processes.run_or_fail(
@@ -98,22 +123,33 @@ class Installer:
             [*self._command, "install", *options, "--", *named],
             # uv finds its configuration from the current folder. There, a source tree may shadow pip.
             cwd=None if self._is_uv else os.sep,
-            variables={**QUIET_PIP, **self._variables(), **self._given},
+            variables={**QUIET_PIP, **self._variables(scratch), **self._given},
             progress=self._progress,
             title=what,
         )
 
-    def _variables(self) -> Mapping[str, str]:
-        """Variables keep credentials out of the command line. Each replaces a setting, so it repeats that."""
+    def _variables(self, empty: str) -> Mapping[str, str]:
+        """Variables keep credentials out of the command line. Each replaces a setting, so it repeats that.
+
+        `empty` is a folder that holds no package.
+        """
+        places = self._places
+        if self._is_uv and not places.skipped:
+            return uv_variables(places)
+        settings = settings_of(self._owner) if self._is_uv else read_settings(self._owner.prefix)
+        indexes = [_as_url(url or default_index()) for url in places.indexes(settings)]
         if self._is_uv:
-            return uv_variables(self._places)
-        places, settings = self._places, read_settings(self._owner.prefix)
+            # No variable takes an index out of uv's files, but it stops short of one that comes last.
+            first = {"UV_INDEX": " ".join(indexes)}
+            if settings.strategy is Strategy.BEST_MATCH:
+                first["UV_INDEX_STRATEGY"] = Strategy.FIRST_MATCH.value
+            return uv_variables(Places(find_links=places.unskipped(places.find_links))) | first
         stated = {
-            "PIP_INDEX_URL": places.index_url and _as_url(places.index_url),
-            "PIP_EXTRA_INDEX_URL": " ".join(
-                [*settings.extra_index_urls, *map(_as_url, places.extra_index_urls)]
-            ),
-            "PIP_FIND_LINKS": " ".join(map(_as_url, (*places.find_links, *settings.find_links))),
+            "PIP_NO_INDEX": "" if indexes else "1",
+            "PIP_INDEX_URL": " ".join(indexes[:1]),
+            # pip takes an empty variable for an unset one, and would go back to its files.
+            "PIP_EXTRA_INDEX_URL": " ".join(indexes[1:] or indexes),
+            "PIP_FIND_LINKS": " ".join(map(_as_url, places.links(settings))) or _as_url(empty),
             "PIP_CONSTRAINT": " ".join(map(_as_url, settings.policy.constraint_files)),
             "PIP_BUILD_CONSTRAINT": " ".join(map(_as_url, settings.policy.build_constraint_files)),
             "PIP_CERT": settings.cert and os.path.abspath(settings.cert),

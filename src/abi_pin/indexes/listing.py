@@ -38,6 +38,8 @@ class IndexFile(NamedTuple):
     build: BuildTag = ()
     page: str = ""
     """The place that lists it."""
+    index_url: str | None = None
+    """The index of that page. None for a find-links place."""
     precedence: int = 0
     """Where one index is to be exhausted before the next, the place of its own in that order."""
     forbidden: str | None = None

@@ -1,4 +1,4 @@
-"""The core metadata of a file on a server, with as little of the file as can be.
+"""The core metadata of a file on a server, without the file. Only what a hash vouches for is kept.
 
 https://peps.python.org/pep-0658/
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 
 from abi_pin.core import home
@@ -21,27 +20,23 @@ from abi_pin.indexes.listing import IndexFile
 from abi_pin.indexes.transport import Transport
 
 
-def fetch_metadata(transport: Transport, file: IndexFile, from_archive: Callable[[IndexFile], str]) -> str:
-    """From the cache, else from the file that lies beside it, else `from_archive`."""
-    key = downloads.cache_key(transport, file.url, file.hashes)
-    if key and (text := _from_cache(key, file)):
-        return text
-    text = _from_side_file(transport, file) or from_archive(file)
-    if key:
-        with suppress(OSError):  # A full disk costs only the next run a request.
-            home.write_atomically(os.path.join(home.folder("metadata"), f"{key}.txt"), text.encode())
-    return text
-
-
-def _from_cache(key: str, file: IndexFile) -> str | None:
-    for folder in home.readable_homes():
-        text = read_text(os.path.join(folder, "metadata", f"{key}.txt"))
-        if _describes(text, file):
-            return text
+def kept(file: IndexFile) -> str | None:
+    for hashes in filter(None, (file.metadata_hashes, file.hashes)):
+        for folder in home.readable_homes():
+            text = read_text(os.path.join(folder, "metadata", _name(hashes)))
+            if _describes(text, file):
+                return text
     return None
 
 
-def _from_side_file(transport: Transport, file: IndexFile) -> str | None:
+def keep(hashes: downloads.Hashes, text: str) -> None:
+    """`hashes` are those that the text, or the file that holds it, was checked against."""
+    if hashes:
+        with suppress(OSError):  # A full disk costs only the next run a request.
+            home.write_atomically(os.path.join(home.folder("metadata"), _name(hashes)), text.encode())
+
+
+def from_side_file(transport: Transport, file: IndexFile) -> str | None:
     """Tried even when the page does not advertise one, since mirrors serve them without saying so."""
     try:
         content = transport.page(with_suffix(file.url, ".metadata"), LARGEST_METADATA).content
@@ -49,7 +44,14 @@ def _from_side_file(transport: Transport, file: IndexFile) -> str | None:
         return None
     what = f"{file.address}.metadata"
     text = b"".join(downloads.verified([content], file.metadata_hashes, what)).decode(errors="replace")
-    return text if _describes(text, file) else None
+    if not _describes(text, file):
+        return None
+    keep(file.metadata_hashes, text)
+    return text
+
+
+def _name(hashes: downloads.Hashes) -> str:
+    return f"{downloads.key_of(hashes)}.checked"
 
 
 def _describes(text: str, file: IndexFile) -> bool:

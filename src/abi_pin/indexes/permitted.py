@@ -11,16 +11,13 @@ from abi_pin.indexes.policy import Format
 from abi_pin.indexes.settings import Settings
 
 
-def with_refusals(files: list[IndexFile], index_url: str | None, settings: Settings) -> list[IndexFile]:
-    """`index_url` is None for the files of a find-links place."""
+def with_refusals(files: list[IndexFile], settings: Settings) -> list[IndexFile]:
     if settings.policy.hashes:
         files = [_by_hash(file, settings.policy.hashes.get(file.name, ())) for file in files]
     if not settings.policy.formats and not settings.policy.cutoffs:
         return files
     return [
-        file._replace(
-            forbidden=file.forbidden or _by_format(file, settings) or _by_date(file, index_url, settings)
-        )
+        file._replace(forbidden=file.forbidden or _by_format(file, settings) or _by_date(file, settings))
         for file in files
     ]
 
@@ -46,10 +43,10 @@ def _by_format(file: IndexFile, settings: Settings) -> str | None:
     return None
 
 
-def _by_date(file: IndexFile, index_url: str | None, settings: Settings) -> str | None:
-    cutoff = settings.policy.cutoff_of(file.name, index_url or "")
+def _by_date(file: IndexFile, settings: Settings) -> str | None:
+    cutoff = settings.policy.cutoff_of(file.name, file.index_url or "")
     # pip exempts the files on this machine, and uv those of find-links places.
-    is_exempt = not is_remote(file.url) if settings.tool == "pip" else index_url is None
+    is_exempt = not is_remote(file.url) if settings.tool == "pip" else file.index_url is None
     if cutoff is None or is_exempt:
         return None
     from abi_pin.indexes.dates import upload_time

@@ -6,13 +6,13 @@ https://pip.pypa.io/en/stable/topics/configuration/
 from __future__ import annotations
 
 import os
-from urllib.parse import urljoin
 
 from abi_pin.core.errors import InputError
+from abi_pin.core.files import LARGEST_SETTINGS, read_text
 from abi_pin.indexes.policy import ALL, Format, Policy, Prereleases, assign
 from abi_pin.indexes.settings import ELSEWHERE, HASHES, NO_DEPENDENCIES, OTHER_MACHINE, Settings, Unsupported
 
-__all__ = ["Settings", "default_index", "read_settings", "with_policy_option"]
+__all__ = ["Settings", "read_settings", "with_policy_option"]
 
 _FALSE = ("n", "no", "f", "false", "off", "0")
 _TRUE = ("y", "yes", "t", "true", "on", "1")
@@ -28,13 +28,6 @@ _UNSUPPORTED = (
     Unsupported("no-deps", NO_DEPENDENCIES),
     Unsupported("only-deps", NO_DEPENDENCIES),
 )
-
-
-def default_index() -> str:
-    """PyPI, as the PyPA's own library states it: an environment need not have a pip to ask."""
-    from distlib.index import DEFAULT_INDEX
-
-    return urljoin(DEFAULT_INDEX, "/simple/")
 
 
 def read_settings(prefix: str | None = None) -> Settings:
@@ -128,8 +121,8 @@ def _read(path: str) -> dict[str, dict[str, str]]:
 
     parser = configparser.RawConfigParser()
     try:
-        parser.read(path, encoding="utf-8")
-    except (configparser.Error, UnicodeError) as error:
+        parser.read_string(read_text(path, LARGEST_SETTINGS).removeprefix("\ufeff"))
+    except configparser.Error as error:
         # The parser's message quotes the line, which may hold a password.
         raise InputError(f"pip's configuration file {path} is invalid ({type(error).__name__})") from None
     return {name: {_key(key): value for key, value in parser.items(name)} for name in parser.sections()}

@@ -22,6 +22,8 @@ class IndexRules(NamedTuple):
 
     is_flat: bool = False
     ignored_statuses: tuple[int, ...] = ()
+    authenticate: str = "auto"
+    """With `always` no request goes without a password, and with `never` none has a login."""
 
 
 class Unsupported(NamedTuple):
@@ -54,6 +56,8 @@ class Settings(NamedTuple):
     index_rules: Mapping[str, IndexRules] = {}
     sole_indexes: Mapping[str, str | None] = {}
     """By package, the only index that may be asked for it. None: no index may be."""
+    proxies: Mapping[str, str] = {}
+    """By the identity of an index, the one that is asked in its place."""
     offline: bool = False
     keyring: bool = True
     prefix: str | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import time
@@ -11,9 +12,9 @@ from contextlib import contextmanager
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.processes import Bar, Progress
 
-MAX_DOWNLOAD = "2GB"
-MAX_DOWNLOAD_TO_INSTALL = "10GB"
+MAX_DOWNLOAD = "10GB"
 """torch alone takes 3 GB with NVIDIA's libraries."""
+MAX_DOWNLOAD_TO_PLAN = "2GB"
 _REPORT_SECONDS = 1
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -45,6 +46,13 @@ class Allowance:
         self.limit = limit
         self.spent = 0
         self._lock = threading.RLock()
+
+    @classmethod
+    def of(cls, max_download: str | int | None, default: str = MAX_DOWNLOAD) -> Allowance:
+        """Return the one that the option gives, or else the variable."""
+        if max_download is not None:
+            return cls(read_size(str(max_download), "--max-download"))
+        return cls(read_size(os.environ.get("ABI_PIN_MAX_DOWNLOAD") or default, "ABI_PIN_MAX_DOWNLOAD"))
 
     def require(self, size: int, what: str) -> None:
         if self.limit is None or self.spent + size <= self.limit:

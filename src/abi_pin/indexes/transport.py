@@ -17,17 +17,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
-import requests.adapters
 import urllib3
 
 from abi_pin import __version__
 from abi_pin.core import log
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.processes import Progress
+from abi_pin.indexes import connections
 from abi_pin.indexes.addresses import Login, is_remote, last_name, printable, split_login
 from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.settings import Settings
@@ -36,7 +36,6 @@ from abi_pin.indexes.transfers import Allowance, Share
 _MOST_REDIRECTS = 10
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 30
-_LEAST_BYTES_PER_TIMEOUT = 1024
 _REPORT_SECONDS = 2
 _CHUNK = 1 << 18
 
@@ -107,7 +106,7 @@ class Transport:
         self._settings = settings
         self._credentials = credentials
         self._allowance = allowance or Allowance()
-        self._unverified = requests.Session()
+        self._unverified = connections.session(with_system_trust=False)
         self._asking = threading.Lock()
 
     def is_safe(self, url: str) -> bool:
@@ -202,13 +201,13 @@ class Transport:
     def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[requests.Response]:
         """Redirects are followed here, so that each hop gets its own server's login and no other."""
         if self._settings.offline:
-            raise ExternalError(f"cannot fetch {printable(url)}: uv's setting offline forbids it")
+            raise Unreachable(f"cannot fetch {printable(url)}: uv's setting offline forbids it")
         hop = url
         try:
             for _ in range(_MOST_REDIRECTS + 1):
                 log.debug("GET %s", f"{printable(hop)} {headers.get('Range', '')}".rstrip())
-                login = self._credentials.login_for(hop)
-                with self._send(hop, headers) as response:
+                login = self._login_for(hop)
+                with self._send(hop, headers, login) as response:
                     status = response.status_code
                     log.debug("%s from %s", _describe(status), printable(hop))
                     if response.is_redirect:
@@ -228,8 +227,29 @@ class Transport:
             raise self._explain(url, error) from None
         raise ExternalError(f"cannot fetch {printable(url)}: more than {_MOST_REDIRECTS} redirects")
 
+    def _login_for(self, url: str) -> Login | None:
+        rule = self._authentication(url)
+        if rule == "never":
+            return None
+        login = split_login(url)[1] or (self._credentials.login_for(url) if self.is_safe(url) else None)
+        if rule != "always" or (login and login[1]):
+            return login
+        if self._finds_login(url, login):
+            return self._credentials.login_for(url)
+        raise ExternalError(
+            f"cannot fetch {printable(url)}: it has no password, which uv's setting authenticate demands"
+        )
+
+    def _authentication(self, url: str) -> str:
+        """Return uv's rule for the index that `url` lies in. Its files may lie beside its `simple` folder."""
+        for index_url, rules in sorted(self._settings.index_rules.items(), reverse=True):
+            root = re.sub(r"(/\+?simple)?/*$", "/", index_url, count=1)
+            if url.startswith(root):
+                return rules.authenticate
+        return "auto"
+
     def _finds_login(self, url: str, refused: Login | None) -> bool:
-        if not self._settings.keyring or not self.is_safe(url):
+        if not self._settings.keyring or not self.is_safe(url) or self._authentication(url) == "never":
             return False
         with self._asking:  # Another thread may have found one since this request was sent.
             is_new = self._credentials.login_for(url) != refused
@@ -238,12 +258,10 @@ class Transport:
     @cached_property
     def _verified(self) -> requests.Session:
         """Apart from the other, since a trusted host would turn verification off in a shared TLS context."""
-        session = requests.Session()
-        session.mount("https://", _SystemTrust())
-        return session
+        return connections.session(with_system_trust=True)
 
-    def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        url, own_login = split_login(url)
+    def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> requests.Response:
+        url = split_login(url)[0]
         settings = self._settings
         is_verified = url.lower().startswith("https:") and not self._is_trusted(url)
         session = self._verified if is_verified else self._unverified
@@ -252,7 +270,7 @@ class Transport:
             return session.get(
                 url,
                 headers={"User-Agent": f"abi-pin/{__version__}", **headers},
-                auth=_Basic(own_login or (self._credentials.login_for(url) if self.is_safe(url) else None)),
+                auth=_Basic(login),
                 allow_redirects=False,
                 stream=True,
                 timeout=settings.timeout,
@@ -268,15 +286,7 @@ class Transport:
         return target
 
     def _body(self, response: requests.Response, *, decode: bool) -> Iterator[bytes]:
-        """A socket's timeout restarts with every byte, so a trickle has to be caught here."""
-        since, received = time.monotonic(), 0
-        while chunk := response.raw.read1(_CHUNK, decode_content=decode):
-            received += len(chunk)
-            if received < _LEAST_BYTES_PER_TIMEOUT and time.monotonic() - since > self._settings.timeout:
-                raise _Transient(self._stalled)
-            yield chunk
-            if received >= _LEAST_BYTES_PER_TIMEOUT:
-                since, received = time.monotonic(), 0
+        return iter(lambda: response.raw.read1(_CHUNK, decode_content=decode), b"")
 
     def _wait_or_fail(self, url: str, failure: _Transient, attempt: int) -> int:
         if attempt >= self._settings.retries:
@@ -316,22 +326,6 @@ class Transport:
         return not {parts.hostname, parts.netloc.lower()}.isdisjoint(self._settings.trusted_hosts)
 
 
-class _SystemTrust(requests.adapters.HTTPAdapter):
-    """Trusts the system's certificate authorities, besides those that `requests` is given."""
-
-    def __init__(self) -> None:
-        import truststore
-
-        self._context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        super().__init__()
-
-    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        super().init_poolmanager(*arguments, ssl_context=self._context, **options)
-
-    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
-        return super().proxy_manager_for(proxy, ssl_context=self._context, **options)
-
-
 class _Basic(requests.auth.AuthBase):
     """Passed even when there is no login, since `requests` would otherwise choose one from netrc."""
 
@@ -351,7 +345,7 @@ def basic_authorization(login: Login) -> str:
 def _finish(response: requests.Response) -> None:
     """Read a short body that nobody wants, or its connection could not be used again."""
     length = response.headers.get("Content-Length", "")
-    if length.isdecimal() and int(length) <= _LEAST_BYTES_PER_TIMEOUT:
+    if length.isdecimal() and int(length) <= connections.LEAST_BYTES_PER_TIMEOUT:
         response.raw.drain_conn()
 
 

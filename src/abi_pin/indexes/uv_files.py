@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from abi_pin.core.errors import InputError
-from abi_pin.core.files import read_text
+from abi_pin.core.files import LARGEST_SETTINGS, read_bytes, read_text
 
 _T = TypeVar("_T")
 
@@ -115,7 +114,8 @@ def _tool_table(folder: Path) -> Table | None:
     path = folder / "pyproject.toml"
     # Any other file is none of our business, valid or not.
     if not re.search(
-        r"""(?m)(?:tool["']?\s*\.\s*|^\s*|[{,]\s*)["']?uv["']?\s*[.=\]]""", read_text(str(path))
+        r"""(?m)(?:tool["']?\s*\.\s*|^[ \t]*|[{,]\s*)["']?uv["']?\s*[.=\]]""",
+        read_text(str(path), LARGEST_SETTINGS),
     ):
         return None
     tool = _read(path).table("tool")
@@ -123,12 +123,7 @@ def _tool_table(folder: Path) -> Table | None:
 
 
 def _read(path: Path) -> Table:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    from abi_pin.core.variants.pyproject import parse_pyproject
 
-    try:
-        return Table(path, tomllib.loads(path.read_text("utf-8-sig")))
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise InputError(f"uv's configuration file {path} is invalid: {error}") from None
+    content = read_bytes(path, LARGEST_SETTINGS)
+    return Table(path, parse_pyproject(content, f"uv's configuration file {path}"))

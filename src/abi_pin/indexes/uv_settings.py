@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from abi_pin.core.errors import InputError
 from abi_pin.formats.requirements import applicable
 from abi_pin.indexes import dates, uv_files
 from abi_pin.indexes.addresses import is_remote, split_login
+from abi_pin.indexes.places import default_index, identity
 from abi_pin.indexes.policy import ALL, Format, Policy, Prereleases, Stated, assign
 from abi_pin.indexes.settings import (
     ELSEWHERE,
@@ -103,12 +104,14 @@ def read_uv_settings(environment: Environment, folders: Sequence[str] = ()) -> S
         *(table.place(each) for table, each in layers.texts("find-links")),
     ]
     insecure = [*_words("UV_INSECURE_HOST"), *(host for _, host in layers.texts("allow-insecure-host"))]
+    proxies = _proxies(layers, indexes, default)
     return Settings(
         tool="uv",
         index_url=default and ("" if default.is_explicit else default.url),
         leading_index_urls=tuple(each.url for each in ordinary if each in leading),
         extra_index_urls=tuple(each.url for each in ordinary if each not in leading),
-        index_rules={_bare(each.url): _rules(each.table) for each in indexes},
+        index_rules={_bare(each.url): _rules(each.table) for each in (*indexes, *proxies.values())},
+        proxies={upstream: proxy.url for upstream, proxy in proxies.items()},
         sole_indexes={} if layers.is_on("no-sources") else _sole_indexes(indexes, environment, folders),
         strategy=_choice(Strategy, "index-strategy", layers.text("index-strategy") or "first-index"),
         find_links=tuple(links),
@@ -122,7 +125,7 @@ def read_uv_settings(environment: Environment, folders: Sequence[str] = ()) -> S
         retries=_number("UV_HTTP_RETRIES", 3),
         keyring=layers.text("keyring-provider") == "subprocess",
         prefix=environment.prefix,
-        policy=_policy(layers, indexes),
+        policy=_policy(layers, indexes, proxies),
         unsupported=tuple(_unsupported(layers)),
     )
 
@@ -159,15 +162,32 @@ def _other_indexes(layers: _Layers) -> Iterator[_Index]:
             yield _Index(table.place(stated), is_default=True)
 
 
-def _declared(tables: Sequence[Table]) -> Iterator[_Index]:
+def _declared(tables: Sequence[Table], key: str = "index") -> Iterator[_Index]:
     for table in tables:
-        for values in table.items("index", dict):
+        for values in table.items(key, dict):
             entry = Table(table.path, values)
             name, url = entry.get("name", str), entry.get("url", str)
             if not url:
-                raise table.invalid("index")
+                raise table.invalid(key)
             is_default, is_explicit = bool(entry.get("default", bool)), bool(entry.get("explicit", bool))
             yield _Index(_with_login(table.place(url), name), name, is_default, is_explicit, entry)
+
+
+def _proxies(layers: _Layers, indexes: Sequence[_Index], default: _Index | None) -> dict[str, _Index]:
+    """Return each proxy by the identity of the index that it stands for. The first for an index counts."""
+    stated = [(proxy.table.get("proxy-for", str), proxy) for proxy in _declared(layers.tables, "proxy-index")]
+    for proxy in reversed(list(_named_in("UV_PROXY_INDEX", layers))):
+        stated.insert(0, (os.environ.get(_variable(f"proxy-index-{proxy.name}-proxy-for")), proxy))
+    if default and is_on("UV_DEFAULT_INDEX_IS_PROXY"):
+        stated.insert(0, (default_index(), default))
+    by_name = {index.name: index.url for index in indexes if index.name}
+    found: dict[str, _Index] = {}
+    for upstream, proxy in stated:
+        url = by_name.get(upstream or "", upstream or "")
+        if not is_remote(url):
+            raise InputError(f"uv's proxy index {proxy.name} needs a proxy-for that names an index")
+        found.setdefault(identity(url), proxy)
+    return found
 
 
 def _named_in(variable: str, layers: _Layers) -> Iterator[_Index]:
@@ -194,8 +214,7 @@ def _distinct(indexes: Sequence[_Index]) -> list[_Index]:
 def _with_login(url: str, name: str | None) -> str:
     if name is None or not is_remote(url):
         return url
-    stem = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-    login = [os.environ.get(f"{stem}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+    login = [os.environ.get(_variable(f"index-{name}-{part}"), "") for part in ("username", "password")]
     if not any(login):
         return url
     parts = urlsplit(_bare(url))
@@ -207,7 +226,11 @@ def _bare(url: str) -> str:
 
 
 def _rules(index: Table) -> IndexRules:
-    return IndexRules(index.get("format", str) == "flat", tuple(index.items("ignore-error-codes", int)))
+    return IndexRules(
+        index.get("format", str) == "flat",
+        tuple(index.items("ignore-error-codes", int)),
+        index.get("authenticate", str) or "auto",
+    )
 
 
 def _sole_indexes(
@@ -240,11 +263,11 @@ def _sole_indexes(
     return found
 
 
-def _policy(layers: _Layers, indexes: Sequence[_Index]) -> Policy:
+def _policy(layers: _Layers, indexes: Sequence[_Index], proxies: Mapping[str, _Index]) -> Policy:
     return Policy(
         formats=_formats(layers),
         prereleases=_prereleases(layers),
-        cutoffs=_cutoffs(layers, indexes),
+        cutoffs=_cutoffs(layers, indexes, proxies),
         constraint_files=tuple(_words("UV_CONSTRAINT")),
         override_files=tuple(_words("UV_OVERRIDE")),
         exclude_files=tuple(_words("UV_EXCLUDE")),
@@ -288,11 +311,14 @@ def _prereleases(layers: _Layers) -> dict[str, Prereleases]:
     }
 
 
-def _cutoffs(layers: _Layers, indexes: Sequence[_Index]) -> dict[str, float | None]:
+def _cutoffs(
+    layers: _Layers, indexes: Sequence[_Index], proxies: Mapping[str, _Index]
+) -> dict[str, float | None]:
     stated = _by_package(layers, "exclude-newer-package")
     for index in indexes:
         if "exclude-newer" in index.table.values:
-            stated[_bare(index.url)] = str(index.table.values["exclude-newer"])
+            asked = proxies.get(identity(index.url), index)
+            stated[_bare(asked.url)] = str(index.table.values["exclude-newer"])
     stated[ALL] = layers.text("exclude-newer") or "false"
     found: dict[str, float | None] = dict.fromkeys(stated)
     for key, text in stated.items():
@@ -322,7 +348,7 @@ def _choice(kind: type[_E], key: str, text: str) -> _E:
 
 
 def _variable(key: str) -> str:
-    return "UV_" + key.upper().replace("-", "_")
+    return "UV_" + re.sub(r"[^A-Z0-9]", "_", key.upper())
 
 
 def _words(variable: str, separator: str | None = None) -> list[str]:

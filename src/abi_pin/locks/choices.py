@@ -17,30 +17,32 @@ from abi_pin.core.files import read_text
 from abi_pin.formats import shapes
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.index import Index
+from abi_pin.indexes.places import UnreadablePlace
 
 FOLDER = "choices-v1"
 DAY = 24 * 3600
 
 
 def remembered(
-    question: object,
-    ask: Callable[[], Any],
-    shape: Any,
-    seconds: float,
-    on_stale: Callable[[], None] | None = None,
+    question: object, ask: Callable[[], Any], shape: Any, seconds: float, on_stale: Callable[[], None]
 ) -> Any:
-    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only if it fails."""
+    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only with no network.
+
+    A server that refuses, or that fails, has given an answer, and the old one cannot stand for that.
+    """
     name = hashlib.sha256(repr((__version__, question)).encode(errors="replace")).hexdigest()[:32] + ".json"
     age, answer = _recall(name, shape)
     if age is not None and 0 <= age < seconds:
         return answer
     try:
         answer = json.loads(json.dumps(ask()))
-    except ExternalError:
-        if age is None:
+    except ExternalError as error:
+        from abi_pin.indexes.transport import Unreachable
+
+        cause = error.cause if isinstance(error, UnreadablePlace) else error
+        if age is None or not isinstance(cause, Unreachable):
             raise
-        if on_stale:
-            on_stale()
+        on_stale()
         return answer
     with suppress(OSError):  # A full disk costs only the next run its requests.
         home.write_atomically(os.path.join(home.folder(FOLDER), name), json.dumps(answer).encode())

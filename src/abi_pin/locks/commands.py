@@ -12,6 +12,7 @@ from itertools import pairwise
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
+from abi_pin.core.fixes import command_line
 from abi_pin.formats import requirements_file
 from abi_pin.formats.locks import read_lock
 from abi_pin.formats.locks.locked import Lock, Locked
@@ -254,7 +255,7 @@ def _in_words(constraints: Sequence[Constraint], where: str) -> str:
 
 
 def _in_turn(*commands: Sequence[str]) -> str:
-    return " && ".join(map(shlex.join, commands))
+    return " && ".join(map(command_line, commands))
 
 
 def _is_here(folder: str) -> bool:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from abi_pin.check.package_check import Checked, CheckResult, Whole
-from abi_pin.core import frameworks
+from abi_pin.core import frameworks, home
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.fixes import steps_of
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.log import without_credentials
 from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
@@ -25,8 +26,9 @@ from abi_pin.formats.requirements_file import Listed
 from abi_pin.formats.wheel_tags import admits_python
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.constraint_files import read_requirements
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 from abi_pin.indexes.settings import Settings
+from abi_pin.indexes.transfers import Allowance
 from abi_pin.locks import commands, mending, requested, rows, switching
 from abi_pin.locks.arguments import Arguments
 from abi_pin.locks.contents import Contents, Entry, LockedTarget
@@ -44,6 +46,7 @@ _Command = Callable[[Sequence[Constraint], Contents], str]
 class Options(NamedTuple):
     against: str | None
     places: Places
+    allowance: Allowance
     skipped: Collection[str]
     """The names of packages that are not to be judged."""
     may_choose_python: bool
@@ -64,6 +67,7 @@ def check_wholes(
 ) -> CheckResult:
     """Each file among the arguments by itself. Their requirements and the `files` of `-r` are one set."""
     with ExitStack() as cleanup:
+        cleanup.enter_context(home.in_use())
         gate = _Gate(environment, options, cleanup, progress)
         reports = [gate.lock(path) for path in arguments.locks]
         reports += [gate.requirements([], [path]) for path in arguments.lists]
@@ -122,7 +126,7 @@ class _Gate:
         is_locked = not texts and all(map(commands.maker_of, paths))
         is_whole = is_locked or (not texts and found.requires_hashes)
         wanted = requested.Wanted.of([*given, *found.requirements], environment, is_whole=is_whole)
-        title = " ".join([*texts, *paths])
+        title = without_credentials(" ".join([*texts, *paths]))
         if not wanted.requirements and not wanted.from_sources:
             raise _nothing_in(title, environment)
         installed, named = Target(self._environment), [normalize(name_in(text)) for text in texts]
@@ -132,7 +136,7 @@ class _Gate:
             checked = [self._beside(installed, name, by_name[name], wanted, wheels) for name in wanted.names]
             return _Report(checked, [])
         held = self._against.framework.distributions if self._against else ()
-        packages, assumptions = requested.taken(wanted, wheels, is_whole=is_whole, held=held)
+        packages = requested.taken(wanted, wheels, is_whole=is_whole, held=held)
 
         def command(constraints: Sequence[Constraint], _: Contents) -> str:
             if not texts:
@@ -146,8 +150,11 @@ class _Gate:
         checked, whole = self._judged(
             title, title, Selection(packages), wheels, command, named, is_locked=is_locked
         )
-        checked = [each._replace(target=by_name.get(each.verdict.name, title)) for each in checked]
-        return _Report(checked, [whole._replace(assumptions=(*assumptions, *whole.assumptions))])
+        checked = [
+            each._replace(target=without_credentials(by_name.get(each.verdict.name, title)))
+            for each in checked
+        ]
+        return _Report(checked, [whole])
 
     def _judged(
         self,
@@ -185,19 +192,20 @@ class _Gate:
                 verdict = _without_constraint(verdict, contents, target, is_sought=is_sought)
                 checked.append(Checked(given, verdict, whole=title))
         unread = sorted(name for name, entry in contents.entries.items() if rows.is_built_on_install(entry))
-        assumptions = _assumptions(checked, contents, target)
+        assumptions = (*wheels.assumptions, *_assumptions(checked, contents, target))
         return checked, Whole(title, len(selection.packages), tuple(unread), assumptions, fix, choice)
 
     def _beside(
         self, target: Target, name: str, text: str, wanted: requested.Wanted, wheels: Wheels
     ) -> Checked:
         """As its wheel would be judged, against the installed framework."""
-        locked = requested.newest(name, wanted, wheels)
+        locked, text = requested.newest(name, wanted, wheels), without_credentials(text)
         file = wheels.chosen(locked)
         if file and file.is_wheel:
             package = wheels.whole(locked, file)
             package.source = text
-            return Checked(text, judge(package, target))
+            stale = (Reason.note(Kind.ASSUMPTION, f"Assumed: {each}") for each in wheels.assumptions)
+            return Checked(text, judge(package, target).with_reasons(*stale))
         verdict = rows.without_wheel(Entry(locked, file), target)
         return Checked(text, _with_fix(verdict, target.fixes.resolve(text if file else name)))
 
@@ -205,6 +213,7 @@ class _Gate:
         return Wheels(
             settings._replace(unsupported=()),
             self._options.places,
+            self._options.allowance,
             environment,
             self._cleanup,
             self._progress,

@@ -126,7 +126,7 @@ def _release(
     question = name, entry.locked.version, entry.locked.index_url, limits, surroundings
     circumstances = choices.circumstances(wheels.index, [name], wheels.environment)
     try:
-        found = choices.remembered(
+        found = wheels.remembered(
             (question, circumstances),
             lambda: _fitting(entry, limits, contents, wheels),
             _FITTING,

@@ -14,8 +14,9 @@ from packaging.specifiers import SpecifierSet
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.formats.locks.locked import Locked, LockedFile
+from abi_pin.formats.project_table import project_table
 from abi_pin.formats.requirements import applicable, applies, is_exact
-from abi_pin.formats.requirements_file import Listed
+from abi_pin.formats.requirements_file import Listed, split_marker
 from abi_pin.indexes import downloads, listing, parallel
 from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable
 from abi_pin.indexes.index import IndexFile
@@ -66,12 +67,7 @@ class Wanted(NamedTuple):
         return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
 
 
-class Taken(NamedTuple):
-    packages: list[Locked]
-    assumptions: tuple[str, ...] = ()
-
-
-def taken(wanted: Wanted, wheels: Wheels, *, is_whole: bool, held: Sequence[str] = ()) -> Taken:
+def taken(wanted: Wanted, wheels: Wheels, *, is_whole: bool, held: Sequence[str] = ()) -> list[Locked]:
     """With all that they require, unless the list `is_whole`. The `held` frameworks are left out."""
     names = [name for name in wanted.names if name not in held]
     if all(map(wanted.is_pinned, names)):
@@ -79,15 +75,11 @@ def taken(wanted: Wanted, wheels: Wheels, *, is_whole: bool, held: Sequence[str]
         parallel.each(lambda name: found.__setitem__(name, newest(name, wanted, wheels)), names)
         packages = [*(found[name] for name in names), *wanted.from_sources]
         if is_whole or _is_closed(packages, wanted, wheels, held):
-            return Taken(packages)
-    assumptions: list[str] = []
+            return packages
     question = [str(each) for each in wanted.requirements], held, _circumstances(wanted, wanted.names, wheels)
-    stale = "The indexes cannot be reached, and would give what they gave when they were last asked."
-    answer = choices.remembered(
-        question, lambda: _solved(wanted, wheels, held), _FOUND, 0, lambda: assumptions.append(stale)
-    )
+    answer = wheels.remembered(question, lambda: _solved(wanted, wheels, held), _FOUND, 0)
     packages = [_direct(entry[0], wanted) or _locked(*entry) for entry in answer]
-    return Taken([*packages, *wanted.from_sources], tuple(assumptions))
+    return [*packages, *wanted.from_sources]
 
 
 def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
@@ -103,7 +95,7 @@ def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
     # A release may gain a better wheel, or a twin with a label, unless hashes rule those out.
     seconds = float("inf") if hashes else choices.DAY if is_exact(specifier) else 0
     question = name, str(specifier), _circumstances(wanted, [name], wheels)
-    return _locked(*choices.remembered(question, ask, _FOUND, seconds)[0])
+    return _locked(*wheels.remembered(question, ask, _FOUND, seconds)[0])
 
 
 def releases(package: Locked, wheels: Wheels) -> list[Locked]:
@@ -116,7 +108,7 @@ def releases(package: Locked, wheels: Wheels) -> list[Locked]:
         return [_stored(best[version]) for version in sorted(best, reverse=True)]
 
     question = "releases", package.name, choices.circumstances(index, [package.name], wheels.environment)
-    found = (_locked(*each) for each in choices.remembered(question, ask, _FOUND, choices.DAY))
+    found = (_locked(*each) for each in wheels.remembered(question, ask, _FOUND, choices.DAY))
     return [package._replace(version=each.version, files=each.files) for each in found]
 
 
@@ -225,12 +217,12 @@ def _read(line: Listed) -> tuple[Requirement, str | None]:
         if requirement.url and "://" not in requirement.url:
             requirement.url = file_url(os.path.abspath(requirement.url.removeprefix("file:")))
         return requirement, requirement.url
-    parts = re.fullmatch(r"(?s)(.+?)(\[[\w, .-]*\])?(?:(?:\s+;|;\s)(.+))?", line.text)
-    assert parts is not None
-    place, extras, marker = parts[1], parts[2] or "", parts[3]
+    place, marker = split_marker(line.text)
+    extras = found[0] if (found := re.search(r"\[[\w, .-]*\]$", place)) else ""
+    place = place.removesuffix(extras)
     url = place if "://" in place else file_url(os.path.abspath(os.path.expanduser(place)))
     file, egg = listing.from_url(url), re.search(r"[#&]egg=([\w.-]+)", url)
-    last = re.sub(r"(\.git)?(@[^/]*)?/*$", "", printable(url)).rpartition("/")[2]
+    last = printable(url).rstrip("/").rpartition("/")[2].partition("@")[0].removesuffix(".git")
     name = file.name if file else egg[1] if egg else re.sub(r"[^A-Za-z0-9]+", "-", last).strip("-")
     text = f"{name or 'project'}{extras} @ {url.replace(' ', '%20')}" + (f" ; {marker}" if marker else "")
     return line._replace(text=text).requirement(), url
@@ -246,11 +238,8 @@ def _folder_at(place: str | None) -> str | None:
 
 
 def _of_project(folder: str, extras: set[str]) -> Iterator[str]:
-    from abi_pin.core.variants.pyproject import read_pyproject
-
-    has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
-    about = read_pyproject(folder).get("project") if has_pyproject else None
-    if not isinstance(about, dict) or "dependencies" in about.get("dynamic", ()):
+    about = project_table(folder)
+    if not about or "dependencies" in about.get("dynamic", ()):
         raise InputError(
             f"only a build would tell what {folder} requires: lock it, and check the lock file",
         )

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.processes import Progress
 from abi_pin.formats.locks.locked import Locked
+from abi_pin.formats.needs_record import RecordedPackage
 from abi_pin.formats.package import Package
 from abi_pin.indexes import listing
 from abi_pin.indexes.addresses import local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places, routed
 from abi_pin.indexes.settings import Settings
+from abi_pin.indexes.transfers import Allowance
 from abi_pin.indexes.usable import usable_files
+from abi_pin.locks import choices
 from abi_pin.verdicts import needs
 
 if TYPE_CHECKING:
     from abi_pin.resolve.context import Context
+
+_STALE = "The indexes cannot be reached, and would give what they gave when they were last asked."
 
 
 class Wheels:
@@ -31,20 +37,31 @@ class Wheels:
         self,
         settings: Settings,
         places: Places,
+        allowance: Allowance,
         environment: Environment,
         cleanup: ExitStack,
         progress: Progress,
     ) -> None:
         self.settings, self.environment = settings, environment
-        self.index = Index.from_settings(*places, environment, progress, settings)
+        self.index = Index.from_settings(places, environment, progress, settings, allowance)
         self._places, self._cleanup = places, cleanup
         self._opened: dict[tuple[IndexFile, bool], Package] = {}
+        self.assumptions: tuple[str, ...] = ()
+
+    def remembered(self, question: object, ask: Callable[[], Any], shape: Any, seconds: float) -> Any:
+        """As `choices.remembered`. An answer that has had to serve past its time is among the assumptions."""
+
+        def on_stale() -> None:
+            self.assumptions = (_STALE,)
+
+        return choices.remembered(question, ask, shape, seconds, on_stale)
 
     def chosen(self, package: Locked) -> IndexFile | None:
         """The best wheel for the machine, else the sdist."""
         files = []
+        is_proxied = package.index_url and routed(package.index_url, self.settings) != package.index_url
         for each in package.files or ():
-            if file := listing.from_name(each.filename, each.url or ""):
+            if file := listing.from_name(each.filename, "" if is_proxied else each.url or ""):
                 files.append(file._replace(hashes=each.hashes))
         wheels, sdists, _ = usable_files(files, self.environment)
         return next(iter(wheels or sdists), None)
@@ -74,7 +91,7 @@ class Wheels:
         """For the resolver, which takes longer to import than a whole check from records."""
         from abi_pin.resolve.context import Context, Options
 
-        options = Options(**self._places._asdict())
+        options = Options(places=self._places, allowance=self.index.allowance)
         return Context(environment, options, cleanup, self.index.progress, settings)
 
     def located(self, package: Locked, file: IndexFile) -> IndexFile:
@@ -107,15 +124,32 @@ class Wheels:
         if (file, False) not in self._opened:
             whole = cache(partial(self.whole, package, file))
             found: Package | None = needs.recorded_outline(file.sha256, file.filename, whole)
-            if found is None:
+            if found is None and file.sha256 and not (file.url and file.path):
+                ask = partial(self._read_outline, package, file, file.sha256)
+                found = RecordedPackage(self._unchecked("outline", file, ask, dict), file.filename, whole)
+            elif found is None:
                 found = needs.open_outline(self.located(package, file), self.index, self.environment)
             self._opened[file, False] = self._cleanup.enter_context(found)
         return self._opened[file, False]
 
     def requirements(self, package: Locked, file: IndexFile) -> tuple[str, ...]:
         """By its metadata alone, which is all that is fetched of a framework or of an sdist."""
-        known = needs.recorded_requirements(file.sha256)
-        return needs.read_requirements(self.located(package, file), self.index) if known is None else known
+        if (known := needs.recorded_requirements(file.sha256)) is not None:
+            return known
+
+        def ask() -> tuple[str, ...]:
+            stated = Package("wheel", file.address, file.name, str(file.version))
+            stated.add_requirements(self.index.metadata(self.located(package, file)))
+            return stated.requires
+
+        return tuple(self._unchecked("requires", file, ask, [str]) if file.sha256 else ask())
+
+    def _read_outline(self, package: Locked, file: IndexFile, sha256: str) -> dict[str, Any]:
+        return needs.read_outline(self.located(package, file), sha256, self.index)
+
+    def _unchecked(self, what: str, file: IndexFile, ask: Callable[[], Any], shape: Any) -> Any:
+        """What is read of part of a file serves for a day, and only for that address. It is no record."""
+        return self.remembered((what, file.url or self.index.places, file.sha256), ask, shape, choices.DAY)
 
 
 def _is_flat(index: str, name: str) -> bool:

@@ -26,7 +26,8 @@ from abi_pin.formats.wheel_tags import admits_python, tag_rank
 from abi_pin.indexes.addresses import printable
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.index import Index
-from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.indexes.installer import Installer, create_environment
+from abi_pin.indexes.places import Places
 from abi_pin.indexes.usable import usable_files
 from abi_pin.publish import serving
 from abi_pin.publish.environment_copy import as_if_installed, link_the_rest

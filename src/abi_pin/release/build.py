@@ -22,7 +22,7 @@ from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.explain.failed_build import explaining
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 from abi_pin.release.matrix_entries import entries_of, serves, with_dependencies
 from abi_pin.release.provision import Provision
 from abi_pin.release.tasks import Done, Result, Task, run_tasks

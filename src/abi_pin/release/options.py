@@ -17,7 +17,7 @@ from abi_pin.core.processes import Progress
 from abi_pin.core.variants.project import Project
 from abi_pin.core.variants.table import read_project
 from abi_pin.indexes.git import source_folder
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 from abi_pin.release import build, wheelhouse
 from abi_pin.release.tasks import Result
 from abi_pin.release.wheelhouse import Artifact

@@ -16,7 +16,8 @@ from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.processes import Progress
-from abi_pin.indexes.installer import Installer, Places, create_environment
+from abi_pin.indexes.installer import Installer, create_environment
+from abi_pin.indexes.places import Places
 
 _COMPLETE = ".complete"
 

@@ -39,7 +39,9 @@ def repair(
             misfits = found._replace(problems=tuple(unfit))
             found = examine(Target(current))._replace(assumptions=found.assumptions)
         if found.problems:
-            context = Context(current, options._replace(chooses_frameworks=False), cleanup, progress)
+            context = Context(
+                current, options._replace(is_repair=True, chooses_frameworks=False), cleanup, progress
+            )
             repairing = Repair(found, examine, context)
             found = repairing.proposal()
             if any(row.action != "manual" for row in found.plan) and agrees(found):

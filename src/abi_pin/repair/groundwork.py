@@ -87,6 +87,7 @@ def prepare(problems: Iterable[Reason], context: Context) -> Groundwork:
 
 
 def carry_out(work: Groundwork, changes: Changes, conda: CondaTool | None, context: Context) -> None:
+    context.confirm(work.wheels.values())
     paths = {name: context.index_for(name).download(file) for name, file in work.wheels.items()}
     removed = work.wanted(Verb.REMOVE)
     changes.delete(work.wanted(Verb.DELETE))

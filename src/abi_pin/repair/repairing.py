@@ -49,6 +49,7 @@ class Repair:
         """What the examination finds afterwards. If anything fails, the environment is put back."""
         context = self._context
         before = _frameworks_on(context.target)
+        context.confirm([*self._work.wheels.values(), *(self._chosen.outcome.files if self._chosen else ())])
         with transaction(context.environment, context.progress) as changes, ExitStack() as undoing:
             conda = None
             if any(step.channel for each in self._found.problems for step in steps_of(each.fix)):

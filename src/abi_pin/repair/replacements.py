@@ -130,6 +130,7 @@ def _solve(steps: Sequence[Step], context: Context) -> ResolveResult:
         [each for result in found for each in result.resolutions],
         [each for result in found for each in result.dependencies],
         warnings=[each for result in found for each in result.warnings],
+        files=[file for result in found for file in result.files],
     )
 
 

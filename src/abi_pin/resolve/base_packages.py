@@ -18,6 +18,7 @@ from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.usable import usable_files
 from abi_pin.resolve import prereleases
 from abi_pin.resolve.context import Context
+from abi_pin.resolve.namesakes import without_namesakes
 from abi_pin.resolve.request import Request
 
 
@@ -71,7 +72,8 @@ def _existing(request: Request, context: Context) -> Iterator[Base]:
         yield Base(project, distribution.headers("Requires-Dist"), for_variants, installed=True)
     elif distribution and not project and admits(request.requirement, distribution.version) and not is_local:
         return
-    wheels = usable_files(index.offered(request.name), context.environment).wheels
+    files = without_namesakes(index.offered(request.name), context, asked=True)
+    wheels = usable_files(files, context.environment).wheels
     specifier = request.requirement.specifier & context.constraint_on(request.name)
     matching = list(specifier.filter(dict.fromkeys(file.version for file in wheels), prereleases=True))
     allowed = set(prereleases.in_order(matching, specifier, context.prereleases_of(request.name), bool))

@@ -79,7 +79,9 @@ def resolve_in_channels(
 
 
 def channels_for(context: Context) -> Channels:
-    return Channels(context.options.channels, context.progress, _settings(context.environment))
+    return Channels(
+        context.options.channels, context.progress, _settings(context.environment), context.index.allowance
+    )
 
 
 def sources_for(context: Context) -> list[str]:

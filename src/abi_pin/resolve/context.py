@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from abi_pin.core import frameworks
+from abi_pin.core import frameworks, home
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_text
@@ -21,16 +21,15 @@ from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
-from abi_pin.indexes.configuration import settings_of
-from abi_pin.indexes.index import Index
+from abi_pin.indexes.index import Index, IndexFile
+from abi_pin.indexes.places import Places
 from abi_pin.indexes.policy import Format, Prereleases
 from abi_pin.indexes.settings import Settings
-from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_INSTALL, read_size
+from abi_pin.indexes.transfers import Allowance
 from abi_pin.resolve.builds import Build, StackTarget
 from abi_pin.resolve.limits import Limit, configured, installed_requirements
 
 if TYPE_CHECKING:
-    from abi_pin.indexes.installer import Places
     from abi_pin.verdicts import Verdict
 
 
@@ -38,22 +37,20 @@ class Options(NamedTuple):
     install: bool = False
     no_build: bool = False
     allow_unproven: bool = False
-    find_links: Sequence[str] = ()
-    index_url: str | None = None
-    extra_index_urls: Sequence[str] = ()
-    no_index: bool = False
+    places: Places = Places()
     channels: Sequence[str] = ()
     pin: str | None = None
     pre: bool = False
     no_import: bool = False
     import_timeout: float = 120
-    max_download: str | None = None
+    allowance: Allowance | None = None
     requirement_files: Sequence[str] = ()
     against: str | None = None
+    is_repair: bool = False
     chooses_frameworks: bool = True
     """False for a repair, which never brings one in."""
     repeated: Sequence[str] = ()
-    """The arguments that say what was asked for and where, for a Fix that asks again."""
+    """The arguments that say what was asked for, for a Fix that asks again."""
     listed_places: Sequence[tuple[str, str]] = ()
     """The options of the requirements files that name a place, with their values."""
 
@@ -75,22 +72,18 @@ class Context:
         self.options = options
         self.progress = progress
         self.cleanup = cleanup
-        self.index = Index.from_settings(
-            options.index_url,
-            options.extra_index_urls,
-            options.find_links,
-            options.no_index,
-            environment,
-            progress,
-            settings or settings_of(environment),
-        )
+        self.places = options.places
+        cleanup.enter_context(home.in_use())
+        self.index = Index.from_settings(self.places, environment, progress, settings, options.allowance)
         self.settings = self.index.settings
         _require_supported(self.settings, options)
-        self.index.allowance.limit = _download_limit(options)
         self.explicit = self.index.explicit_only()
         self._only: dict[str, Index] = {}
+        self._confirmed: set[IndexFile] = set()
         self.ruled_out: dict[tuple[str, str], Reason] = {}
         """By name and version, the releases that were installed here and failed."""
+        self.namesakes: dict[str, str] = {}
+        """By name, why an index may not replace a package that came from elsewhere."""
         self.verdicts: dict[object, Verdict] = {}
         self.stack: Mapping[str, Build] = {}
         """By framework, the builds that are taken to be installed."""
@@ -138,12 +131,20 @@ class Context:
         """What a build from source would be for."""
         return next((abi.label for abi in self.target.imported_abis), None)
 
-    @property
-    def places(self) -> Places:
-        from abi_pin.indexes.installer import Places
+    def confirm(self, files: Iterable[IndexFile]) -> None:
+        """In an environment of uv's, have uv agree to each wheel that is to be installed from an index."""
+        wheels = [file for file in files if file.is_wheel and file.index_url is not None]
+        wheels = [wheel for wheel in dict.fromkeys(wheels) if wheel not in self._confirmed]
+        if wheels and self.settings.tool == "uv":
+            from abi_pin.indexes.installer import Installer
 
-        options = self.options
-        return Places(options.index_url, options.extra_index_urls, options.find_links, options.no_index)
+            listed = [f"--{name} {place}" for name, place in self.options.listed_places]
+            Installer(self.environment, self.places, self.progress).confirm(wheels, self.settings, listed)
+            self._confirmed.update(wheels)
+
+    def again(self, *words: str, otherwise: Sequence[str] = ()) -> str:
+        """Return the `resolve` command of this run with more words. A repair has none, but `otherwise`."""
+        return self.target.fixes.abi_pin("resolve", *(self.options.repeated or otherwise), *words)
 
     def restrict(self, name: str, file: str) -> None:
         """Make one file the only candidate for `name`."""
@@ -233,19 +234,12 @@ class Context:
         return [normalize(line) for line in lines if line and not line.startswith("#")]
 
 
-def _download_limit(options: Options) -> int:
-    if options.max_download is not None:
-        return read_size(options.max_download, "--max-download")
-    default = MAX_DOWNLOAD_TO_INSTALL if options.install else MAX_DOWNLOAD
-    return read_size(os.environ.get("ABI_PIN_MAX_DOWNLOAD") or default, "ABI_PIN_MAX_DOWNLOAD")
-
-
 def _require_supported(settings: Settings, options: Options) -> None:
     is_stopped = {
         "resolve": True,
         "install": options.install,
         "unpinned": options.install or not options.pin,
-        "indexes": not (options.index_url or options.no_index or settings.no_index),
+        "indexes": not (options.places.index_url or options.places.no_index or settings.no_index),
     }
     for each in settings.unsupported:
         if is_stopped[each.stops]:

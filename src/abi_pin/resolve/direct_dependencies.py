@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from abi_pin.core.errors import AbiPinError
 from abi_pin.core.log import without_credentials
-from abi_pin.core.variants.pyproject import read_pyproject
+from abi_pin.formats.project_table import project_table
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.git import is_git_url, source_folder
 from abi_pin.resolve import source_builds
@@ -36,13 +36,10 @@ def locate(name: str, url: str, context: Context) -> Candidate | None:
 
 def _as_stated(name: str, folder: str, context: Context) -> Candidate:
     """Only its build would tell the rest. An unknown version is given as 0."""
-    has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
-    about = read_pyproject(folder).get("project") if has_pyproject else None
-    about = about if isinstance(about, dict) else {}
+    about = project_table(folder)
     try:
         version = Version(str(about.get("version")))
     except InvalidVersion:
         version = Version("0")
-    stated = about.get("dependencies")
-    requires = tuple(map(str, stated)) if isinstance(stated, list) else ()
+    requires = tuple(about.get("dependencies", ()))
     return Candidate(name, version, "build", requires, "it is required from its sources", None, context.label)

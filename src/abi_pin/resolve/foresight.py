@@ -71,7 +71,7 @@ def _setups(requests: Sequence[Request], plan: Plan, context: Context) -> Iterat
 
 def _described(row: Resolution, setup: Setup, context: Context) -> Resolution:
     if error := setup.obstacle:
-        again = context.target.fixes.abi_pin("resolve", *context.options.repeated or [row.name], "--install")
+        again = context.again("--install", otherwise=[row.name])
         reason = f"{row.reason}, and it cannot be built: {error}"
         return row._replace(action="none", variant=None, reason=reason, fix=in_turn(error.fix, again))
     if row.variant and setup.no_cuda:
@@ -96,8 +96,7 @@ def _prebuilt(name: str, plan: Plan, context: Context) -> str | None:
     page = advice.unasked_page(name, context, str(candidate.version)) if candidate else None
     if page is None:
         return None
-    asked = context.options.repeated or [name]
-    return context.target.fixes.abi_pin("resolve", *asked, page.option, page.address, "--install")
+    return context.again(page.option, page.address, "--install", otherwise=[name])
 
 
 def _without_kernels(name: str, setup: Setup) -> list[Reason]:

@@ -62,7 +62,7 @@ class FrameworkReleases(UnjudgedReleases):
                 build = Reason.error(Kind.GPU_ARCH, "it is a build for the CPU", facts=Fact.UNEXAMINED)
             elif build is None and not self._may_record(wheel, specifier):
                 self.has_unrecorded = True
-                add = f"abi-pin db add {self.name}=={wheel.version}"
+                add = self._context.target.fixes.abi_pin("db", "add", f"{self.name}=={wheel.version}")
                 build = excluded(f"it has no record, which `{add}` makes", Fact.UNEXAMINED | Fact.UNRECORDED)
             if isinstance(build, Reason):
                 self._reject(wheel.filename, build)

@@ -52,7 +52,7 @@ def install(requests: Sequence[Request], plan: Plan, context: Context) -> tuple[
         if not plan.outcome.ok:
             return plan.outcome, plan
     tried = ", ".join(f"{name} {version}" for name, version in context.ruled_out)
-    fix = context.target.fixes.resolve(f"{last.name}<{last.version.partition('+')[0]}")
+    fix = context.again(f"{last.name}<{last.version.partition('+')[0]}", "--install")
     problem = f"nothing was installed: {tried} each failed. For the last, {last.reason.headline}"
     raise FailedPackage(last.name, problem, fix)
 
@@ -80,6 +80,7 @@ def _carry_out(
     }
     warnings: list[Reason] = []
     chosen = plan
+    context.confirm(plan.files)
     if plan.frameworks or plan.stack:
         foresight.require_possible(requests, plan, context)
         warnings += _install_frameworks(_first(plan), changes, context)
@@ -165,6 +166,7 @@ def _verify(
 
 def _wheels(releases: Mapping[str, Candidate], context: Context) -> list[str]:
     files = [each.file for each in releases.values() if each.file]
+    context.confirm(files)
     context.index.download_all(files)
     return [context.index.download(file) for file in files]
 

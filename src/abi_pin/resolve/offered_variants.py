@@ -99,7 +99,7 @@ class Offers:
         known |= {all_variants_name(self._project, extra) for extra in self._project.extras}
         names = (
             normalize(entry.partition("-")[0])
-            for folder in self._context.options.find_links
+            for folder in self._context.places.find_links
             for entry in list_folder(folder)
             if entry.endswith(".whl")
         )

@@ -93,16 +93,16 @@ def _sha256(file: IndexFile, context: Context) -> str:
 
 def _options(files: list[IndexFile], context: Context) -> Iterator[tuple[str, str]]:
     """The places that were named on the command line, with no credentials, and those of files built here."""
-    options = context.options
+    places = context.places
 
     def address(place: str) -> str:
         return file_url(os.path.abspath(path)) if (path := local_path(place)) else printable(place)
 
-    yield from ((f"--{name}", address(place)) for name, place in options.listed_places)
-    if options.index_url:
-        yield "--index-url", address(options.index_url)
-    yield from (("--extra-index-url", address(url)) for url in options.extra_index_urls)
-    yield from (("--find-links", address(link)) for link in options.find_links)
+    yield from ((f"--{name}", address(place)) for name, place in context.options.listed_places)
+    if places.index_url:
+        yield "--index-url", address(places.index_url)
+    yield from (("--extra-index-url", address(url)) for url in places.extra_index_urls)
+    yield from (("--find-links", address(link)) for link in places.find_links)
     # uv does not read pip's configuration, so a folder that only pip knows of is named too.
     yield from (("--find-links", address(os.path.dirname(file.path))) for file in files if file.path)
     yield from (("--find-links", address(file.page)) for file in files if _is_hidden(file, context))
@@ -110,11 +110,11 @@ def _options(files: list[IndexFile], context: Context) -> Iterator[tuple[str, st
 
 def _is_hidden(file: IndexFile, context: Context) -> bool:
     """uv asks only the first index that has a name, the extra ones first. A link to a page gets past that."""
-    if file.path or context.index_for(file.name) is not context.index or context.options.no_index:
+    if file.path or context.index_for(file.name) is not context.index or context.places.no_index:
         return False
     if context.settings.strategy is Strategy.FIRST_INDEX or file.name in context.settings.sole_indexes:
         return False
-    for url in context.options.extra_index_urls:
+    for url in context.places.extra_index_urls:
         if listed := context.index.at([url]).offered(file.name):
             return all(each.filename != file.filename for each in listed)
     return False

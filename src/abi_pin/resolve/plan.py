@@ -20,6 +20,7 @@ from abi_pin.resolve.request import Request
 from abi_pin.resolve.resolution import Resolution, ResolveResult, excluded
 
 if TYPE_CHECKING:
+    from abi_pin.indexes.index import IndexFile
     from abi_pin.resolve.candidate import Candidate
     from abi_pin.resolve.solver import Solver
 
@@ -39,6 +40,15 @@ class Plan(NamedTuple):
     """The releases that are installed with those builds, before the rest is planned again."""
     unasked: Sequence[str] = ()
     assumptions: Sequence[str] = ()
+
+    @property
+    def files(self) -> list[IndexFile]:
+        """Each wheel and sdist that it takes from some place."""
+        files = [build.file for build in self.stack.values()]
+        files += [release.file for release in self.releases.values()]
+        for package in self.packages:
+            files += [package.base.file, *(step.offer.file for step in package.steps if step.offer)]
+        return [file for file in files if file]
 
     @property
     def outcome(self) -> ResolveResult:
@@ -269,7 +279,8 @@ def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
     nothing = Resolution(request.name, None, "none", None, "", list(releases.rejected.values()))
     if framework := releases.absent_framework:
         required = next(pin.text for _, owner, pin in releases.pins if owner is framework)
-        fix = target.fixes.abi_pin("resolve", *required.split(", "), str(request.requirement), "--install")
+        asked = context.options.repeated or [request.text]
+        fix = target.fixes.abi_pin("resolve", *required.split(", "), *asked, "--install")
         return nothing._replace(reason=f"it requires {framework.name}, which is not installed", fix=fix)
     if releases.framework_misfit:
         from abi_pin.verdicts import gpu_fit
@@ -277,6 +288,9 @@ def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
         abi = next(abi for abi in target.imported_abis if abi.accelerator.startswith("cuda"))
         reason = f"{abi.title} itself does not fit this GPU or driver. To use only the CPU, add --gpu none"
         return nothing._replace(reason=reason, choice=None if context.stack else gpu_fit.choice(target, abi))
+    if refusal := context.namesakes.get(request.name):
+        others = [each for each in nothing.rejected if each.detail != refusal]
+        return nothing._replace(reason=refusal, rejected=others)
     if not releases.rejected:
         listed = context.index_for(request.name).files(request.name)
         reason = f"no release is {request.requirement}" if listed else not_found(request.name, context)
@@ -297,14 +311,14 @@ def _nothing(request: Request, solver: Solver, context: Context) -> Resolution:
 def _next_to_try(request: Request, rejected: Sequence[Reason], context: Context) -> str | None:
     from abi_pin.resolve import advice
 
-    fixes, wanted = context.target.fixes, str(request.requirement)
+    again = partial(context.again, otherwise=[request.text])
     for each in rejected:
         if Fact.NO_SUPPLIER in each.facts and each.fix:  # It lacks only a library of the system's.
-            return in_turn(each.fix, fixes.abi_pin("resolve", wanted, "--install"))
+            return in_turn(each.fix, again("--install"))
     if page := advice.unasked_page(request.name, context):
-        return fixes.abi_pin("resolve", wanted, page.option, page.address, "--install")
+        return again(page.option, page.address, "--install")
     if any(each.kind is Kind.NO_EVIDENCE for each in rejected):
-        return fixes.abi_pin("resolve", wanted, "--allow-unproven", "--install")
+        return again("--allow-unproven", "--install")
     if any(Fact.UNBUILT in each.facts for each in rejected):
-        return fixes.abi_pin("resolve", wanted, "--install")
+        return again("--install")
     return None

@@ -25,6 +25,7 @@ from abi_pin.resolve.candidate import Candidate, displacing_last
 from abi_pin.resolve.context import Context, FrameworkNeeded
 from abi_pin.resolve.examination import Examined
 from abi_pin.resolve.limits import Limit
+from abi_pin.resolve.namesakes import without_namesakes
 from abi_pin.resolve.resolution import excluded, lacks_only_system_library
 from abi_pin.resolve.streaks import Fault
 from abi_pin.verdicts import claims, judge
@@ -254,6 +255,7 @@ class Releases:
     def _releases(self) -> dict[Version, list[IndexFile]]:
         """Each version's files, the best version first."""
         files = self._index.files(self.name) if self._asked else self._index.offered(self.name)
+        files = without_namesakes(files, self._context, asked=self._asked)
         found: dict[Version, list[IndexFile]] = {}
         for file in sorted(files, key=lambda file: file.precedence):
             found.setdefault(file.version, []).append(file)

@@ -13,11 +13,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.files import read_text
 from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.built_package import installed_project
+from abi_pin.formats.project_table import project_table
 from abi_pin.formats.requirements import applies
+from abi_pin.formats.requirements_file import split_marker
 from abi_pin.indexes import listing
 from abi_pin.indexes.addresses import is_remote, last_name, local_path, printable
 
@@ -50,12 +53,17 @@ class Request(NamedTuple):
     def name(self) -> str:
         return normalize(self.requirement.name)
 
+    @property
+    def text(self) -> str:
+        """An argument that asks for it again. Its name alone would be looked for on an index."""
+        return self.file or str(self.requirement)
+
 
 def read_requests(
     arguments: Sequence[str], environment: Environment, cleanup: ExitStack, progress: Progress
 ) -> list[Request]:
     """With no argument: the current folder's project, else the abi-pin packages that are installed."""
-    here = _local_project()
+    here = _local_project(to_ship=not arguments)
     if not arguments and here:
         return [here]
     if not arguments:
@@ -88,24 +96,16 @@ def read_requests(
 
 
 def _split_marker(argument: str) -> tuple[str, str]:
-    """An address may hold a ";" too, so after one a marker needs a space beside its own."""
     is_place = "/" in argument.partition(";")[0] or ".whl" in argument
-    parts = re.fullmatch(r"(?s)(.+?)(?:\s+;|;\s)(.+)", argument)
-    if parts and is_place and not os.path.exists(argument):
-        return parts[1].strip(), parts[2]
-    return argument, ""
+    return split_marker(argument) if is_place and not os.path.exists(argument) else (argument, "")
 
 
-def _local_project() -> Request | None:
-    try:
-        with open("pyproject.toml", "rb") as file:
-            if b"abi-pin" not in file.read():  # Someone else's file is none of our business, valid or not.
-                return None
-    except OSError:
+def _local_project(*, to_ship: bool) -> Request | None:
+    if "abi-pin" not in read_text("pyproject.toml"):  # Someone else's file is none of our business.
         return None
     from abi_pin.core.variants.table import has_table
 
-    return _from_folder(os.getcwd(), "") if has_table(os.getcwd()) else None
+    return _from_folder(os.getcwd(), "", to_ship=to_ship) if has_table(os.getcwd()) else None
 
 
 def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
@@ -157,22 +157,19 @@ def _is_list_of_requirements(argument: str) -> bool:
     return os.path.isfile(argument) and argument.endswith(_LISTS_IF_PRESENT)
 
 
-def _from_folder(folder: str, extras: str) -> Request:
-    from abi_pin.core.variants.pyproject import read_pyproject
+def _from_folder(folder: str, extras: str, *, to_ship: bool = True) -> Request:
     from abi_pin.core.variants.table import has_table, read_project, wheelhouses
 
     if has_table(folder):
-        project = read_project(folder)
+        project = read_project(folder, to_ship=to_ship)
         houses = [
             house for root in {folder, project.root} for house in wheelhouses(root) if os.path.isdir(house)
         ]
         return Request(_requirement(f"{project.name}[{extras}]"), project=project, wheelhouses=sorted(houses))
-    has_pyproject = os.path.isfile(os.path.join(folder, "pyproject.toml"))
-    if not has_pyproject and not os.path.isfile(os.path.join(folder, "setup.py")):
+    if not any(os.path.isfile(os.path.join(folder, name)) for name in ("pyproject.toml", "setup.py")):
         raise InputError(f"{folder} is not a project: it has neither a pyproject.toml nor a setup.py")
-    about = read_pyproject(folder).get("project") if has_pyproject else None
     # Only running its build would tell the name for certain.
-    name = about.get("name") if isinstance(about, dict) else None
+    name = project_table(folder).get("name")
     guess = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(folder)).strip("-") or "project"
     return Request(_requirement(f"{name or guess}[{extras}]"), folder=folder)
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
-from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.indexes.configuration import settings_of
@@ -42,10 +41,11 @@ def resolve(
             requests = read_requests([*arguments, *listed.arguments], environment, cleanup, progress)
         else:
             progress(f"Warning: there is no requirement in {' or '.join(options.requirement_files)}")
-        links = [*options.find_links, *(house for request in requests for house in request.wheelhouses)]
+        houses = (house for request in requests for house in request.wheelhouses)
+        links = list(dict.fromkeys((*options.places.find_links, *houses)))
         options = options._replace(
-            find_links=list(dict.fromkeys(links)),
-            repeated=[without_credentials(each) for each in (*arguments, *_what_and_where(options))],
+            places=options.places._replace(find_links=links),
+            repeated=[*arguments, *(word for path in options.requirement_files for word in ("-r", path))],
             listed_places=listed.places,
         )
         folders = [
@@ -57,19 +57,6 @@ def resolve(
         return resolve_requests(
             requests, stack.against(options.against, context) if options.against else context
         )
-
-
-def _what_and_where(options: Options) -> list[str]:
-    """A Fix that dropped a private index would install a stranger's package of the same name."""
-    given = {
-        "-r": options.requirement_files,
-        "--index-url": [options.index_url] if options.index_url else [],
-        "--extra-index-url": options.extra_index_urls,
-        "--find-links": options.find_links,
-        "--channel": options.channels,
-    }
-    words = [word for option, values in given.items() for value in values for word in (option, value)]
-    return [*words, "--no-index"] if options.no_index else words
 
 
 def _require_agreement(options: Options) -> None:
@@ -103,15 +90,17 @@ def resolve_requests(requests: Sequence[Request], context: Context) -> ResolveRe
 
 
 def _with_version(request: Request, context: Context) -> Request:
-    """A project may leave its version to its own backend, which runs only beside the framework."""
+    """A project may leave its version to its own backend, which runs only for an install."""
     project, environment = request.project, context.environment
     if project is None or project.version or project.whole is None:
         return request
+    if not context.options.install:
+        return Request(request.requirement, folder=project.root)
     from abi_pin.building.own_backend import with_version
 
     context.require_buildable(request.name)
     target, framework = Target(environment), project.whole.framework or ""
-    if environment.is_elsewhere or environment.is_imagined or not target.abis(framework):
+    if not target.abis(framework):
         raise InputError(
             f"only {project.name}'s backend knows its version: install {framework} first, "
             "or set version in [tool.abi-pin]"

@@ -86,7 +86,7 @@ def _cure(rejected: Sequence[Reason], context: Context) -> str | None:
         if each.fix:
             return each.fix
     if any(each.kind is Kind.NO_EVIDENCE for each in rejected):
-        return context.target.fixes.abi_pin("resolve", *context.options.repeated, "--allow-unproven")
+        return context.again("--allow-unproven")
     return None
 
 
@@ -176,7 +176,7 @@ def _remarks(build: Build, context: Context) -> list[Reason]:
     if not build.is_borrowed:
         found += gpu_fit.of_record(build.record, machine, build.title)
     elif machine.gpus:
-        add = f"abi-pin db add {build.name}=={build.version}"
+        add = context.target.fixes.abi_pin("db", "add", f"{build.name}=={build.version}")
         detail = f"The GPU code of {build.title} was not checked, since it has no record. `{add}` makes one"
         found.append(Reason.warning(Kind.GPU_ARCH, detail))
     return [each.about(build.name) for each in found]

@@ -23,7 +23,7 @@ def keep_in_step(names: Collection[str], changes: Changes, context: Context) -> 
     before, installed = project.locked(), context.environment.distributions
     changed = {name: installed[name].version for name in names if name in before and name in installed}
     changed = {name: version for name, version in changed.items() if version not in before[name]}
-    places = ["--no-index"] if context.options.no_index else []
+    places = ["--no-index"] if context.places.no_index else []
     by_list: dict[tuple[str, ...], list[str]] = {}
     indirect = []
     for name, version in changed.items():
@@ -58,9 +58,9 @@ def unlist(names: Iterable[str], changes: Changes, context: Context) -> None:
 
 def _in_find_links(name: str, version: str, context: Context) -> str | None:
     """uv cannot add such a place to a project, so there the file itself is the source."""
-    if not context.options.find_links:
+    if not context.places.find_links:
         return None
-    files = context.index.at(find_links=context.options.find_links).files(name)
+    files = context.index.at(find_links=context.places.find_links).files(name)
     wheels = usable_files(
         (each for each in files if str(each.version) == version), context.environment
     ).wheels
@@ -74,6 +74,6 @@ def _frameworks_in(locked: Mapping[str, list[str]]) -> dict[str, list[str]]:
 def _places(context: Context) -> dict[str, str]:
     """uv must find the release where it was found. It adds these indexes to the project."""
     variables = uv_variables(context.places._replace(extra_index_urls=(), find_links=()))
-    if extras := context.options.extra_index_urls:
+    if extras := context.places.extra_index_urls:
         variables["UV_INDEX"] = " ".join([*extras, *os.environ.get("UV_INDEX", "").split()])
     return variables

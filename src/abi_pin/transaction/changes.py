@@ -21,7 +21,7 @@ from abi_pin.indexes.installer import QUIET_PIP, find_installer
 from abi_pin.indexes.uv_settings import placement_variables
 from abi_pin.transaction import signals
 from abi_pin.transaction.footprint import Footprint, Scheme, owned_by, removable
-from abi_pin.transaction.journal import Journal, remove_path
+from abi_pin.transaction.journal import Journal, left_alone, remove_path
 from abi_pin.transaction.lock import exclusively
 from abi_pin.transaction.overwrites import co_owned, overwrites
 
@@ -95,11 +95,13 @@ class Changes:
         if uv is None:
             raise ExternalError(f"cannot update the uv.lock in {project.folder}: uv is not on the PATH")
         self._progress(f"uv {verb}: {' '.join(arguments)}")
-        self.journal.protect((), (), project.files)
+        pyproject, lock = project.files
+        written = [lock] if verb == "lock" else [pyproject] if "--frozen" in arguments else [pyproject, lock]
         command = [uv, verb, "--project", project.folder, *arguments]
-        processes.run_or_fail(
-            f"uv {verb}", command, variables=variables, progress=self._progress, inherit=[self.lock]
-        )
+        with self.journal.editing(written):
+            processes.run_or_fail(
+                f"uv {verb}", command, variables=variables, progress=self._progress, inherit=[self.lock]
+            )
 
     def _run(
         self, command: list[str], is_uv: bool, words: list[str], arguments: Sequence[str], links: str
@@ -149,13 +151,15 @@ def transaction(environment: Environment, progress: Progress) -> Iterator[Change
                 if is_complete or changes.journal.is_empty:
                     changes.journal.discard()
                 else:
-                    _restore(changes.journal, environment)
+                    kept = _restore(changes.journal, environment)
                     progress(f"restored {environment.prefix} as it was")
+                    for path in kept:
+                        progress(left_alone(path))
 
 
-def _restore(journal: Journal, environment: Environment) -> None:
+def _restore(journal: Journal, environment: Environment) -> list[str]:
     try:
-        journal.restore()
+        return journal.restore()
     except OSError as error:
         problem = f"the install failed, and {environment.prefix} could not be restored: {error}"
         raise ExternalError(problem, Target(environment).fixes.abi_pin("restore")) from error

@@ -8,24 +8,29 @@ from __future__ import annotations
 
 import filecmp
 import fnmatch
+import glob
 import json
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import PurePath
 from typing import Any
 
 from abi_pin.core import home
 from abi_pin.core.environment import Distribution, distributions_in
 from abi_pin.core.errors import InputError, require_format
-from abi_pin.core.files import list_folder
-from abi_pin.core.variants.manifest import parse_json
+from abi_pin.core.files import list_folder, read_bytes
+from abi_pin.core.variants.manifest import file_sha256, parse_json
+from abi_pin.formats.wheel_writer import record_hash
 from abi_pin.transaction.footprint import Content, Footprint, Scheme, owned_by
 
 FORMAT = 1
 FOLDER = ".abi-pin-undo"
 _FILE = "journal.json"
+_LARGEST = 1 << 30
 _SCRATCH = ("~", ".tmp")
 """How the names of pip's and uv's temporary files begin."""
 _SCRATCH_COMMAND = ".tmp??????"
@@ -51,6 +56,8 @@ class Journal:
         """The size and the CRC of each file that a wheel brings, and that wheel's `.dist-info`."""
         self._generated: set[str] = set()
         self._scratch = self._scratch_now()
+        self._edited: dict[str, list[int] | None] = {}
+        """The user's files that a step may edit, each with the size and the CRC that the last step left."""
 
     @classmethod
     def left_in(cls, scheme: Scheme) -> Journal | None:
@@ -58,13 +65,16 @@ class Journal:
         journal = cls(scheme)
         path = os.path.join(journal.folder, _FILE)
         try:
-            with open(path, "rb") as file:
-                stored = parse_json(file.read(), path)
+            stored = parse_json(read_bytes(path, _LARGEST), path)
         except (FileNotFoundError, NotADirectoryError):
             return None
         if not isinstance(stored, dict):
             raise InputError(f"{path} is not the journal of an install")
         require_format(stored.get("format"), FORMAT, path)
+        # A journal of 0.2.0's lists a project's files only as generated.
+        if isinstance(generated := stored.get("generated"), list):
+            own = (name for name in generated if str(name).endswith(("/pyproject.toml", "/uv.lock")))
+            stored.setdefault("edited", dict.fromkeys(own))
         for key, empty in cls(scheme)._fields().items():
             if not isinstance(stored.get(key), type(empty)):
                 raise InputError(f"{path} is not the journal of an install: it has no valid {key!r}")
@@ -74,6 +84,7 @@ class Journal:
             stored["scratch"],
         )
         journal._old, journal._new = stored["old"], stored["new"]
+        journal._edited = stored["edited"]
         journal._roots, journal._generated = set(stored["roots"]), set(stored["generated"])
         return journal
 
@@ -95,17 +106,22 @@ class Journal:
         written = {each for wheel in wheels for path in wheel.files for each in follow(path)}
         uv_lock = os.path.join(self._scheme.prefix, ".lock")
         generated = [path for wheel in wheels for path in (wheel.info, *wheel.commands, *wheel.folders)]
-        of_setuptools = (name for name in list_folder(self._scheme.site) if name.endswith(_OF_SETUPTOOLS))
-        generated += [*paths, uv_lock, *map(self._absolute, of_setuptools)]
+        generated += [*paths, uv_lock]
+        if not all(old.info.endswith(".dist-info") for old in leaving):
+            generated += (
+                self._absolute(n) for n in list_folder(self._scheme.site) if n.endswith(_OF_SETUPTOOLS)
+            )
         # What is not uninstalled first may be overwritten in place, and a hard link with it.
         in_place = {*written, *generated} - removed
         for path in in_place:
             self._unshare(path)
+        known = set(self._roots)
         for root in sorted(set(self._roots_of({*removed, *written, *generated}))):
             if not _is_under(self._relative(root), self._roots):
                 for path in _walk(root):
                     self._keep(path, as_copy=path in in_place)
                 self._roots.add(self._relative(root))  # Only now, or restoring would remove the rest.
+        self._scratch = list(dict.fromkeys([*self._scratch, *self._stashes(self._roots - known)]))
         for wheel in wheels:
             info = self._relative(wheel.info)
             for path, content in wheel.files.items():
@@ -114,8 +130,26 @@ class Journal:
         self._names += [*(each.name for each in wheels), *(each.name for each in leaving)]
         titles = [wheel.title for wheel in wheels] or [each.name for each in leaving]
         self.titles = list(dict.fromkeys([*self.titles, *(titles or map(os.path.basename, paths))]))
-        stored = {"format": FORMAT, **self._fields()}
-        home.write_atomically(os.path.join(self.folder, _FILE), json.dumps(stored).encode())
+        self._write()
+
+    @contextmanager
+    def editing(self, files: Sequence[str]) -> Iterator[None]:
+        """Around a step that edits these files. Restoring undoes that, but no edit of the user's."""
+        with self._enclosing.editing(files) if self._enclosing else nullcontext():
+            paths = list(dict.fromkeys(path for file in files for path in (file, os.path.realpath(file))))
+            self.protect((), (), paths)
+            names = [self._relative(path) for path in paths if not os.path.islink(path)]
+            self._edited = dict.fromkeys(names) | self._edited
+            self._write()
+            theirs = self._edited_since()
+            try:
+                yield
+            finally:
+                for name in (name for name in names if name not in theirs):
+                    with suppress(OSError):
+                        self._edited[name] = list(Content.of(self._absolute(name)))
+                with suppress(OSError):  # After a full disk and a kill, the edit passes for the user's.
+                    self._write()
 
     def bring_back(self, paths: Iterable[str]) -> None:
         """Those of these old files that an uninstall has taken."""
@@ -129,11 +163,12 @@ class Journal:
 
     def changed_since(self) -> list[str]:
         """The paths that restoring would undo, and that are neither old nor the install's doing."""
+        commands = self._recorded_commands()
         found = [
             path
             for root in sorted(self._roots)
             for path in map(self._relative, _walk(self._absolute(root)))
-            if not self._is_accounted_for(path)
+            if path not in self._edited and not self._is_accounted_for(path, commands)
         ]
         for distribution in distributions_in(self._scheme.site):
             info = self._relative(distribution.info)
@@ -141,19 +176,22 @@ class Journal:
                 found.insert(0, info)
         return found
 
-    def restore(self) -> None:
-        """If this is interrupted in its turn, it can be run again."""
-        for name in self._scratch_now():
+    def restore(self) -> list[str]:
+        """Return the files that stay as the user edited them. If it is interrupted, it can run again."""
+        theirs = self._edited_since()
+        for name in (*self._scratch_now(), *self._stashes(self._roots)):
             if name not in self._scratch:
                 remove_path(self._absolute(name))
         # Removing comes first, for a disk that is full.
-        for root in self._roots:
+        for root in self._roots.difference(theirs):
             for path in list(_walk(self._absolute(root))):
                 if os.path.lexists(path) and self._old.get(self._relative(path), [None])[0] != _kind(path):
                     remove_path(path)
         for name, (kind, detail) in self._old.items():
-            self._put_back(self._absolute(name), kind, detail)
+            if name not in theirs:
+                self._put_back(self._absolute(name), kind, detail)
         self.discard()
+        return list(map(self._absolute, theirs))
 
     def discard(self) -> None:
         """From the moment that the journal is gone, the environment stands as it is."""
@@ -169,7 +207,37 @@ class Journal:
             "new": self._new,
             "generated": sorted(self._generated),
             "scratch": self._scratch,
+            "edited": self._edited,
         }
+
+    def _write(self) -> None:
+        stored = {"format": FORMAT, **self._fields()}
+        home.write_atomically(os.path.join(self.folder, _FILE), json.dumps(stored).encode())
+
+    def _edited_since(self) -> list[str]:
+        """Return those of the user's files that hold neither what they did nor what a step left."""
+        found = []
+        for name, left in self._edited.items():
+            path = self._absolute(name)
+            if os.path.isfile(path) and not self._is_old(name) and list(Content.of(path)) != left:
+                found.append(name)
+        return found
+
+    def _stashes(self, roots: Iterable[str]) -> list[str]:
+        """Outside site-packages too, pip sets a folder aside by renaming it: `vision` becomes `~ision`."""
+        outside = (PurePath(self._absolute(root)) for root in roots if root.startswith(os.pardir))
+        prefix = PurePath(self._scheme.prefix)
+        folders = {folder for path in outside for folder in path.parents if prefix in folder.parents}
+        patterns = (f"{glob.escape(str(each.parent))}/~?{glob.escape(each.name[2:])}" for each in folders)
+        return [self._relative(path) for pattern in patterns for path in glob.glob(pattern)]
+
+    def _recorded_commands(self) -> dict[str, str]:
+        """Return the hash of each file outside site-packages, by the RECORD of a wheel that has arrived."""
+        arrived = (each for each in distributions_in(self._scheme.site) if each.name in self._names)
+        rows = (
+            row for each in arrived if self._relative(each.info) not in self._old for row in each.record()
+        )
+        return {row[0]: row[1] for row in rows if row[0].startswith(os.pardir) and row[1:2] and row[1]}
 
     def _scratch_now(self) -> list[str]:
         commands = os.path.join(self._scheme.prefix, "bin")
@@ -228,18 +296,26 @@ class Journal:
         elif os.path.exists(kept := os.path.join(self.folder, detail)):
             shutil.move(kept, path)
 
-    def _is_accounted_for(self, name: str) -> bool:
-        path, parts = self._absolute(name), name.split(os.sep)
+    def _is_old(self, name: str) -> bool:
         kind, detail = self._old.get(name, ("", ""))
+        if kind != "file":
+            return False
+        path, kept = self._absolute(name), os.path.join(self.folder, detail)
+        return (
+            not os.path.exists(kept) or os.path.samefile(kept, path) or filecmp.cmp(kept, path, shallow=False)
+        )
+
+    def _is_accounted_for(self, name: str, commands: Mapping[str, str]) -> bool:
+        path, parts = self._absolute(name), name.split(os.sep)
+        if name in commands and _kind(path) == "file":
+            return self._is_old(name) or commands[name] == record_hash(file_sha256(path))
         is_scratch = any(part == "__pycache__" or part.startswith(_SCRATCH) for part in parts)
         if is_scratch or _kind(path) == "folder" or _is_under(name, self._generated):
             return True
         if _kind(path) == "link":  # uv can install by links into its cache.
-            return name in self._new or os.readlink(path) == detail
-        if kind == "file":
-            kept = os.path.join(self.folder, detail)
-            if not os.path.exists(kept) or os.path.samefile(kept, path) or filecmp.cmp(kept, path):
-                return True
+            return name in self._new or ["link", os.readlink(path)] == self._old.get(name)
+        if self._is_old(name):
+            return True
         if name not in self._new:
             return False
         size, crc, info = self._new[name]
@@ -270,6 +346,10 @@ class _Links:
             if real == self._real_site + folder.removeprefix(self._site)
             else [path, os.path.join(real, name)]
         )
+
+
+def left_alone(path: str) -> str:
+    return f"{path} was not restored, since it has been edited. It may still hold the install's change"
 
 
 def _walk(root: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
@@ -10,8 +11,15 @@ from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.transaction.footprint import Scheme
-from abi_pin.transaction.journal import Journal
+from abi_pin.transaction.journal import Journal, left_alone
 from abi_pin.transaction.lock import exclusively, is_busy
+
+
+class Restored(NamedTuple):
+    titles: list[str]
+    """What it was installing."""
+    kept: list[str]
+    """The user's files that they have edited since, and that stay so."""
 
 
 def unfinished(environment: Environment) -> Reason | None:
@@ -23,15 +31,16 @@ def unfinished(environment: Environment) -> Reason | None:
     return Reason.error(Kind.NOT_BUILT, detail, Target(environment).fixes.restore()).about("abi-pin")
 
 
-def restore(environment: Environment, progress: Progress, *, keep: bool = False) -> list[str]:
-    """Undo it, or with `keep` only forget it. Returns what it was installing."""
+def restore(environment: Environment, progress: Progress, *, keep: bool = False) -> Restored:
+    """Undo it, or with `keep` only forget it."""
     with exclusively(environment, progress):
         journal = None
         with suppress(*([InputError] if keep else [])):  # One that is damaged can still be forgotten.
             journal = Journal.left_in(Scheme.of(environment))
         if journal is None:
             Journal(Scheme.of(environment)).discard()
-            return []
+            return Restored([], [])
+        kept = []
         if keep:
             journal.discard()
         elif changed := journal.changed_since():
@@ -42,8 +51,10 @@ def restore(environment: Environment, progress: Progress, *, keep: bool = False)
                 Target(environment).fixes.abi_pin("restore", "--keep"),
             )
         else:
-            journal.restore()
-        return journal.titles
+            kept = journal.restore()
+        for path in kept:
+            progress(left_alone(path))
+        return Restored(journal.titles, kept)
 
 
 def _titles(journal: Journal) -> str:

@@ -68,7 +68,7 @@ def _empty(like: Environment, version: str, is_free_threaded: bool) -> Environme
     site = f"{_NOWHERE}/lib/python{series}/site-packages"
     environment = Environment(_NOWHERE, like.python, version, site, [site]).using(like.variables)
     environment.machine, environment.is_elsewhere = like.machine, like.is_elsewhere
-    environment.is_imagined, environment.options = True, like.options
+    environment.is_imagined, environment.options, environment.places = True, like.options, like.places
     return environment
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import cache, partial
+from typing import Any
 
 from abi_pin.core import log
 from abi_pin.core.elf import ElfError
@@ -21,14 +21,15 @@ from abi_pin.indexes import downloads
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.verdicts import questions
 
+_LARGEST_TO_CHECK = 16 << 20
+
 
 def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep: bool = True) -> Package:
     """Use it as a context manager. Without `keep`, a wheel that had to be downloaded is deleted again."""
     if package := recorded(sha256_of(file, index), file.filename):
         return package
-    with _downloaded(file, index, keep) as path:
-        # Only the first of its hashes has been checked.
-        sha256 = file_sha256(path) if file.hashes[:1] != (("sha256", file.sha256),) else file.hashes[0][1]
+    with nullcontext(index.download(file)) if keep else index.borrowed(file) as path:
+        sha256 = _checked_sha256(file, path)
         if key := _key(file, index):
             with suppress(OSError):
                 needs_store.keep_sha256(key, sha256)
@@ -36,16 +37,23 @@ def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep:
 
 
 def open_outline(file: IndexFile, index: Index, environment: Environment) -> Package:
-    """Its metadata and the names of its binaries, by range. It is fetched whole if a binary is opened."""
+    """Its metadata and the names of its binaries. It is fetched whole if a binary is opened."""
     whole = cache(partial(open_wheel, file, index, environment, keep=False))
     sha256 = sha256_of(file, index)
     if outline := recorded_outline(sha256, file.filename, whole):
         return outline
-    if sha256 is None or not (file.path or index.transport.outline(file.url).serves_ranges):
-        return whole()
-    with index.open(file) as stream, read_wheel(file.path or file.address, stream) as package:
-        content = needs_record.write(package, sha256, file.filename, None)
-    return RecordedPackage(_kept(sha256, content), file.filename, whole)
+    return RecordedPackage(read_outline(file, sha256, index), file.filename, whole) if sha256 else whole()
+
+
+def read_outline(file: IndexFile, sha256: str, index: Index) -> dict[str, Any]:
+    """A large wheel is read by range. Its hash then vouches for nothing, so that outline is not kept."""
+    served = None if file.path else index.transport.outline(file.url)
+    if served and served.serves_ranges and (served.size or 0) > _LARGEST_TO_CHECK:
+        with index.open(file) as stream, read_wheel(file.address, stream) as package:
+            return needs_record.parse(needs_record.write(package, sha256, file.filename, None), sha256)
+    with index.borrowed(file) as path, read_wheel(path) as package:
+        sha256 = _checked_sha256(file, path)
+        return _kept(sha256, needs_record.write(package, sha256, file.filename, None))
 
 
 def recorded(sha256: str | None, filename: str) -> RecordedPackage | None:
@@ -66,16 +74,6 @@ def recorded_requirements(sha256: str | None) -> tuple[str, ...] | None:
     return tuple(stored["requires"]) if stored else None
 
 
-def read_requirements(file: IndexFile, index: Index) -> tuple[str, ...]:
-    """From the metadata of a wheel or an sdist that has no record."""
-    package = Package("wheel", file.address, file.name, str(file.version))
-    package.add_requirements(index.metadata(file))
-    package.lists_its_files = False
-    if file.sha256:
-        _kept(file.sha256, needs_record.write(package, file.sha256, file.filename, None))
-    return package.requires
-
-
 def record(path: str, sha256: str, environment: Environment) -> Package:
     """Read the wheel at `path`, and keep its record. One with a damaged binary gets none."""
     package, filename = read_wheel(path), os.path.basename(path)
@@ -94,10 +92,14 @@ def record(path: str, sha256: str, environment: Environment) -> Package:
 def sha256_of(file: IndexFile, index: Index) -> str | None:
     """As far as it can be known with no download. A file on this machine is checked against its index."""
     if file.path:
-        path = index.download(file)
-        return file.sha256 or file_sha256(path)
+        return _checked_sha256(file, index.download(file))
     key = _key(file, index)
     return file.sha256 or (needs_store.sha256_of(key) if key else None)
+
+
+def _checked_sha256(file: IndexFile, path: str) -> str:
+    """Only the first of a file's hashes is checked when it is downloaded."""
+    return file.hashes[0][1] if file.hashes[:1] == (("sha256", file.sha256),) else file_sha256(path)
 
 
 def _key(file: IndexFile, index: Index) -> str | None:
@@ -110,15 +112,3 @@ def _kept(sha256: str, content: bytes) -> dict[str, object]:
     with suppress(OSError):  # A full disk costs only the next run a download.
         needs_store.keep(sha256, content)
     return needs_record.parse(content, sha256)
-
-
-@contextmanager
-def _downloaded(file: IndexFile, index: Index, keep: bool) -> Iterator[str]:
-    is_cached = file.hashes and downloads.cached(downloads.key_of(file.hashes), file.filename, file.hashes)
-    if keep or file.path or is_cached:
-        yield index.download(file)
-        return
-    with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
-        yield downloads.download_to(
-            index.transport, file.url, os.path.join(folder, file.filename), file.hashes
-        )

@@ -15,19 +15,14 @@ _LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard"
 
 def is_in_checkout(root: str) -> bool:
     """An unpacked sdist may lie in somebody's checkout, and is no part of that."""
-    folder = os.path.realpath(root)
-    while not os.path.exists(marker := os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder) or os.path.exists(os.path.join(folder, "PKG-INFO")):
-            return False
-        folder = os.path.dirname(folder)
-    return os.path.isdir(marker) or os.path.getsize(marker) > 0  # uv fences off its cache with an empty one.
+    marker = os.path.join(_upwards(root)[-1], ".git")
+    # uv fences off its cache with an empty one.
+    return os.path.isdir(marker) or (os.path.isfile(marker) and os.path.getsize(marker) > 0)
 
 
 def ignored_paths(root: str, but: Sequence[str] = ()) -> frozenset[str]:
     """Paths from `root`, with a slash after a folder's. Those that a glob in `but` matches are left out."""
-    if not is_in_checkout(root):
-        return frozenset()
-    listed = _by_its_own_rules(root) if _is_left_out(root) else _listed(root)
+    listed = _listed(root) if is_in_checkout(root) and not _is_left_out(root) else _by_ignore_files(root)
     return frozenset(path for each in listed for path in _without(each, but, root))
 
 
@@ -60,32 +55,51 @@ def git(root: str, *arguments: str, given: str = "") -> list[str]:
     return [os.fsdecode(word) for word in done.stdout.split(b"\0") if word]
 
 
-def _is_left_out(root: str) -> bool:
-    """Whether its checkout ignores all of it. Asked from inside, git also says so of a rule such as `/*`."""
-    if os.path.exists(os.path.join(root, ".git")):
+def _upwards(root: str) -> list[str]:
+    """Return `root` and the folders above it, as far as the top of a checkout or of an sdist."""
+    folders = [os.path.realpath(root)]
+    while folders[-1] != os.sep and not (_has(folders[-1], ".git") or _has(folders[-1], "PKG-INFO")):
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
+def _has(folder: str, name: str) -> bool:
+    return os.path.exists(os.path.join(folder, name))
+
+
+def _is_left_out(root: str, *repository: str) -> bool:
+    """Whether the rules above it ignore all of it. Asked from inside, git also says so of `/*`."""
+    if _has(root, ".git"):
         return False
     parent, name = os.path.split(os.path.realpath(root))
-    return bool(git(parent, "check-ignore", "-z", "--stdin", given=f"./{name}"))
+    return bool(git(parent, *repository, "check-ignore", "-z", "--stdin", given=f"./{name}"))
 
 
-def _by_its_own_rules(root: str) -> list[str]:
+def _by_ignore_files(root: str) -> list[str]:
+    """Return what the `.gitignore` files name where no checkout speaks for it, as in a Docker context."""
     import tempfile
 
-    if not os.path.exists(os.path.join(root, ".gitignore")):
+    folders = _upwards(root)
+    if _has(folders[-1], "PKG-INFO") and not _has(folders[-1], ".git"):
+        return []  # An sdist holds what its maker chose.
+    above = [folder for folder in reversed(folders[1:]) if _has(folder, ".gitignore")]
+    if not above and not any(".gitignore" in names for _, _, names in os.walk(root)):
         return []
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
         git(empty, "init", "--quiet", "--bare")
-        return git(root, f"--git-dir={empty}", "--work-tree=.", *_LIST_IGNORED)
+        repository = f"--git-dir={empty}"
+        # Rules that leave all of the project out have nothing to say of its files.
+        tops = (top for top in above if not _is_left_out(root, repository, f"--work-tree={top}"))
+        return _listed(root, repository, f"--work-tree={next(tops, folders[0])}")
 
 
-def _listed(root: str) -> list[str]:
-    found = git(root, *_LIST_IGNORED)
+def _listed(root: str, *repository: str) -> list[str]:
+    found = git(root, *repository, *_LIST_IGNORED)
     # git does not look inside a submodule, or another repository. It lists each as one entry.
-    for entry in git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
-        if os.path.exists(os.path.join(root, entry, ".git")) and not os.path.islink(
-            os.path.join(root, entry)
-        ):
-            found += (os.path.join(entry, path) for path in _listed(os.path.join(root, entry)))
+    for entry in git(root, *repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
+        inner = os.path.join(root, entry)
+        if _has(inner, ".git") and not os.path.islink(inner):
+            found += (os.path.join(entry, path) for path in _listed(inner))
     return found
 
 

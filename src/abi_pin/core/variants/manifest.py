@@ -8,6 +8,7 @@ import os
 from typing import Any, NamedTuple
 
 from ..errors import InputError, require_format
+from ..files import read_bytes
 from ..frameworks.abi import Line, make_label
 
 FILE_NAME = "variant.json"
@@ -133,8 +134,7 @@ class Variant(NamedTuple):
     def read(cls, folder: str) -> Variant:
         path = os.path.join(folder, FILE_NAME)
         try:
-            with open(path, "rb") as file:
-                return cls.parse(file.read(), path, folder)
+            return cls.parse(read_bytes(path), path, folder)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
 

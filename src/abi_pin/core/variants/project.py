@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import InputError, require_format
+from ..files import read_bytes
 from ..frameworks.abi import ABI, make_label
 from .manifest import is_inside, parse_json
 
@@ -196,8 +197,7 @@ class Project(NamedTuple):
         """The project that an installed package ships."""
         path = os.path.join(package_dir, SHIPPED)
         try:
-            with open(path, "rb") as file:
-                return cls.parse(file.read(), path, package_dir)
+            return cls.parse(read_bytes(path), path, package_dir)
         except FileNotFoundError:
             return None
 

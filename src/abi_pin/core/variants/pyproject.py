@@ -8,6 +8,7 @@ import sys
 from typing import Any, NoReturn
 
 from ..errors import InputError
+from ..files import LARGEST_SETTINGS, read_bytes
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -72,8 +73,7 @@ class Table:
 def read_pyproject(folder: str) -> dict[str, Any]:
     path = os.path.join(folder, "pyproject.toml")
     try:
-        with open(path, "rb") as file:
-            return parse_pyproject(file.read(), path)
+        return parse_pyproject(read_bytes(path, LARGEST_SETTINGS), path)
     except OSError as error:
         raise InputError(
             f"{folder} is not a project: cannot read its pyproject.toml: {error.strerror}"
@@ -85,5 +85,5 @@ def parse_pyproject(content: bytes, path: str) -> dict[str, Any]:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8, as TOML must be") from error
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error

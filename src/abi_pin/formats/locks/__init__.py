@@ -6,6 +6,7 @@ import os
 import sys
 
 from abi_pin.core.errors import InputError
+from abi_pin.core.files import read_bytes
 from abi_pin.formats.locks.locked import Document, Lock
 from abi_pin.formats.locks.poetry import PoetryLock
 from abi_pin.formats.locks.pylock import PyLock
@@ -32,8 +33,7 @@ def read_lock(path: str) -> Lock:
 
 def _text(path: str) -> str:
     try:
-        with open(path, "rb") as file:
-            return decode(file.read(), errors="replace")
+        return decode(read_bytes(path), errors="replace")
     except OSError as error:
         raise InputError(f"cannot read the lock file {path}: {error.strerror}") from error
 

@@ -107,6 +107,7 @@ class Channel:
         texts = recipes.files(project, build, self._builder, "../source")
         inputs = {f"recipe/{name}": text.encode() for name, text in texts.items()}
         inputs |= {f"source/{name}": data for name, data in sources.items()}
+        inputs[".git"] = b""  # They are chosen already, whatever a checkout around the cache ignores.
         shipped: object = [each.sources_sha256 for each in build.components]
         if build.role in ("base", "whole"):
             shipped = sources, sorted(carried_loader.files(project).items())

@@ -14,7 +14,7 @@ from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.wheel_writer import unpack
-from abi_pin.indexes.installer import Places
+from abi_pin.indexes.places import Places
 from abi_pin.release.compilers import wrapped
 from abi_pin.release.conda import plan
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ def _for_rattler_build(project: Project, build: Build, source: str, tests: list[
         "build": {
             "number": build.number(project),
             "string": build.string(project),
-            "script": _script(build),
+            "script": _script(build, source),
             "python": {
                 "version_independent": not build.python or None,
                 "entry_points": _scripts(project, build),
@@ -125,7 +126,7 @@ def _for_conda_build(project: Project, build: Build, source: str, tests: list[st
         "build": {
             "number": build.number(project),
             "string": build.string(project),
-            "script": _script(build),
+            "script": _script(build, source),
             "python_version_independent": not build.python or None,
             "entry_points": _scripts(project, build),
             "binary_relocation": False,
@@ -150,9 +151,13 @@ def _exactly(project: Project, build: Build) -> str:
     return f"{build.name} =={project.version} {build.string(project)}"
 
 
-def _script(build: Build) -> list[str]:
-    """The builder deletes its work folder, so a log that is to be read must be printed."""
-    step = f'"$BUILD_PREFIX/bin/python" -m abi_pin recipes source --run-conda {build.name} --python "$PREFIX"'
+def _script(build: Build, source: str) -> list[str]:
+    """The project is read where it lies, since the builder's copy lacks the rules of the checkout around it.
+
+    The builder deletes its work folder, so a log that is to be read must be printed.
+    """
+    step = f'"$BUILD_PREFIX/bin/python" -m abi_pin recipes "$RECIPE_DIR"/{shlex.quote(source)}'
+    step += f' --run-conda {build.name} --python "$PREFIX"'
     step = " ".join([step, *build.options])
     return [f"{_OWN_HOME} {step} || (cat abi-pin-home/logs/*; exit 1)"]
 
