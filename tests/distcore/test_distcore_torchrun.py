@@ -8,7 +8,7 @@ from support.jobs import FORK, JOIN, RANKS
 
 slow = pytest.mark.slow
 TORCH = "torch-2.13.0"
-SCRIPTS = "parity.py torch", "torch_semantics.py", "torch_training.py"
+SCRIPTS = "parity.py torch", "torch_semantics.py", "torch_training.py", "torch_loops.py"
 
 
 def torchrun(jobs, code, ranks=2, **options):

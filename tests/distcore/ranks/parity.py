@@ -185,6 +185,13 @@ def check_defaults_and_scaling():
     )
 
 
+def check_a_factor_that_float16_cannot_hold():
+    for value, factor in ((2.0**14, 2.0**-26), (2.0**-14, 2.0**20)):
+        tensor, scaled = (np.full(2, each, "float16") for each in (value, value * factor))
+        for option in ("prescale_factor", "postscale_factor"):
+            same(dc.allreduce(native(tensor, "float16"), **{option: factor}), scaled, "float16", option)
+
+
 def check_scaling_integers():
     """Each product is cut toward zero, and an average is rounded only once."""
     operands = [np.array([7, -7, 100 + rank], "int32") for rank in range(SIZE)]
@@ -195,6 +202,8 @@ def check_scaling_integers():
         dc.allreduce(tensor, op=dc.Sum, postscale_factor=0.25), (total / 4).astype("int32"), "int32", "after"
     )
     same(dc.allreduce(tensor, postscale_factor=2 * SIZE), 2 * total, "int32", "a scaled average")
+    large = np.array([100, -100], "int8")
+    same(dc.allreduce(native(large, "int8"), postscale_factor=0.5), large // 2, "int8", "a sum beyond int8")
     share = np.array_split(3 * total, SIZE)[RANK]
     same(dc.reducescatter(tensor, op=dc.Sum, prescale_factor=3), share, "int32", "a scaled share")
 

@@ -144,11 +144,6 @@ def check_the_optimizers_arguments():
         optimizer.synchronize()
         assert (weight.grad.tolist(), bias.grad.tolist()) == ([[SIZE] * 2], [SIZE])
 
-    optimizer = distributed(None, dc.Compression.none, 1, dc.Average, 1.0, True)  # 0.1's sparse_as_dense
-    bias.grad = torch.ones(1).to_sparse()
-    optimizer.synchronize()
-    assert not bias.grad.is_sparse
-
 
 def check_async_forms_take_horovods_positions():
     def ones():
@@ -166,13 +161,6 @@ def check_async_forms_take_horovods_positions():
         assert dc.synchronize(dc.allreduce_async(torch.ones(1), None, None, *arguments)).item() == SIZE
     with raises("tensor 0 of 1.*tensor 0 of 2"):
         dc.grouped_allgather(ones()[: RANK + 1])
-
-
-def check_reducescatter_takes_the_factors_where_0_1_had_them():
-    arguments = torch.full((SIZE,), 3), None, dc.Compression.none, dc.Sum, 0.5
-    assert dc.reducescatter(*arguments).item() == SIZE
-    assert dc.reducescatter(*arguments, 4).item() == 4 * SIZE
-    assert dc.reducescatter(*arguments, postscale_factor=4).item() == 4 * SIZE
 
 
 def check_sparse_allreduce():

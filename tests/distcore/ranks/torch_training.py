@@ -73,20 +73,6 @@ def check_closures():
     matches(lambda p: optim.LBFGS(p, max_iter=3, line_search_fn="strong_wolfe"), step, tolerance=1e-6)
 
 
-def check_accumulation_and_clipping():
-    def step(model, optimizer, rows):
-        optimizer.zero_grad()
-        for _ in range(2):
-            with collectives(0):
-                loss(model, rows).backward()
-        getattr(optimizer, "synchronize", lambda: None)()
-        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
-        with collectives(0):
-            optimizer.step()
-
-    matches(sgd, step, backward_passes_per_step=2)
-
-
 def check_a_backward_pass_after_synchronize():
     def step(model, optimizer, rows):
         model.zero_grad()
@@ -108,17 +94,6 @@ def check_sum_and_skipping():
     with optimizer.skip_synchronize(), collectives(0):
         optimizer.step()
     assert weight.item() == -SIZE - 1
-
-
-def check_parameters_that_only_some_ranks_use():
-    def step(model, optimizer, rows):
-        optimizer.zero_grad()
-        ranks = range(SIZE) if rows.start is None else [RANK]
-        (sum(loss(model[rank], slice(rank, None, SIZE)) for rank in ranks) / len(ranks)).backward()
-        optimizer.step()
-
-    model = matches(sgd, step, lambda: nn.ModuleList(nn.Linear(5, 1) for _ in range(SIZE + 1)))
-    assert model[SIZE].weight.grad is None
 
 
 def check_sparse_gradients():
@@ -144,7 +119,7 @@ def check_small_gradients_are_fused():
     optimizer = dc.DistributedOptimizer(optim.SGD([*small[:100], large, *small[100:]], lr=1), op=dc.Sum)
     for index, parameter in enumerate([*small, large]):
         parameter.grad = torch.full_like(parameter, index)
-    with collectives(3):  # Which gradients exist; the small ones; the large one.
+    with collectives(4):  # The meeting; which gradients exist; the small ones; the large one.
         optimizer.step()
     assert [parameter[-1].item() for parameter in [*small, large]] == [-SIZE * index for index in range(201)]
 
@@ -162,7 +137,7 @@ def check_schedulers_and_hooks():
         optimizer.load_state_dict(optimizer.state_dict())
         optimizer.register_step_post_hook(lambda *_, steps=steps: steps.append(1))
         for _ in range(2):
-            with collectives(2):
+            with collectives(4):
                 plain_step(ours, optimizer, slice(RANK, None, SIZE))
             plain_step(alone, single, slice(None))
             for each in schedulers:

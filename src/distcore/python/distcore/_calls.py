@@ -72,15 +72,16 @@ class Scaling(NamedTuple):
     def is_plain(self) -> bool:
         return self.before == 1 and self.after == 1
 
-    def for_dtype(self, call: Call, dtype: str) -> Scaling:
-        """Integers are scaled as float64 and cut toward zero, so an average must not round them as well."""
+    def sums_in_float64(self, call: Call, dtype: str) -> bool:
+        """Return whether this is a scaled average of integers, which may be rounded only once, at the end.
+
+        The adapter then adds them as float64, in which the sum cannot wrap, and divides as it scales.
+        """
         if self.is_plain():
-            return self
+            return False
         if "bool" in dtype:
             call.refuse("a scale factor needs a tensor of numbers, not of bools")
-        if "int" in dtype and self.op is ReduceOp.Average:
-            return Scaling(ReduceOp.Sum, self.before, self.after / call.size())
-        return self
+        return "int" in dtype and self.op is ReduceOp.Average
 
 
 def root(call: Call, root_rank: Any) -> int:

@@ -90,14 +90,18 @@ def _run(
 def _scaled(array: Array, factor: float) -> Array:
     if factor == 1:
         return array
-    if "float" in _dtype_name(array):
+    # MXNet rounds the factor to the array's dtype, which for float16 may give zero or infinity.
+    if _dtype_name(array) in ("bfloat16", "float32", "float64"):
         return array * factor
     return (array.astype("float64") * factor).astype(array.dtype)
 
 
 def _reduce(call: Call, array: Array, scaling: Scaling) -> Array:
     _validate(call, array)
-    op, before, after = scaling.for_dtype(call, _dtype_name(array))
+    op, before, after = scaling
+    if scaling.sums_in_float64(call, _dtype_name(array)):
+        total = _run(call, _scaled(array, before).astype("float64"), ReduceOp.Sum.value)[0]
+        return (total * (after / call.size())).astype(array.dtype)
     return _scaled(_run(call, _scaled(array, before), op.value)[0], after)
 
 

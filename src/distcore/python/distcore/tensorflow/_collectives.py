@@ -1,4 +1,4 @@
-"""The collectives on tensors, with Horovod's names. They work eagerly and in a ``tf.function``."""
+"""The collectives on tensors, with Horovod's names. They work eagerly and in a graph."""
 
 from __future__ import annotations
 
@@ -39,12 +39,18 @@ def _scaled(tensor: tf.Tensor, factor: float) -> tf.Tensor:
         return tensor
     if tensor.dtype.is_integer:
         return tf.cast(tf.cast(tensor, tf.float64) * factor, tensor.dtype)
+    if tensor.dtype in (tf.float16, tf.bfloat16):
+        # TensorFlow would round the factor itself to 16 bits, perhaps to zero or infinity.
+        return tf.cast(tf.cast(tensor, tf.float32) * factor, tensor.dtype)
     return tensor * factor
 
 
 def _reduce(call: Call, value: Any, scaling: Scaling, compression: Compressor) -> tf.Tensor:
     tensor = as_tensor(call, value)
-    op, before, after = scaling.for_dtype(call, tensor.dtype.name)
+    op, before, after = scaling
+    if scaling.sums_in_float64(call, tensor.dtype.name):
+        total = run(call, tf.cast(_scaled(tensor, before), tf.float64), ReduceOp.Sum.value)[0]
+        return tf.cast(total * (after / call.size()), tensor.dtype)
     packed, context = compression.compress(_scaled(tensor, before))
     return _scaled(compression.decompress(run(call, packed, op.value)[0], context), after)
 

@@ -38,7 +38,10 @@ def _scaled(tensor: Tensor, factor: float) -> Tensor:
 
 def _reduce(call: Call, tensor: Tensor, scaling: Scaling, compression: Compressor) -> Tensor:
     validate(call, tensor)
-    op, before, after = scaling.for_dtype(call, str(tensor.dtype))
+    op, before, after = scaling
+    if scaling.sums_in_float64(call, str(tensor.dtype)):
+        total = apply(call, _scaled(tensor, before).double(), ReduceOp.Sum.value)[0]
+        return (total * (after / call.size())).to(tensor.dtype)
     packed, context = compression.compress(_scaled(tensor, before))
     return _scaled(compression.decompress(apply(call, packed, op.value)[0], context), after)
 
@@ -118,10 +121,6 @@ def reducescatter(
     postscale_factor: float = 1.0,
 ) -> Tensor:
     """This rank's share of the rows of an allreduce. The first ranks get any rows left over."""
-    if isinstance(process_set, int | float):
-        # distcore 0.1 had no process_set, so its factors came one place earlier.
-        postscale_factor *= prescale_factor
-        prescale_factor, process_set = process_set, global_process_set
     call = begin(REDUCESCATTER, name, process_set)
     scaling = Scaling(_calls.reduction(call, op), prescale_factor, postscale_factor)
     return _reduce(call, tensor, scaling, compression)

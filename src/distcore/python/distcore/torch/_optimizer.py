@@ -1,4 +1,4 @@
-"""An optimizer that combines the ranks' gradients before each step."""
+"""An optimizer whose gradients are those of all the ranks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,139 +14,95 @@ from torch import Tensor
 from distcore import _gradients
 from distcore._core import Compressor, ReduceOp
 from distcore._sets import ProcessSet, global_process_set
-from distcore.torch._collectives import allreduce, sparse_allreduce
 from distcore.torch._compression import Compression
-from distcore.torch._grouped import grouped_allreduce, grouped_allreduce_
-
-# What a rank holds for a parameter. The highest, over the ranks, decides how it is reduced.
-_NO_GRADIENT, _SPARSE, _DENSE = range(3)
-
-
-@dataclass
-class _Reducer:
-    op: ReduceOp
-    compression: Compressor
-    predivide: float
-    sparse_as_dense: bool
-    process_set: ProcessSet
-    # Whether synchronize() has run since the last step or backward pass.
-    synchronized: bool = False
-    skipping: bool = False
-    watched: set[Tensor] = field(default_factory=set)
-
-    def watch(self, parameters: list[Tensor]) -> None:
-        """Notice a backward pass between synchronize() and the step, whose gradients must be combined too."""
-
-        def on_gradient(_: Tensor) -> None:
-            self.synchronized = False
-
-        for parameter in parameters:
-            if parameter.requires_grad and parameter not in self.watched:
-                parameter.register_hook(on_gradient)
-                self.watched.add(parameter)
-
-    def _holding(self, parameter: Tensor) -> int:
-        if parameter.grad is None:
-            return _NO_GRADIENT
-        return _SPARSE if parameter.grad.is_sparse and not self.sparse_as_dense else _DENSE
-
-    def reduce(self, parameters: list[Tensor]) -> None:
-        if not self.process_set.included():
-            return
-        # A rank whose batch did not reach a parameter must still join in reducing it.
-        mine = torch.tensor([*map(self._holding, parameters)], dtype=torch.int32, device="cpu")
-        name = "which parameters have gradients"
-        held = allreduce(mine, op=ReduceOp.Max, name=name, process_set=self.process_set).tolist()
-        dense = []
-        for parameter, holding in zip(parameters, held, strict=True):
-            if holding == _SPARSE:
-                parameter.grad = self._gather_sparse(parameter)
-            elif holding == _DENSE:
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                parameter.grad = gradient.to_dense()
-                dense.append(parameter.grad)
-
-        options: dict[str, Any] = {
-            "name": "gradients",
-            "op": self.op,
-            "prescale_factor": 1 / self.predivide,
-            "postscale_factor": self.predivide,
-            "process_set": self.process_set,
-        }
-        if self.compression is Compression.none:
-            grouped_allreduce_(dense, **options)
-            return
-        results = grouped_allreduce(dense, compression=self.compression, **options)
-        for gradient, result in zip(dense, results, strict=True):
-            gradient.copy_(result)
-
-    def _gather_sparse(self, parameter: Tensor) -> Tensor:
-        gradient = parameter.grad
-        if gradient is None:
-            # Sparse in the first dimension, as an embedding's gradient is.
-            indices = parameter.new_empty((1, 0), dtype=torch.int64)
-            values = parameter.new_empty((0, *parameter.shape[1:]))
-            gradient = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=True)
-        return sparse_allreduce(gradient, "sparse gradient", self.op, self.process_set)
-
-    def reduce_loss(self, loss: Any) -> Any:
-        """A line search branches on the loss, so every rank must see the same one."""
-        if loss is None or not self.process_set.included():
-            return loss
-        if isinstance(loss, Tensor):
-            return allreduce(loss.detach(), op=self.op, name="loss", process_set=self.process_set)
-        return self.reduce_loss(torch.tensor(loss, dtype=torch.float64, device="cpu")).item()
+from distcore.torch._passes import Tracker
+from distcore.torch._reducer import Reducer
 
 
 class _Distributed:
     """The methods that :func:`DistributedOptimizer` adds."""
 
-    _reducer: _Reducer
+    _tracker: Tracker
+    _skipping = False
     param_groups: list[dict[str, Any]]
-    backward_passes_per_step: int
+
+    def _tracked(self) -> Tracker:
+        """Return the tracker, in charge of the parameters that this optimizer has now."""
+        self._tracker.claim([parameter for group in self.param_groups for parameter in group["params"]])
+        return self._tracker
+
+    @property
+    def backward_passes_per_step(self) -> int:
+        return self._tracker.passes_per_step
+
+    @backward_passes_per_step.setter
+    def backward_passes_per_step(self, passes: int) -> None:
+        self._tracker.passes_per_step = passes
+        self._tracked()
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        """For Horovod programs. Any number of backward passes may come before a step."""
+        """Combine the gradients after every ``passes`` backward passes from now on."""
         self.backward_passes_per_step = passes
 
     def synchronize(self) -> None:
-        """Combine the gradients now, for instance to clip them. The next step will not repeat it."""
-        self._reducer.watch(self._reduce_gradients())
-        self._reducer.synchronized = True
-
-    def _reduce_gradients(self) -> list[Tensor]:
-        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        with torch.no_grad():
-            self._reducer.reduce(parameters)
-        return parameters
+        """Combine whatever is not combined yet, and wait for the ranks that have more passes to run."""
+        self._tracked().synchronize()
 
     @contextlib.contextmanager
-    def skip_synchronize(self) -> Iterator[None]:
-        """Within it, ``step()`` uses the gradients as they are."""
-        before, self._reducer.skipping = self._reducer.skipping, True
+    def no_sync(self) -> Iterator[None]:
+        """Within it, backward passes add to this rank's gradients, and send nothing."""
+        tracker = self._tracked()
+        before, tracker.paused = tracker.paused, True
         try:
             yield
         finally:
-            self._reducer.skipping = before
+            tracker.paused = before
+
+    @contextlib.contextmanager
+    def skip_synchronize(self) -> Iterator[None]:
+        """Within it, nothing is sent: ``step()`` uses the gradients as they are."""
+        before, self._skipping = self._skipping, True
+        try:
+            with self.no_sync():
+                yield
+        finally:
+            self._skipping = before
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)  # type: ignore[misc]
+        self._tracked()
 
     def zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        self._reducer.synchronized = False
+        self._tracked().start_again()
         super().zero_grad(*args, **kwargs)  # type: ignore[misc]
 
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler.step() reads this before it looks for an overflow, and may then never call step().
+
+        So this is the last moment at which every rank can be given the same gradients to judge.
+        """
+        if not self._skipping:
+            self._tracked().prepare("GradScaler.step()")
+        name = "_step_supports_amp_scaling"
+        return bool(vars(self).get(name, getattr(super(), name, False)))
+
     def _step(self, step: Callable[..., Any], closure: Any = None, **kwargs: Any) -> Any:
+        tracker = self._tracked()
+
         def reducing_closure() -> Any:
             loss = closure()
-            self._reduce_gradients()
-            return self._reducer.reduce_loss(loss)
+            tracker.prepare("step()")
+            return tracker.reducer.reduce_loss(loss)
 
         try:
             if closure is not None:
-                return step(closure if self._reducer.skipping else reducing_closure, **kwargs)
-            if not (self._reducer.skipping or self._reducer.synchronized):
-                self._reduce_gradients()
+                return step(closure if self._skipping else reducing_closure, **kwargs)
+            if not self._skipping:
+                tracker.prepare("step()", getattr(self, "found_inf", None))
             return step(**kwargs)
         finally:
-            self._reducer.synchronized = False
+            tracker.start_again()
 
 
 @functools.cache
@@ -189,19 +144,15 @@ def DistributedOptimizer(
     sparse_as_dense: bool = False,
     process_set: ProcessSet = global_process_set,
 ) -> Any:
-    """Make ``optimizer`` combine the ranks' gradients in each ``step()``, and return it.
+    """Make ``optimizer``'s gradients be combined over the ranks when a backward pass ends, and return it.
 
-    Nothing is sent until the step, and then all of it together. So ``named_parameters``,
-    ``backward_passes_per_step``, ``num_groups`` and ``groups`` are checked, but change nothing.
+    All of them are sent together, so ``named_parameters``, ``num_groups`` and ``groups`` are only checked.
     A rank outside ``process_set`` steps on its own gradients.
     """
     if isinstance(optimizer, _Distributed):
         raise ValueError("this optimizer is already distributed")
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(f"expected a torch.optim.Optimizer, not {type(optimizer).__name__}")
-    if num_groups is True:
-        # distcore 0.1 had sparse_as_dense in this position.
-        sparse_as_dense = True
     if isinstance(optimizer, torch.optim.SparseAdam):
         # It refuses dense gradients. Horovod sends them dense, and makes them sparse again.
         sparse_as_dense = False
@@ -213,8 +164,9 @@ def DistributedOptimizer(
     # The same object, so that its state and the schedulers that hold it stay attached.
     distributed: Any = optimizer
     distributed.__class__ = _distributed_class(distributed.__class__)
-    distributed._reducer = _Reducer(op, compression, gradient_predivide_factor, sparse_as_dense, process_set)
-    distributed.set_backward_passes_per_step(backward_passes_per_step)
+    reducer = Reducer(op, compression, gradient_predivide_factor, sparse_as_dense, process_set)
+    distributed._tracker = Tracker(reducer, backward_passes_per_step)
+    distributed._tracked()
     if patched := vars(distributed).get("step"):
         # A scheduler has put a wrapper of the old class's step() on the instance.
         distributed.step = functools.wraps(patched)(functools.partial(distributed._step, patched))
