@@ -118,9 +118,9 @@ def test_a_malformed_url_is_refused_without_being_quoted(url):
 
 def test_the_proxy_is_used_and_plain_http_needs_a_trusted_host(server, wheel):
     server.publish(wheel)
-    proxy, url, lines = with_login(server.url), "http://index.invalid/simple", []
-    assert Index([url], settings=Settings(proxy=proxy), progress=lines.append).files("demo") == []
-    assert "plain HTTP" in lines[0]
+    proxy, url = with_login(server.url), "http://index.invalid/simple"
+    with pytest.raises(ExternalError, match="plain HTTP"):
+        Index([url], [str(wheel.parent.parent)], Settings(proxy=proxy)).offered("demo")
     assert not server.requests
     assert download(Index([url], settings=Settings(proxy=proxy, trusted_hosts=("index.invalid",)))).exists()
     assert all("Proxy-Authorization" in request.headers for request in server.requests)

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import json
 import sys
@@ -187,14 +188,21 @@ def test_side_files_come_from_each_place(server, tmp_path):
     assert index.side_file("demo", "variants.json") == [b"folder", b"page", b"index"]
 
 
-def test_metadata_comes_from_an_unadvertised_side_file_and_is_cached(server, wheel):
+@pytest.mark.parametrize(("has_hash", "requests"), [(True, 1), (False, 2)])
+def test_metadata_comes_from_a_side_file_and_is_kept_if_a_hash_vouches_for_it(
+    has_hash, requests, server, wheel
+):
     path = server.publish(wheel)
     with zipfile.ZipFile(wheel) as archive:
         server.content[f"{path}.metadata"] = archive.read("demo-1.0.dist-info/METADATA")
+    if has_hash:
+        digest = hashlib.sha256(server.content[f"{path}.metadata"]).hexdigest()
+        stated = f'" data-core-metadata="sha256={digest}">'
+        server.content["/simple/demo/"] = server.content["/simple/demo/"].replace(b'">', stated.encode())
     for _ in range(2):
         index = Index([server.index])
         assert "Requires-Dist: torch==2.5.*" in index.metadata(index.files("demo")[0])
-    assert (len(server.asked_for(f"{path}.metadata")), server.asked_for(path)) == (1, [])
+    assert (len(server.asked_for(f"{path}.metadata")), server.asked_for(path)) == (requests, [])
 
 
 def test_metadata_comes_by_range_when_the_side_file_is_something_else(server, wheel):

@@ -1,9 +1,11 @@
 """The tiny project, from its table to an environment: built by rattler-build, published and installed."""
 
 import json
+import sys
 
 import pytest
 
+from abi_pin.formats.conda_package import CondaArchive
 from abi_pin.formats.conda_writer import write_package
 from abi_pin.formats.wheel_writer import Wheel, files_under
 from support.cli import abi_pin, report
@@ -72,3 +74,21 @@ def test_a_cuda_line_is_added_and_taken_where_there_is_a_driver(project, toy, tm
         environment = conda.micromamba("create", label, *wanted, CONDA_OVERRIDE_CUDA=driver)
         assert environment.run(USE, env={"ABI_PIN_NO_BUILD": 1}).stdout.split() == [label, "41"]
     assert cuobjdump(one(environment.site, "toyext.variants/toyext-torch/*/*.so")) == ["sm_80"]
+
+
+@pytest.mark.slow
+def test_a_recipe_that_is_run_by_hand_follows_the_checkout_around_the_project(project, toy, tmp_path):
+    conda = Conda(tmp_path, toy, ("0.13.0", None))
+    run("git", "init", "--quiet", tmp_path)
+    (tmp_path / ".gitignore").write_text("token.txt\n")
+    for name in ("token.txt", "data.txt"):
+        (project / "src/toyext" / name).touch()
+    conda.build(with_matrix(project, "0.13.0"), "out")
+    abi_pin("recipes", project)
+    recipe, tools = project / "recipes/rattler-build/toyext/recipe.yaml", tmp_path / "out/.build-tools"
+    driver = (sys.executable, "-m", "abi_pin.release.conda.rattler_driver")
+    run(*driver, recipe, tmp_path / "by-hand", tools.as_uri(), "conda-forge")
+    package = CondaArchive(str(one(tmp_path, "by-hand/linux-*/toyext-*.conda")))
+    assert [
+        name.rpartition("/")[2] for name, *_ in package.files() if name.endswith(("token.txt", "data.txt"))
+    ] == ["data.txt"]

@@ -1,5 +1,6 @@
 """Which of a project's files reach its artifacts."""
 
+import shutil
 import tarfile
 
 import pytest
@@ -88,6 +89,19 @@ def test_a_list_of_exceptions_holds_before_the_first_commit(tmp_path, file, rule
     (top / "new/pyproject.toml").write_text(BACKEND)
     (top / file).write_text(rules)
     assert report("build", top / "new", "--list")["files"] == ["pyproject.toml"]
+
+
+@pytest.mark.parametrize("place", [".", "scaler", "scaler/inner"])
+def test_ignore_files_hold_with_no_checkout(tmp_path, place):
+    top = checkout(tmp_path / "top", "", "scaler/inner/a.key", "scaler/inner/public.key", "scaler/kept.c")
+    shutil.rmtree(top / ".git")
+    (top / place / ".gitignore").write_text("*.key\n!public.key\n")
+    (top / "scaler/pyproject.toml").write_text(BACKEND)
+    shipped = ["inner/public.key", "kept.c", "pyproject.toml"]
+    assert report("build", top / "scaler", "--list")["files"] == shipped
+    assert "cannot run git" in refusal("build", top / "scaler", "--list", env={"PATH": tmp_path}, status=3)
+    (top / "scaler/PKG-INFO").touch()
+    assert report("build", top / "scaler", "--list")["files"] == ["inner/a.key", *shipped]
 
 
 def test_nothing_ships_if_git_cannot_answer(project, tmp_path):

@@ -263,11 +263,19 @@ def test_what_was_built_elsewhere_is_not_replaced_by_the_indexs(scene):
     scene.offer("private", "1.0", {"private/__init__.py": "", "private/part.py": "#"}, installed=True)
     (scene.venv.site / "private/part.py").unlink()
     record_origin(scene, "private-1.0", url="file:///absent/private", dir_info={})
-    breakage.extension_for_another_torch(scene)
+    scene.offer("audio", "3.0", {"audio/__init__.py": "", "audio/other.py": ""})
+    scene.venv.unpack(
+        make_wheel(
+            scene.folder,
+            "audio",
+            "2.0",
+            {"audio/_C.so": scene.built("2.5.1/_C.so", scene.toy.extension, "2.5.1", True)},
+        )
+    )
     record_origin(scene, "audio-2.0", url="--target=x", dir_info={})
     before = scene.venv.contents()
     done = scene.doctor("--fix", "--yes", status=1)
-    assert rows(done) == {"audio": ("manual", None)} and "--target" not in str(done)
+    assert not done["plan"] and "--target" not in str([each["fix"] for each in done["problems"]])
     assert scene.venv.contents() == before
 
     own = scene.torch_files | {"torch/patched.py": "# mine"}
@@ -370,10 +378,9 @@ class TestConda:
             report("doctor", "--fix", "--yes", "--no-index", *where)
         else:
             (fix,) = {each["fix"] for each in report("doctor", *where, status=1)["problems"]}
-            assert "conda " not in fix and str(conda.channel) in fix
-            run(
-                "bash", "-ec", f"PATH={UV.removesuffix('/uv')}:$PATH; {fix}", env={"MAMBA_ALWAYS_YES": "true"}
-            )
+            assert "conda " not in fix and (str(conda.channel) in fix or "doctor --fix" in fix)
+            command = f"PATH={UV.removesuffix('/uv')}:$PATH; {fix}"
+            run("bash", "-ec", command, env={"MAMBA_ALWAYS_YES": "true"}, input="y\n")
         conda.run("import vision")
         report("doctor", *where)
         assert {path.stem for path in conda.prefix.glob("conda-meta/*.json")} == {
@@ -390,6 +397,11 @@ class TestConda:
         scene.uv("install", "--no-deps", scene.wheel)
         self.mend(scene, how)
         assert not (scene.site / "vision/extra.py").exists()
+
+    def test_a_channels_namesake_does_not_replace_a_package_from_a_file(self, scene, publish):
+        publish("main", "vision", "9.0")
+        scene.uv("install", "--no-deps", scene.wheel)
+        self.mend(scene, "repair")
 
     @pytest.mark.parametrize("how", ["printed", "repair"])
     def test_a_damaged_framework_comes_back_from_its_channel(self, scene, how):

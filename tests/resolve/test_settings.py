@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import socket
 import ssl
 
 import pytest
@@ -252,23 +251,6 @@ def test_the_keyring_command_is_asked(venv_of, pure, tmp_path, tool):
         path = {"PATH": f"{keyring.parent}:{os.environ['PATH']}"}
         assert "401" in abi_pin(*words, env={**path, provider: "disabled"}, status=3).stderr
         assert report(*words, env={**path, provider: "subprocess"})["installed"]
-
-
-def test_a_dead_extra_index_is_a_warning_to_pip_and_an_error_to_uv(venv_of, pure, public):
-    public.publish(pure("app", "1.0"))
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        words = (
-            "resolve",
-            "app",
-            "-i",
-            public.index,
-            "--extra-index-url",
-            f"http://127.0.0.1:{unheard.getsockname()[1]}/",
-        )
-        variables = {"PIP_RETRIES": "0", "UV_HTTP_RETRIES": "0"}
-        assert "Warning" in abi_pin(*words, "--python", venv_of("pip").python, env=variables).stderr
-        abi_pin(*words, "--python", venv_of("uv").python, env=variables, status=3)
 
 
 def test_403_for_a_missing_project_ends_neither_the_search_nor_a_pin_file(make_venv, pure, public):

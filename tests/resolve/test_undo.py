@@ -25,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("own_settings")
 
 FAULTS = ("fail", "interrupt", "terminate", "kill", "orphan")
 BALLAST = 1 << 20
+DATA = {"app-1.0.data/data/share/app/a": "", "app-1.0.data/data/share/app/b": ""}
 
 
 class Upgrade:
@@ -33,7 +34,10 @@ class Upgrade:
     def __init__(self, folder, tool, shim):
         self.folder, self.shim, self.links = folder, shim, folder / "links"
         self.venv = Venv.create(folder / "env", pip=tool == "pip")
-        old = [self._app("1.0", {"app/gone/old.py": "", "tests/shared.py": "1"}, folder), self._other()]
+        old = [
+            self._app("1.0", {"app/gone/old.py": "", "tests/shared.py": "1", **DATA}, folder),
+            self._other(),
+        ]
         if tool == "pip":
             self.venv.pip("install", "--no-compile", *old)
         else:
@@ -162,6 +166,19 @@ def test_restoring_removes_a_command_that_uv_had_not_finished(upgrade):
     assert [each.exists() for each in (earlier, unfinished, users)] == [True, False, True]
 
 
+@pytest.mark.parametrize("upgrade", ["pip"], indirect=True)
+def test_restoring_removes_a_data_folder_that_pip_had_set_aside(upgrade):
+    """This installer is killed at the moment that it has renamed that folder."""
+    (upgrade.venv.site / "killer.pth").write_text(
+        "import os, sys; sys.addaudithook(lambda *_: os.path.exists(sys.prefix + '/share/~pp/a') "
+        "and 'pip' in sys.modules and os.kill(os.getpid(), 9))\n"
+    )
+    (upgrade.venv.prefix / "share/~mine").mkdir()
+    before = upgrade.venv.contents()
+    assert "restored" in run(*upgrade.command, check=False).stderr
+    assert upgrade.venv.contents() == before
+
+
 def test_after_kill_9_each_command_offers_to_restore(upgrade):
     upgrade.kill_late()
     python = ("--python", upgrade.venv.python)
@@ -178,16 +195,18 @@ def test_after_kill_9_each_command_offers_to_restore(upgrade):
     assert not report("restore", *python)["restored"]
 
 
-@pytest.mark.parametrize("change", ["edit", "install"])
+@pytest.mark.parametrize("change", ["edit", "command", "install"])
 def test_later_changes_are_not_restored_over(upgrade, tmp_path, change):
     upgrade.kill_late()
     if change == "edit":
         (upgrade.venv.site / "app/mine.py").write_text("work of my own")
+    elif change == "command":
+        (upgrade.venv.prefix / "bin/app").write_text("work of my own")
     else:
         upgrade.venv.uv("install", make_wheel(tmp_path, "extra", "3.0", {"extra.py": "3"}))
     before = upgrade.venv.contents()
     refused = abi_pin("restore", "--python", upgrade.venv.python, status=1).stderr
-    assert ("app/mine.py" if change == "edit" else "extra-3.0") in refused
+    assert {"edit": "app/mine.py", "command": "bin/app", "install": "extra-3.0"}[change] in refused
     assert upgrade.venv.contents() == before
     abi_pin("restore", "--keep", "--python", upgrade.venv.python)
     assert upgrade.venv.contents() == {path: each for path, each in before.items() if "-undo" not in path}
@@ -222,11 +241,13 @@ def test_a_second_install_waits_and_sigterm_ends_the_first_with_its_children(
     with start("slow") as first:
         importer = int(started.read_text())
         assert api.doctor(python=venv.python).problems == ()
+        assert "is using the cache" in abi_pin("cache", "prune", status=3).stderr
         with start("quick") as second:
             assert "waiting for another install" in second.stderr.readline()
             first.terminate()
             assert "restored" in first.communicate()[1]
             assert json.loads(second.communicate()[0])["installed"]
+    abi_pin("cache", "prune")
     assert first.returncode == 128 + signal.SIGTERM
     assert not os.path.exists(f"/proc/{importer}")
     assert venv.uv("freeze").stdout == "quick==1.0\n"

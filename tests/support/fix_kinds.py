@@ -9,6 +9,7 @@ import abi_pin
 from abi_pin.explain.templates import data
 
 _WRITERS = {"pip": "pip", "conda": "conda", "abi_pin": "abi-pin", "_in_project": "uv"}
+_WRITERS["again"] = "abi-pin resolve"
 _WORDS = r"install|update|resolve|doctor|pip|apt-get|dnf|reboot|build_ext|clean|&&|\.|-[\w-]+"
 
 
@@ -48,7 +49,7 @@ def kinds_in_the_code():
                 ast.unparse(name): _text(value, {}) for name, value in zip(names, values, strict=False)
             }
         kinds.update(_kinds_in(module, constants))
-    return kinds - {"pip", "abi-pin"}  # `explain` passes its own commands on.
+    return kinds - {"pip", "abi-pin", "abi-pin resolve"}  # These only pass a command on.
 
 
 def _kinds_in(node, constants, is_fix=False):
@@ -59,9 +60,9 @@ def _kinds_in(node, constants, is_fix=False):
         elif is_fix and text:
             yield text.strip()
         return
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _WRITERS:
+    if isinstance(node, ast.Call) and (writer := ast.unparse(node.func).rpartition(".")[2]) in _WRITERS:
         words = [each.value for each in node.args if isinstance(each, ast.Constant)]
-        yield " ".join([_WRITERS[node.func.attr], *words])
+        yield " ".join([_WRITERS[writer], *words])
     for child in ast.iter_child_nodes(node):
         yield from _kinds_in(child, constants, isinstance(node, ast.keyword) and node.arg == "fix")
 

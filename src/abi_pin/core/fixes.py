@@ -168,7 +168,7 @@ class Fixes:
                 places += [page.option, page.address]
         return Fix(self.abi_pin("resolve", *requirements, *places, "--install"), steps)
 
-    def rebuild(self, name: str) -> str | None:
+    def rebuild(self, name: str, *, by_conda: bool = False) -> str | None:
         """For a package that came from a file, a folder or a repository. It is built from its source again.
 
         With no source, an index may have another project of its name, and `doctor --fix` looks out for that.
@@ -178,8 +178,8 @@ class Fixes:
             return None
         if not installed.origin.endswith(".whl") and (source := _source_of(installed)):
             return Fix(self.abi_pin("resolve", source, "--install"), [Step(Verb.REPLACE, name, source)])
-        fix = self.resolve(name)
-        return fix if self.pages(name) else Fix(self.abi_pin("doctor", "--fix"), fix.steps)
+        fix = self.resolve(name, by_conda=by_conda)
+        return fix if self.pages(name) and not by_conda else Fix(self.abi_pin("doctor", "--fix"), fix.steps)
 
     def switch(self, framework: Framework, version: str, *others: str) -> str:
         """To another release of a framework, from where this one came. `version` is such as `==2.7.*`."""

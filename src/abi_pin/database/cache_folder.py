@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from abi_pin.core import home
@@ -55,7 +56,7 @@ def prune(*parts: Part) -> int:
     freed = 0
     seen: set[tuple[int, int]] = set()
     try:
-        with home.in_use(alone=True):
+        with home.in_use(alone=True) if os.path.isdir(home.home()) or paths else nullcontext():
             # Whoever holds a lock would share the work with the next to come.
             for path in (path for path in paths if not path.endswith(".lock")):
                 freed += _size(path, seen)

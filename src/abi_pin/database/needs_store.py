@@ -1,9 +1,14 @@
-"""Where the records of wheels' needs are kept: one file for each, named by the wheel's sha256."""
+"""Where the records of wheels' needs are kept: one file for each, named by the wheel's sha256.
+
+What was not checked against that hash is named by an alias, which only the same place leads to.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -28,6 +33,18 @@ def find(sha256: str) -> dict[str, Any] | None:
             if stored["sha256"] == sha256:
                 return stored
     return None
+
+
+def alias(*origin: object) -> str:
+    return hashlib.sha256(repr(origin).encode(errors="replace")).hexdigest()
+
+
+def age(key: str) -> float:
+    """Return the seconds since the newest record of this name was kept."""
+    paths = (
+        os.path.join(each, FOLDER, key + needs_record.SUFFIX) for each in home.readable_homes(FOLDER, "")
+    )
+    return time.time() - max(map(os.path.getmtime, filter(os.path.exists, paths)), default=0)
 
 
 def keep(sha256: str, content: bytes) -> None:

@@ -59,7 +59,7 @@ class _Examination:
         for abi in target.imported_abis:
             if abi.distribution not in settled:
                 self._check_gpus(abi)
-        settled.update(each.name for clash in clashes for each in clash.others)
+        settled.update(each.name for clash in clashes if clash.reason.fix for each in clash.others)
         settled.update(clash.keeper.name for clash in clashes if clash.reason.is_error)
         verdicts = (self._check_package(each) for each in self._extensions() if each.name not in settled)
         examined = tuple(filter(None, verdicts))

@@ -87,7 +87,7 @@ def _has_own_modules(package: Package, keeper: Package, environment: Environment
 def _are_releases_of_one_project(one: Package, other: Package, environment: Environment) -> bool:
     installed = [environment.distributions.get(package.name) for package in (one, other)]
     summaries = [summary_of(each.metadata) if each else "" for each in installed]
-    return one.version != other.version and summaries[0] == summaries[1] != ""
+    return one.name == other.name or (one.version != other.version and summaries[0] == summaries[1] != "")
 
 
 def _files(package: Package, environment: Environment) -> list[str]:

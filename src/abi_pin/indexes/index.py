@@ -132,7 +132,9 @@ class Index:
 
         It is for names that a stranger could register there. Find-links places all stay.
         """
-        return self.at(*self._explicit)
+        other = self.at(*self._explicit)
+        other._hidden = len(self.places) - len(other.places)
+        return other
 
     def is_confined(self, name: str) -> bool:
         """Whether the configuration may keep `name` from an index that was named in this call."""
@@ -261,6 +263,8 @@ class Index:
         self._index_urls = [self._credentials.take(url) for url in dict.fromkeys(index_urls)]
         self._find_links = [self._credentials.take(link) for link in dict.fromkeys(find_links)]
         self._offered: dict[str, list[IndexFile]] = {}
+        self._hidden = 0
+        """How many more places the run has."""
 
     def _indexes_for(self, name: str) -> list[str]:
         if name not in self.settings.sole_indexes:
@@ -301,7 +305,7 @@ class Index:
     def _require_readable(self, name: str, found: Sequence[IndexFile]) -> None:
         """pip goes on without a place that fails, and may then take a stranger's package of that name."""
         is_pip = self.settings.tool == "pip"
-        others = len(self._find_links) + len(self._indexes_for(name)) - 1
+        others = self._hidden + len(self._find_links) + len(self._indexes_for(name)) - 1
         for index_url, page in self._pages(name):
             _, _, failure, status = self._answer(page)
             rules = self.settings.index_rules.get(index_url or "", IndexRules())

@@ -74,7 +74,7 @@ class UnreadablePlace(ExternalError):
         self.option = ("--skip-index", identity(place))
         self.cause = cause
         problem = f"{cause}. That place may hold {name}, so {name} is not taken from another"
-        super().__init__(problem, fix=f"to do without it, add {' '.join(self.option)}")
+        super().__init__(problem, fix=f"add --skip-index {identity(place)}")
 
 
 def identity(place: str) -> str:

@@ -49,7 +49,11 @@ class Refused(ExternalError):
         self.status = status
 
 
-class Unreachable(ExternalError):
+class Outage(ExternalError):
+    """The server failed each time, and may work later."""
+
+
+class Unreachable(Outage):
     """The server gave no answer at all, and would give none for another page."""
 
 
@@ -291,7 +295,7 @@ class Transport:
     def _wait_or_fail(self, url: str, failure: _Transient, attempt: int) -> int:
         if attempt >= self._settings.retries:
             tries = f", after {attempt + 1} attempts" if attempt else ""
-            kind = ExternalError if failure.is_answer else Unreachable
+            kind = Outage if failure.is_answer else Unreachable
             raise kind(f"cannot fetch {printable(url)}: {failure}{tries}") from None
         wait = min(max(failure.wait, _FIRST_WAIT_SECONDS * 2 ** min(attempt, 10)), _LONGEST_WAIT_SECONDS)
         self.progress(f"  {printable(url)}: {failure}; trying again in {wait:g} s")

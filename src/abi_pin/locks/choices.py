@@ -26,27 +26,33 @@ DAY = 24 * 3600
 def remembered(
     question: object, ask: Callable[[], Any], shape: Any, seconds: float, on_stale: Callable[[], None]
 ) -> Any:
-    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only with no network.
-
-    A server that refuses, or that fails, has given an answer, and the old one cannot stand for that.
-    """
+    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only in an outage."""
     name = hashlib.sha256(repr((__version__, question)).encode(errors="replace")).hexdigest()[:32] + ".json"
     age, answer = _recall(name, shape)
     if age is not None and 0 <= age < seconds:
         return answer
-    try:
-        answer = json.loads(json.dumps(ask()))
-    except ExternalError as error:
-        from abi_pin.indexes.transport import Unreachable
 
-        cause = error.cause if isinstance(error, UnreadablePlace) else error
-        if age is None or not isinstance(cause, Unreachable):
+    def ask_and_keep() -> Any:
+        text = json.dumps(ask())
+        with suppress(OSError):  # A full disk costs only the next run its requests.
+            home.write_atomically(os.path.join(home.folder(FOLDER), name), text.encode())
+        return json.loads(text)
+
+    return renewed(answer, ask_and_keep, on_stale)
+
+
+def renewed(old: Any, ask: Callable[[], Any], on_stale: Callable[[], None]) -> Any:
+    """Return a new answer, or in an outage the `old` one, unless that is None. A refusal is no outage."""
+    try:
+        return ask()
+    except ExternalError as error:
+        from abi_pin.indexes.transport import Outage, Unreachable
+
+        is_offline = isinstance(error, UnreadablePlace) and isinstance(error.cause, Unreachable)
+        if old is None or not (is_offline or isinstance(error, Outage)):
             raise
         on_stale()
-        return answer
-    with suppress(OSError):  # A full disk costs only the next run its requests.
-        home.write_atomically(os.path.join(home.folder(FOLDER), name), json.dumps(answer).encode())
-    return answer
+        return old
 
 
 def circumstances(index: Index, names: Iterable[str], environment: Environment) -> object:

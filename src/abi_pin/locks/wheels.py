@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.processes import Progress
+from abi_pin.database import needs_store
 from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.needs_record import RecordedPackage
 from abi_pin.formats.package import Package
 from abi_pin.indexes import listing
 from abi_pin.indexes.addresses import local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
-from abi_pin.indexes.places import Places, routed
+from abi_pin.indexes.places import Places, identity, routed
 from abi_pin.indexes.settings import Settings
 from abi_pin.indexes.transfers import Allowance
 from abi_pin.indexes.usable import usable_files
@@ -49,12 +50,10 @@ class Wheels:
         self.assumptions: tuple[str, ...] = ()
 
     def remembered(self, question: object, ask: Callable[[], Any], shape: Any, seconds: float) -> Any:
-        """As `choices.remembered`. An answer that has had to serve past its time is among the assumptions."""
+        return choices.remembered(question, ask, shape, seconds, self._on_stale)
 
-        def on_stale() -> None:
-            self.assumptions = (_STALE,)
-
-        return choices.remembered(question, ask, shape, seconds, on_stale)
+    def _on_stale(self) -> None:
+        self.assumptions = (_STALE,)
 
     def chosen(self, package: Locked) -> IndexFile | None:
         """The best wheel for the machine, else the sdist."""
@@ -125,8 +124,8 @@ class Wheels:
             whole = cache(partial(self.whole, package, file))
             found: Package | None = needs.recorded_outline(file.sha256, file.filename, whole)
             if found is None and file.sha256 and not (file.url and file.path):
-                ask = partial(self._read_outline, package, file, file.sha256)
-                found = RecordedPackage(self._unchecked("outline", file, ask, dict), file.filename, whole)
+                stored = self._unchecked(needs.read_outline, package, file)
+                found = RecordedPackage(stored, file.filename, whole)
             elif found is None:
                 found = needs.open_outline(self.located(package, file), self.index, self.environment)
             self._opened[file, False] = self._cleanup.enter_context(found)
@@ -136,20 +135,24 @@ class Wheels:
         """By its metadata alone, which is all that is fetched of a framework or of an sdist."""
         if (known := needs.recorded_requirements(file.sha256)) is not None:
             return known
+        return tuple(self._unchecked(needs.read_requirements, package, file)["requires"])
 
-        def ask() -> tuple[str, ...]:
-            stated = Package("wheel", file.address, file.name, str(file.version))
-            stated.add_requirements(self.index.metadata(self.located(package, file)))
-            return stated.requires
-
-        return tuple(self._unchecked("requires", file, ask, [str]) if file.sha256 else ask())
-
-    def _read_outline(self, package: Locked, file: IndexFile, sha256: str) -> dict[str, Any]:
-        return needs.read_outline(self.located(package, file), sha256, self.index)
-
-    def _unchecked(self, what: str, file: IndexFile, ask: Callable[[], Any], shape: Any) -> Any:
-        """What is read of part of a file serves for a day, and only for that address. It is no record."""
-        return self.remembered((what, file.url or self.index.places, file.sha256), ask, shape, choices.DAY)
+    def _unchecked(
+        self, read: Callable[[IndexFile, Index, str], dict[str, Any]], package: Locked, file: IndexFile
+    ) -> Any:
+        """What is read of part of a file serves for a day, and only for the place that it came from."""
+        if file.sha256 is None:
+            return read(self.located(package, file), self.index, "")
+        place = (
+            identity(package.index_url or file.url) if package.index_url or file.url else self.index.places
+        )
+        alias = needs_store.alias(read.__name__, place, file.sha256)
+        old = needs_store.find(alias)
+        if old and 0 <= needs_store.age(alias) < choices.DAY:
+            return old
+        return choices.renewed(
+            old, lambda: read(self.located(package, file), self.index, alias), self._on_stale
+        )
 
 
 def _is_flat(index: str, name: str) -> bool:

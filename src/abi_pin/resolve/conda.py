@@ -167,6 +167,10 @@ def _pick(request: Request, channels: Channels, context: Context) -> tuple[Resol
             rejected.append(failure.about(file.filename))
         elif objection := _excluded(file, context.target):
             rejected.append(excluded(objection).about(file.filename))
+        elif _may_be_namesake(file, context):
+            rejected.append(
+                excluded("it needs no framework, so it may be another project").about(file.filename)
+            )
         else:
             possible.append(file)
     for file in possible:
@@ -208,6 +212,14 @@ def _buildable_base(request: Request, channels: Channels, context: Context) -> C
                 if any(path.endswith(f"/{SHIPPED}") for _, path, _ in archived_files(package)):
                     return file
     return None
+
+
+def _may_be_namesake(file: CondaFile, context: Context) -> bool:
+    """A repair takes the channel's build for an extension that came from a file only if it is one too."""
+    installed = context.environment.distributions.get(normalize(file.name))
+    if not (context.options.is_repair and installed and installed.origin) or installed.installer == "conda":
+        return False
+    return all(name not in each.conda_packages for name in _needs(file) for each in frameworks.every())
 
 
 def _needs(file: CondaFile) -> list[str]:

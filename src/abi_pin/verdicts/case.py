@@ -130,12 +130,13 @@ def replacing(package: Package, target: Target) -> str:
         return fixes.pip("install", "--no-build-isolation", "--no-deps", "-e", package.editable_in)
     if package.conda_style:
         return fixes.resolve(package.name, by_conda=True)
-    if package.kind == "installed" and (from_source := fixes.rebuild(package.name)):
-        return from_source
     needed = (name for binary in package.binaries for name in needed_by(binary))
     # PyPI's extensions are built against PyPI's framework, and its channel has those for conda's.
     abis = (target.abi(each.name) for each in frameworks.of_libraries(needed) if each.is_imported)
-    return fixes.resolve(package.name, by_conda=any(abi and abi.origin == "conda" for abi in abis))
+    by_conda = any(abi and abi.origin == "conda" for abi in abis)
+    if package.kind == "installed" and (from_elsewhere := fixes.rebuild(package.name, by_conda=by_conda)):
+        return from_elsewhere
+    return fixes.resolve(package.name, by_conda=by_conda)
 
 
 def absent_from_conda(package: Package, environment: Environment) -> list[str]:

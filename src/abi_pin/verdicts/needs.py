@@ -21,7 +21,7 @@ from abi_pin.indexes import downloads
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.verdicts import questions
 
-_LARGEST_TO_CHECK = 16 << 20
+_LARGEST_TO_CHECK = 2 << 20
 
 
 def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep: bool = True) -> Package:
@@ -42,18 +42,26 @@ def open_outline(file: IndexFile, index: Index, environment: Environment) -> Pac
     sha256 = sha256_of(file, index)
     if outline := recorded_outline(sha256, file.filename, whole):
         return outline
-    return RecordedPackage(read_outline(file, sha256, index), file.filename, whole) if sha256 else whole()
+    return RecordedPackage(read_outline(file, index), file.filename, whole) if sha256 else whole()
 
 
-def read_outline(file: IndexFile, sha256: str, index: Index) -> dict[str, Any]:
-    """A large wheel is read by range. Its hash then vouches for nothing, so that outline is not kept."""
+def read_outline(file: IndexFile, index: Index, alias: str = "") -> dict[str, Any]:
+    """A large wheel is read by range. Its hash then vouches for nothing, so that is kept only by `alias`."""
     served = None if file.path else index.transport.outline(file.url)
     if served and served.serves_ranges and (served.size or 0) > _LARGEST_TO_CHECK:
         with index.open(file) as stream, read_wheel(file.address, stream) as package:
-            return needs_record.parse(needs_record.write(package, sha256, file.filename, None), sha256)
+            return _kept(alias, needs_record.write(package, alias, file.filename, None))
     with index.borrowed(file) as path, read_wheel(path) as package:
         sha256 = _checked_sha256(file, path)
         return _kept(sha256, needs_record.write(package, sha256, file.filename, None))
+
+
+def read_requirements(file: IndexFile, index: Index, alias: str = "") -> dict[str, Any]:
+    """From the metadata alone of a wheel or an sdist. That too is kept only by `alias`."""
+    package = Package("wheel", file.address, file.name, str(file.version))
+    package.add_requirements(index.metadata(file))
+    package.lists_its_files = False
+    return _kept(alias, needs_record.write(package, alias, file.filename, None))
 
 
 def recorded(sha256: str | None, filename: str) -> RecordedPackage | None:
@@ -108,7 +116,8 @@ def _key(file: IndexFile, index: Index) -> str | None:
     return downloads.cache_key(index.transport, file.url, file.hashes)
 
 
-def _kept(sha256: str, content: bytes) -> dict[str, object]:
-    with suppress(OSError):  # A full disk costs only the next run a download.
-        needs_store.keep(sha256, content)
-    return needs_record.parse(content, sha256)
+def _kept(key: str, content: bytes) -> dict[str, Any]:
+    if key:
+        with suppress(OSError):  # A full disk costs only the next run a download.
+            needs_store.keep(key, content)
+    return needs_record.parse(content, key)
