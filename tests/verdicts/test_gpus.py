@@ -10,8 +10,8 @@ from abi_pin.database import catalog
 from abi_pin.explain.gpus import of_recorded_builds
 from abi_pin.verdicts import gpu_fit
 from support.cli import abi_pin, refusal, report
-from support.environments import real
-from support.gpus import nvml
+from support.environments import real, run
+from support.gpus import nvml, toolkit
 from support.judging import library
 from support.wheels import make_wheel
 
@@ -99,6 +99,25 @@ def test_a_record_holds_the_code(cuda_torch, extension, make_venv):
 def test_a_static_runtime_s_driver_is_told_by_its_ptx(make_venv, nvcc, tmp_path):
     binary = nvcc.library(tmp_path / "libalone.so", "sm_75 sm_90a compute_75")
     assert "CUDA 13, which needs driver 580" in checked(binary, make_venv(), "--driver", "570")["summary"]
+
+
+@pytest.mark.parametrize(
+    ("codes", "linked_for", "verdict"),
+    [
+        ("sm_90", "sm_75", "compatible"),
+        ("sm_80 compute_80", "sm_80", "compatible"),
+        ("sm_80", "sm_90", "incompatible"),
+    ],
+)
+def test_the_empty_code_that_nvcc_adds_as_it_links_does_not_count(
+    make_venv, nvcc, tmp_path, codes, linked_for, verdict
+):
+    binary = tmp_path / "liblinked.so"
+    link = toolkit() / "bin/nvcc", "-shared", f"-arch={linked_for}", f"-L{toolkit()}/lib"
+    run(*link, nvcc.object(codes), "-o", binary)
+    target = checked(binary, make_venv(), "--gpu", "sm_90")
+    assert (target["verdict"], target["binaries"][0]["gpu_architectures"]) == (verdict, sorted(codes.split()))
+    assert "warning" not in [each["severity"] for each in target["reasons"]]
 
 
 def test_nvidia_s_own_libraries_are_not_judged(make_venv, nvcc, tmp_path):
