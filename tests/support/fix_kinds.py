@@ -60,7 +60,8 @@ def _kinds_in(node, constants, is_fix=False):
         elif is_fix and text:
             yield text.strip()
         return
-    if isinstance(node, ast.Call) and (writer := ast.unparse(node.func).rpartition(".")[2]) in _WRITERS:
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if (writer := called.rpartition(".")[2]) in _WRITERS and called != "conda":
         words = [each.value for each in node.args if isinstance(each, ast.Constant)]
         yield " ".join([_WRITERS[writer], *words])
     for child in ast.iter_child_nodes(node):
