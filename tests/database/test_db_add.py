@@ -1,7 +1,6 @@
 import hashlib
 import io
 import json
-import random
 import tarfile
 
 import pytest
@@ -87,20 +86,16 @@ def test_a_wheel_and_its_installation_give_one_record(toy, make_venv, tmp_path):
     assert catalog.added() == []
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_from_an_index_only_the_needed_members_are_read(toy, tmp_path, ranges):
-    ballast = {f"torch/{name}": random.Random(name).randbytes(2 << 20) for name in ("bin/a", "lib/z.a")}
-    files = dict(sorted({**members(toy.tree("2.13.0")), **ballast}.items()))
-    wheel = make_wheel(tmp_path, "torch", "2.13.0", files)
-    with Server(ranges=ranges) as server:
+def test_from_an_index_the_wheel_is_downloaded_once_and_deleted(toy, tmp_path, home):
+    wheel = toy.wheel(tmp_path, "2.13.0")
+    with Server() as server:
         server.publish(wheel)
         server.publish(toy.wheel(tmp_path, "2.13.0+cpu"))
         server.publish(toy.wheel(tmp_path, "2.5.1"))
         build = added("torch==2.13.0", "--index-url", server.index)
     assert build["artifact"]["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
     assert catalog.find(build["id"]).exports("_ZN2at7noveltyEv")
-    assert len(server.requests) < 8
-    assert (server.sent < wheel.stat().st_size / 10) == ranges
+    assert server.downloaded == ["torch-2.13.0"] and not list(home.rglob("*.whl"))
 
 
 def test_a_yanked_release_is_taken_only_when_pinned(toy, tmp_path):

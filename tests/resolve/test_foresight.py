@@ -53,7 +53,7 @@ def test_a_toolkit_of_another_major_is_no_build_and_the_page_comes_first(make_ve
     assert "cannot be built: torch 2.7.1 needs a CUDA 12 toolkit" in reason and "is CUDA 13.0" in reason
     assert page.startswith("  First try its prebuilt wheels: abi-pin resolve flash-attn --find-links ")
     assert "/v1.0 --install" in page and fix.startswith("  Fix: ")
-    assert f"&& abi-pin resolve flash-attn --find-links {links} --no-index --install" in fix
+    assert f"&& abi-pin resolve flash-attn --install --find-links {links} --no-index" in fix
 
     page, error = abi_pin(*arguments, "--install", status=3).stderr.splitlines()
     assert "has prebuilt wheels" in page and "flash-attn cannot be built" in error

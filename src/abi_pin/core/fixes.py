@@ -203,7 +203,9 @@ class Fixes:
             torch = self._abi_of("torch")
         torch_version = torch.version if torch else installed["torch"].version if "torch" in installed else ""
         version = version or (installed[name].version if name in installed else None)
-        return pages_for(name, version, torch_version, torch) if torch_version else []
+        pages = pages_for(name, version, torch_version, torch) if torch_version else []
+        asks_indexes = ("--no-index",) not in self._environment.places
+        return [page for page in pages if asks_indexes or page.option == "--find-links"]
 
     def abi_pin(self, *words: str) -> str:
         if words[0] in ("resolve", "doctor"):

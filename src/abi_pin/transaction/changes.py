@@ -20,7 +20,7 @@ from abi_pin.core.tools import UvProject, find_uv
 from abi_pin.indexes.installer import QUIET_PIP, find_installer
 from abi_pin.indexes.uv_settings import placement_variables
 from abi_pin.transaction import signals
-from abi_pin.transaction.footprint import Footprint, Scheme, owned_by, removable
+from abi_pin.transaction.footprint import Footprint, Scheme, of_setuptools, owned_by, removable
 from abi_pin.transaction.journal import Journal, left_alone, remove_path
 from abi_pin.transaction.lock import exclusively
 from abi_pin.transaction.overwrites import co_owned, overwrites
@@ -59,7 +59,7 @@ class Changes:
         names = {*remove, *(wheel.name for wheel in wheels)}
         leaving = removable(names, environment)
         shared = co_owned(leaving, environment)
-        self.journal.protect(wheels, leaving)
+        self.journal.protect(wheels, leaving, of_setuptools(names, environment, self._scheme))
         command, is_uv = find_installer(self._environment)
         # pip removes an old release only when its turn comes, and so with files that have moved to another.
         giving = (each.name for each in leaving if _gives_files_away(each, wheels))

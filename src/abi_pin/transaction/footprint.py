@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import IO, NamedTuple
 
 from abi_pin.core.environment import Distribution, Environment, distributions_in, normalize
+from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.site_layout import user_base
 from abi_pin.core.variants.manifest import file_sha256
@@ -122,6 +123,15 @@ def removable(names: Collection[str], environment: Environment) -> list[Distribu
         for each in distributions_in(site)
         if each.name in names
     ]
+
+
+def of_setuptools(names: Collection[str], environment: Environment, scheme: Scheme) -> list[str]:
+    """Return what removing an egg or a `setup.py develop` among these changes, though no list has it."""
+    installed = (environment.distributions[name] for name in names if name in environment.distributions)
+    if all(each.info.endswith(".dist-info") for each in installed):
+        return []
+    entries = (name for name in list_folder(scheme.site) if name.endswith((".egg-link", "easy-install.pth")))
+    return [os.path.join(scheme.site, name) for name in entries]
 
 
 def owned_by(distribution: Distribution) -> list[str]:

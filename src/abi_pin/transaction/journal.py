@@ -35,8 +35,6 @@ _SCRATCH = ("~", ".tmp")
 """How the names of pip's and uv's temporary files begin."""
 _SCRATCH_COMMAND = ".tmp??????"
 """uv writes a command under such a name first. Others use that folder too, so no wider pattern is safe."""
-_OF_SETUPTOOLS = (".egg-link", "easy-install.pth")
-"""What pip changes when it removes an egg or a `setup.py develop`, though no list of files has it."""
 
 
 class Journal:
@@ -107,10 +105,6 @@ class Journal:
         uv_lock = os.path.join(self._scheme.prefix, ".lock")
         generated = [path for wheel in wheels for path in (wheel.info, *wheel.commands, *wheel.folders)]
         generated += [*paths, uv_lock]
-        if not all(old.info.endswith(".dist-info") for old in leaving):
-            generated += (
-                self._absolute(n) for n in list_folder(self._scheme.site) if n.endswith(_OF_SETUPTOOLS)
-            )
         # What is not uninstalled first may be overwritten in place, and a hard link with it.
         in_place = {*written, *generated} - removed
         for path in in_place:
