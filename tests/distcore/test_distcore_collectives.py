@@ -44,7 +44,7 @@ def test_collectives_are_right_with_the_check_off(jobs):
     jobs.passes(TORCH, "parity.py", "torch", ranks=3, env={"DISTCORE_CHECK": 0})
 
 
-@pytest.mark.parametrize("script", ["torch_semantics.py", "torch_training.py"])
+@pytest.mark.parametrize("script", ["torch_semantics.py", "torch_training.py", "torch_loops.py"])
 @pytest.mark.parametrize(
     ("name", "ranks"),
     [
@@ -121,8 +121,14 @@ def test_tensorflow_and_mxnet(jobs, name, ranks):
 
 
 @slow
+@pytest.mark.parametrize("name", OTHERS[:2])
+def test_collectives_keep_their_order_in_a_graph(jobs, name):
+    jobs.passes(name, "tensorflow_order.py", ranks=2)
+
+
+@slow
 def test_condas_tensorflow(jobs):
-    jobs.passes("conda-tensorflow", "tensorflow_semantics.py", ranks=2)
+    jobs.passes("conda-tensorflow", "in_turn.py", "tensorflow_semantics.py", "tensorflow_order.py", ranks=2)
 
 
 @slow

@@ -1,4 +1,4 @@
-"""distcore.tensorflow.keras on two or more ranks: the callbacks, and backward_passes_per_step."""
+"""distcore.tensorflow.keras on two or more ranks: the callbacks, accumulation and loss scaling."""
 
 import numpy as np
 import tensorflow as tf
@@ -95,21 +95,52 @@ def check_warm_up():
             velocities[index] = 0.9 * velocities[index] + gradient
             alone.weights[index].assign_sub(rate * velocities[index])
 
-    for optimizers in OPTIMIZERS:
-        ours, optimizer = network(1), dc.DistributedOptimizer(optimizers.SGD(0.1, momentum=0.9))
+    plain = [optimizers.SGD(0.1, momentum=0.9) for optimizers in OPTIMIZERS]
+    scaled = tf.keras.mixed_precision.LossScaleOptimizer(tf.keras.optimizers.SGD(0.1, momentum=0.9))
+    for optimizer in map(dc.DistributedOptimizer, [*plain, scaled]):
+        ours = network(1)
         warm_up = dc.callbacks.LearningRateWarmupCallback(initial_lr=0.1, warmup_epochs=2)
         same(fit(ours, optimizer, MINE, 4, epochs=3, callbacks=[warm_up])["lr"], rates[1::2])
         same(ours.get_weights(), alone.get_weights())
 
 
 def check_all_ranks_skip_a_step_that_overflows_on_one():
-    if not hasattr(tf.keras, "ops"):  # The manual's advice is for Keras 3.
-        return
-    scaling = tf.keras.mixed_precision.LossScaleOptimizer(tf.keras.optimizers.SGD(1.0), initial_scale=2.0)
-    optimizer, weight = dc.DistributedOptimizer(scaling), tf.keras.Variable([0.0])
-    for gradient in (np.inf if RANK else 1.0, 2.0):
-        optimizer.apply([tf.constant([gradient])], [weight])
-    assert weight.numpy().tolist() == [-2]
+    """The first rank overflows in one batch, and the last in another."""
+    # Small enough that nothing else overflows at Keras's first scale.
+    inputs, targets = X / 16, Y / 16
+    targets[0] = targets[-1] = 1e5
+    scaling = tf.keras.mixed_precision.LossScaleOptimizer
+    wrappings = [
+        dc.DistributedOptimizer,
+        lambda inner, **options: scaling(dc.DistributedOptimizer(inner, **options)),
+        lambda inner, **options: dc.DistributedOptimizer(scaling(inner), **options),
+    ]
+    tf.keras.mixed_precision.set_global_policy("mixed_float16")
+    for optimizers in OPTIMIZERS:
+        alone = network(1)
+        fit(alone, optimizers.SGD(0.05, momentum=0.9), (inputs, targets), 2 * SIZE, epochs=2)
+        assert np.abs(alone.get_weights()[0] - network(1).get_weights()[0]).max() > 5e-4
+        for wrap in wrappings:
+            for passes in (1, 2):
+                ours, inner = network(1), optimizers.SGD(0.05, momentum=0.9)
+                optimizer = wrap(inner, backward_passes_per_step=passes, average_aggregated_gradients=True)
+                with collectives(8):
+                    fit(ours, optimizer, (inputs[RANK::SIZE], targets[RANK::SIZE]), 2 // passes, epochs=2)
+                for mine, expected in zip(ours.get_weights(), alone.get_weights(), strict=True):
+                    np.testing.assert_allclose(mine, expected, atol=5e-5)
+    tf.keras.mixed_precision.set_global_policy("float32")
+    with raises("already distributed", ValueError):
+        dc.DistributedOptimizer(wrappings[1](tf.keras.optimizers.SGD()))
+
+
+def check_a_rate_that_one_ranks_metric_changed_is_refused():
+    def lower_on_rank_0(epoch, logs):
+        optimizer.learning_rate = 0.1 if RANK else 0.01
+
+    optimizer = dc.DistributedOptimizer(tf.keras.optimizers.SGD(0.1))
+    reader = tf.keras.callbacks.LambdaCallback(on_epoch_end=lower_on_rank_0)
+    with raises("List MetricAverageCallback before"):
+        fit(network(1), optimizer, MINE, 8, callbacks=[reader, dc.callbacks.MetricAverageCallback()])
 
 
 run_checks(globals())

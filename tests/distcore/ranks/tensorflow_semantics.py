@@ -54,26 +54,6 @@ def check_control_flow_and_unused_results():
         close(loop(tf.constant(0.0)), float(SIZE**2))
 
 
-def check_independent_collectives_keep_their_order():
-    """Each rank is slow to reach a different one of several collectives that nothing tells apart."""
-
-    def delayed(x, slow):
-        ones = tf.ones((400 if slow else 1,) * 2) * x
-        return x + 0 * tf.reduce_sum(ones @ ones)
-
-    def branch(x, index):
-        slow = index % SIZE == RANK
-        return delayed(dc.allreduce(delayed(x, slow), op=dc.Sum), slow) * (index + 1)
-
-    inputs = [tf.Variable(float(index)) for index in range(6)]
-    forward = tf.function(lambda: [branch(x, index) for index, x in enumerate(inputs)])
-    for _ in range(5):
-        with tf.GradientTape() as tape:
-            outputs = forward()
-        close(outputs, [float(index * SIZE * (index + 1)) for index in range(6)])
-        close(tape.gradient(outputs, inputs), [float(SIZE * (index + 1)) for index in range(6)])
-
-
 def same_gradient(collective, alone, rows=lambda rank: 2 * SIZE + 1):
     operands = [np.random.default_rng(rank).normal(size=(rows(rank), 3)) for rank in range(SIZE)]
     operands = [tf.Variable(values) for values in operands]
@@ -160,6 +140,22 @@ def check_keras_fit():
     ours.fit(X[RANK::SIZE], Y[RANK::SIZE], batch_size=len(X), epochs=3, verbose=0)
     alone.fit(X, Y, batch_size=len(X), epochs=3, verbose=0)
     same_weights(ours, alone)
+
+
+def check_the_place_is_read_when_a_graph_runs():
+    read = tf.function(lambda: [dc.rank_op(), dc.size_op(), dc.local_rank_op(), dc.local_size_op(name="n")])
+    close(read(), [RANK, SIZE, RANK, SIZE])
+    first = dc.add_process_set([0])
+    close(dc.size_op(first.process_set_id), 1)
+    dc.shutdown()
+    with raises("call init", tf.errors.FailedPreconditionError):
+        read()
+    os.environ["DISTCORE_ENGINE"] = "local"
+    dc.init()
+    close(read(), [0, 1, 0, 1])
+    dc.shutdown()
+    del os.environ["DISTCORE_ENGINE"]
+    dc.init()
 
 
 def check_errors():

@@ -65,10 +65,8 @@ typedef struct dc_request {
   int32_t ndim;
   const int64_t* shape;
   int32_t device; /* DC_HOST, or the index of a CUDA device, which the caller has made current */
-  /* The id of the process set that takes part; 0 is the whole job. Here, in what was padding, it leaves
-   * every field where an adapter built for 0.1 has it. */
-  int32_t set;
-  void* stream; /* the cudaStream_t to queue the work on */
+  int32_t set;    /* the id of the process set that takes part; 0 is the whole job */
+  void* stream;   /* the cudaStream_t to queue the work on */
 
   dc_allocate allocate; /* NULL works in place: allreduce and broadcast only */
   void* context;

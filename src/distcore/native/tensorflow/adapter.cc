@@ -1,4 +1,5 @@
-// The TensorFlow adapter: one CPU operator that runs any collective. Python adds its gradient.
+// The TensorFlow adapter's CPU operators: one runs any collective, whose gradient Python adds, and one reads
+// this rank's place in the job.
 #include <string>
 #include <vector>
 
@@ -29,7 +30,7 @@ Status infer_shapes(tf::shape_inference::InferenceContext* context) {
   return Status();
 }
 
-// It blocks a thread of the executor. That cannot deadlock, since Python chains these operators so
+// It blocks a thread of the executor. That cannot deadlock, since order.cc chains these operators so
 // that only one is ready at a time.
 class Collective : public tf::OpKernel {
  public:
@@ -84,6 +85,29 @@ class Collective : public tf::OpKernel {
   int32_t kind_, argument_, set_, dtype_;
 };
 
+class Place : public tf::OpKernel {
+ public:
+  explicit Place(tf::OpKernelConstruction* context) : OpKernel(context) {
+    std::string what;
+    OP_REQUIRES_OK(context, context->GetAttr("what", &what));
+    if (what == "size") read_ = dc_size;
+    if (what == "local_rank") read_ = dc_local_rank;
+    if (what == "local_size") read_ = dc_local_size;
+  }
+
+  void Compute(tf::OpKernelContext* context) override {
+    int value = read_();
+    OP_REQUIRES(context, value >= 0,
+                tf::errors::FailedPrecondition("distcore is not initialized; call init() first"));
+    tf::Tensor* output;
+    OP_REQUIRES_OK(context, context->allocate_output(0, tf::TensorShape(), &output));
+    output->scalar<int32_t>()() = value;
+  }
+
+ private:
+  int (*read_)() = dc_rank;
+};
+
 }  // namespace
 
 // Stateful, or the optimizer would fold, merge or drop it on some ranks. The label is an input because
@@ -94,6 +118,7 @@ REGISTER_OP("DistcoreCollective")
     .Attr("argument: int")
     .Attr("process_set: int")
     .Attr("core_dtype: int")
+    .Attr("order: int = 0")
     .Input("tensor: T")
     .Input("splits: int64")
     .Input("label: string")
@@ -103,3 +128,14 @@ REGISTER_OP("DistcoreCollective")
     .SetShapeFn(infer_shapes);
 
 REGISTER_KERNEL_BUILDER(Name("DistcoreCollective").Device(tensorflow::DEVICE_CPU), Collective);
+
+REGISTER_OP("DistcorePlace")
+    .Attr("what: {'rank', 'size', 'local_rank', 'local_size'}")
+    .Output("value: int32")
+    .SetIsStateful()
+    .SetShapeFn([](tf::shape_inference::InferenceContext* context) {
+      context->set_output(0, context->Scalar());
+      return Status();
+    });
+
+REGISTER_KERNEL_BUILDER(Name("DistcorePlace").Device(tensorflow::DEVICE_CPU), Place);

@@ -24,6 +24,7 @@ from distcore.tensorflow._collectives import (
     reducescatter,
 )
 from distcore.tensorflow._native import variant
+from distcore.tensorflow._place import local_rank_op, local_size_op, rank_op, size_op
 from distcore.tensorflow._training import DistributedGradientTape, DistributedOptimizer
 
 __all__ = [
@@ -38,7 +39,11 @@ __all__ = [
     "grouped_allgather",
     "grouped_allreduce",
     "grouped_reducescatter",
+    "local_rank_op",
+    "local_size_op",
+    "rank_op",
     "reducescatter",
+    "size_op",
     "variant",
 ]
 __all__ += distcore.__all__

@@ -1,10 +1,11 @@
-"""The adapter's operator, and its gradient.
+"""The adapter's operators, and the gradient of a collective.
 
 A gradient is that of the sum of all ranks' losses, so each backward pass is the adjoint collective.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
@@ -17,6 +18,8 @@ from distcore._core import ALLGATHER, ALLREDUCE, ALLTOALL, BROADCAST, REDUCESCAT
 _loaded = _adapter.load(__package__)
 _DTYPES = {tf.as_dtype(name): code for code, name in enumerate(_core.DTYPES)}
 _SUM, _AVERAGE = ReduceOp.Sum.value, ReduceOp.Average.value
+# In a graph, the adapter's order.cc runs the collectives by these numbers.
+_order = itertools.count()
 
 
 def variant() -> str:
@@ -42,14 +45,7 @@ def run(call: Call, tensor: tf.Tensor, argument: int, splits: Any = ()) -> Any:
     with tf.device("CPU:0"):
         if tf.executing_eagerly():
             return _run_eagerly(inputs)
-        # Independent operators run in any order, and TensorFlow orders stateful ones only in the functions
-        # that it traces, not in those that it derives, such as a tf.function's gradient.
-        graph = tf.compat.v1.get_default_graph()
-        with tf.control_dependencies(getattr(graph, "_distcore_latest", [])):
-            outputs = _loaded.handle.distcore_collective(*inputs)
-        if graph.building_function:
-            graph._distcore_latest = [outputs[0].op]
-        return outputs
+        return _loaded.handle.distcore_collective(*inputs, order=next(_order))
 
 
 def _run_eagerly(inputs: tuple[Any, ...]) -> Any:
@@ -60,6 +56,12 @@ def _run_eagerly(inputs: tuple[Any, ...]) -> Any:
         if ours and ours[1] == str(_core.last_error()):
             raise _core.last_error() from None
         raise _core.DistcoreError(ours[1] if ours else error.message) from None
+
+
+def place(what: str, name: str | None) -> tf.Tensor:
+    """Return an operator's reading of ``rank``, ``size``, ``local_rank`` or ``local_size``."""
+    with tf.device("CPU:0"):
+        return _loaded.handle.distcore_place(what=what, name=name)
 
 
 def _slope(call: Call, mine: tf.Tensor, op: int) -> tf.Tensor:

@@ -80,26 +80,55 @@ class DistributedGradientTape:
         return getattr(self._tape, name)
 
 
-@functools.cache
-def _distributed_class(base: Any) -> Any:
+def _step_of(optimizer: Any) -> Any:
+    """Return what combines the gradients of ``optimizer``, or of the one that it scales the loss for."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    return getattr(optimizer, "_distcore_step", None) or getattr(inner, "_distcore_step", None)
+
+
+def _combining(base: Any) -> dict[str, Any]:
+    """Return, by its name, a replacement for the method through which ``base`` takes gradients."""
+    # In Keras 3, apply_gradients calls apply; Keras 2 has no apply.
+    name = "apply" if hasattr(base, "apply") else "apply_gradients"
+    plain = getattr(base, name)
+
     def apply(self: Any, grads: Iterable[Any], trainable_variables: Any = None) -> Any:
+        if not _step_of(self):
+            return plain(self, grads, trainable_variables)
         variables = trainable_variables and list(trainable_variables)
-        return self._distcore_step(
-            self, list(grads), variables, lambda ready: base.apply(self, ready, variables)
-        )
+        return _step_of(self)(self, list(grads), variables, lambda ready: plain(self, ready, variables))
 
     def apply_gradients(self: Any, grads_and_vars: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+        if not _step_of(self):
+            return plain(self, grads_and_vars, *args, **kwargs)
         gradients, variables = zip(*grads_and_vars, strict=True)
 
         def update(ready: list[Any]) -> Any:
-            return base.apply_gradients(self, list(zip(ready, variables, strict=True)), *args, **kwargs)
+            return plain(self, list(zip(ready, variables, strict=True)), *args, **kwargs)
 
-        return self._distcore_step(self, list(gradients), list(variables), update)
+        return _step_of(self)(self, list(gradients), list(variables), update)
 
-    # In Keras 3, apply_gradients calls apply; Keras 2 has no apply.
-    method = apply if hasattr(base, "apply") else apply_gradients
+    return {name: apply if name == "apply" else apply_gradients}
+
+
+@functools.cache
+def _distributed_class(base: Any) -> Any:
     # Under the base's name and module, so that a saved model loads without distcore.
-    return type(base.__name__, (base,), {method.__name__: method, "__module__": base.__module__})
+    return type(base.__name__, (base,), {**_combining(base), "__module__": base.__module__})
+
+
+@functools.cache
+def _combine_before_loss_scaling() -> None:
+    """Make a LossScaleOptimizer combine its inner optimizer's gradients before it looks for an overflow.
+
+    ``compile()`` puts one around ours unasked, and it tells the inner optimizer nothing of a step that it
+    skips. So its class is the only place for this.
+    """
+    public = tf.keras.mixed_precision.LossScaleOptimizer
+    # Keras 2's public class only chooses between two subclasses.
+    for scaler in [public] if hasattr(public, "apply") else public.__subclasses__():
+        for name, method in _combining(scaler).items():
+            setattr(scaler, name, method)
 
 
 def DistributedOptimizer(
@@ -121,19 +150,28 @@ def DistributedOptimizer(
     """
     if not hasattr(optimizer, "apply_gradients"):
         raise TypeError(f"expected a Keras optimizer, not {type(optimizer).__name__}")
-    if hasattr(optimizer, "_distcore_step"):
+    if _step_of(optimizer):
         raise ValueError("this optimizer is already distributed")
     _gradients.check_options(op, gradient_predivide_factor, process_set, backward_passes_per_step)
     _gradients.check_groups(num_groups, groups, _variable_types())
     reduce = _reducer(compression, sparse_as_dense, op, gradient_predivide_factor, process_set)
     accumulator = Accumulator(backward_passes_per_step, average_aggregated_gradients)
+    stepping = False
 
     # A closure, so that Keras does not find the sums and save them as the optimizer's.
     def step(self: Any, gradients: list[Any], variables: Any, update: Callable[[list[Any]], Any]) -> Any:
-        if backward_passes_per_step == 1:
-            return update(reduce(gradients))
-        return accumulator.add(self, gradients, variables, lambda sums: update(reduce(sums)))
+        nonlocal stepping
+        if stepping:  # A LossScaleOptimizer is handing on what it has combined.
+            return update(gradients)
+        stepping = True
+        try:
+            if backward_passes_per_step == 1:
+                return update(reduce(gradients))
+            return accumulator.add(self, gradients, variables, lambda sums: update(reduce(sums)))
+        finally:
+            stepping = False
 
+    _combine_before_loss_scaling()
     optimizer._distcore_step = step
     optimizer.__class__ = _distributed_class(optimizer.__class__)
     return optimizer

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from distcore import _job
+from distcore._core import DistcoreError
 from distcore._objects import allgather_object
 from distcore.tensorflow._collectives import allreduce, broadcast_variables
 
@@ -47,13 +48,33 @@ class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):  # type: ig
         self._done = True
 
 
+def _rate(optimizer: Any) -> float:
+    rate = optimizer.learning_rate
+    # Keras 2's legacy optimizers give their schedule, and not its value.
+    return float(tf.convert_to_tensor(rate(optimizer.iterations) if callable(rate) else rate))
+
+
 class MetricAverageCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
     """Averages each epoch's metrics over the ranks. List it before the callbacks that read them."""
 
     def __init__(self, device: str = "") -> None:
         super().__init__()
+        self._began_alike = False
+
+    def _rates_are_alike(self) -> bool:
+        # A model with a train_step of its own may have no optimizer, or several.
+        has_rate = hasattr(self.model.optimizer, "learning_rate")
+        return len(set(allgather_object(has_rate and _rate(self.model.optimizer), "learning rate"))) == 1
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._began_alike = self._rates_are_alike()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if self._began_alike and not self._rates_are_alike():
+            raise DistcoreError(
+                "the ranks' learning rates have come apart, as when a callback reads each rank's own "
+                "metrics. List MetricAverageCallback before the callbacks that read them"
+            )
         if logs is None:
             return
         for name in sorted(logs):
@@ -64,6 +85,7 @@ class MetricAverageCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
 
 def _velocities(optimizer: Any) -> list[Any]:
     """An optimizer's momentum. Keras multiplies each gradient in it by the learning rate of its time."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # That of a LossScaleOptimizer.
     if not getattr(optimizer, "momentum", None):
         return []
     if hasattr(optimizer, "get_slot"):  # Keras 2's legacy optimizers.
@@ -90,9 +112,6 @@ class LearningRateWarmupCallback(tf.keras.callbacks.Callback):  # type: ignore[m
         self.steps_per_epoch, self.verbose = steps_per_epoch, verbose
         self._steps = self._epoch = 0
 
-    def _rate(self) -> float:
-        return float(tf.convert_to_tensor(self.model.optimizer.learning_rate))
-
     def on_train_begin(self, logs: Logs = None) -> None:
         self._steps = self.steps_per_epoch or self.params.get("steps")
         if not self._steps:
@@ -107,14 +126,16 @@ class LearningRateWarmupCallback(tf.keras.callbacks.Callback):  # type: ignore[m
         if self._epoch >= self.warmup_epochs:
             return
         progress = min((self._epoch + (batch + 1) / self._steps) / self.warmup_epochs, 1)
-        old, new = self._rate(), self.initial_lr * (1 + (_job.size() - 1) * progress) / _job.size()
+        old = _rate(self.model.optimizer)
+        new = self.initial_lr * (1 + (_job.size() - 1) * progress) / _job.size()
         self.model.optimizer.learning_rate = new
         if self.momentum_correction and old:
             for velocity in _velocities(self.model.optimizer):
                 velocity.assign(velocity * (new / old))
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        rate = _rate(self.model.optimizer)
         if logs is not None:
-            logs["lr"] = self._rate()
+            logs["lr"] = rate
         if self.verbose and _job.rank() == 0 and epoch < self.warmup_epochs <= epoch + 1:
-            print(f"\nThe warm-up ended with epoch {epoch + 1}, at a learning rate of {self._rate():g}.")
+            print(f"\nThe warm-up ended with epoch {epoch + 1}, at a learning rate of {rate:g}.")
