@@ -93,3 +93,8 @@ def test_a_password_in_a_header_is_not_printed(app, index):
 def test_an_install_command_keeps_the_places(app, index, links):
     (whole,) = app.check("torch==2.5.1", "audio", "--no-index", "-f", links, status=1)["wholes"]
     assert f"--find-links {links} --no-index" in whole["fix"]
+
+
+def test_a_locks_fix_keeps_the_places(app, index, links):
+    app.requires("torch==2.5.1", "audio").run("uv lock")
+    assert f"--find-links {links} --no-index" in app.mended("uv.lock", "--no-index", "-f", links)

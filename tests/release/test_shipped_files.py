@@ -95,11 +95,14 @@ def test_a_list_of_exceptions_holds_before_the_first_commit(tmp_path, file, rule
 def test_ignore_files_hold_with_no_checkout(tmp_path, place):
     top = checkout(tmp_path / "top", "", "scaler/inner/a.key", "scaler/inner/public.key", "scaler/kept.c")
     shutil.rmtree(top / ".git")
+    if place == "scaler":
+        (top / "scaler/.git").write_text("gitdir: ../.git/modules/scaler\n")  # It was a submodule.
     (top / place / ".gitignore").write_text("*.key\n!public.key\n")
     (top / "scaler/pyproject.toml").write_text(BACKEND)
     shipped = ["inner/public.key", "kept.c", "pyproject.toml"]
     assert report("build", top / "scaler", "--list")["files"] == shipped
     assert "cannot run git" in refusal("build", top / "scaler", "--list", env={"PATH": tmp_path}, status=3)
+    (top / "scaler/.git").unlink(missing_ok=True)
     (top / "scaler/PKG-INFO").touch()
     assert report("build", top / "scaler", "--list")["files"] == ["inner/a.key", *shipped]
 

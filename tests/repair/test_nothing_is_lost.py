@@ -71,25 +71,36 @@ def test_a_journal_that_does_not_say_what_uv_wrote_overwrites_nothing(scene):
 
 
 @pytest.mark.parametrize(
-    "own", ["space/{}/__init__.py", "space/{}.py", "{}.abi3.so", "common/{}.py", "common/{}.abi3.so"]
+    "own",
+    [
+        "space/{}/__init__.py",
+        "space/{}.py",
+        "{}.abi3.so",
+        "common/{}.py",
+        "common/{}.abi3.so",
+        "tools/{}.py",
+        "{}.pyc",
+        "lib{}.so",
+    ],
 )
 def test_a_package_with_a_module_of_its_own_stays(scene, own):
     for name in ("alpha", "beta"):
         binary = library(scene.folder / f"{name}/libshared.so", [name])
-        files = {own.format(name): binary if own.endswith(".so") else "", "common/libshared.so": binary}
+        module = library(scene.folder / f"{name}/own.so", [f"PyInit_lib{name}"])
+        files = {own.format(name): module if own.endswith(".so") else "", "common/libshared.so": binary}
         scene.offer(name, "1.0", {**files, "common/__init__.py": ""}, installed=True)
     before = scene.venv.contents()
     done = scene.doctor("--fix", "--yes", status=None)
     assert "uninstall" not in str(done) and scene.venv.contents() == before
 
 
-def test_another_release_of_the_same_project_may_go(scene):
+def test_a_build_with_a_few_modules_of_its_own_stays_and_the_other_is_mended(scene):
     for name, version in (("runtime-gpu", "2.0"), ("runtime", "1.0")):
-        files = {"runtime/__init__.py": "", f"runtime/of_{version[0]}.py": ""}
+        files = {f"runtime/{each}.py": "" for each in ("__init__", *"abcd", f"of_{version[0]}")}
         files["runtime/libcore.so"] = library(scene.folder / f"{name}/libcore.so", [f"in_{version[0]}"])
-        scene.offer(name, version, files, headers=["Summary: Runs models"], installed=True)
+        scene.offer(name, version, files, installed=True)
     scene.doctor("--fix", "--yes")
-    assert "runtime" not in scene.versions() and scene.runs("import runtime.of_2")
+    assert scene.runs("import ctypes, runtime.of_1; ctypes.CDLL(runtime.__path__[0] + '/libcore.so').in_2")
 
 
 def test_a_package_that_stays_is_still_judged(scene):

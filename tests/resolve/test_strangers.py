@@ -82,11 +82,34 @@ def test_each_command_stops_for_a_dependency_or_a_page_too(make_venv, pure, publ
     assert f"--skip-index {private.index}" in error["fix"]
 
 
+@pytest.mark.parametrize("fault", ["unmounted", "sign-in"])
+def test_an_index_that_only_seems_empty_is_not_passed_over(make_venv, public, private, tmp_path, fault):
+    private.content["/login"] = b"<form></form>"
+    private.faults["/simple/inhouse/"] = [(302, {"Location": "/login?next=/simple/inhouse/"})]
+    extra = {"PIP_EXTRA_INDEX_URL": private.index if fault == "sign-in" else (tmp_path / "share").as_uri()}
+    assert "--skip-index" in resolve(make_venv(pip=True), "inhouse", env=extra, status=3)["error"]["fix"]
+
+
+def test_a_hidden_login_must_be_put_back(make_venv, public, private):
+    words = ("inhouse", "--extra-index-url", private.index.replace("://", "://****@"))
+    assert "put that back" in resolve(make_venv(pip=True), *words, status=2)["error"]["message"]
+
+
+def test_nor_is_what_a_build_requirement_from_a_folder_needs(
+    make_venv, public, private, pure, links, tmp_path
+):
+    pure("tool", "1.0", ["inhouse"])
+    private.faults["/simple/inhouse/"], private.faults["/simple/tool/"] = [503] * 9, [503] * 9
+    words = (project(tmp_path / "tiny", ["tool"], "import inhouse"), "-f", links, "--install")
+    resolve(make_venv(pip=True), *words, "--extra-index-url", private.index, status=3)
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize(("tool", "status", "code"), [("pip", 403, 0), ("pip", 404, 0), ("uv", 403, 3)])
 def test_only_to_pip_does_403_mean_that_the_name_is_absent(make_venv, public, private, tool, status, code):
     private.faults["/simple/inhouse/"] = [status]
     words = ("inhouse", "--extra-index-url", private.index)
-    resolve(make_venv(pip=tool == "pip"), *words, env={"UV_INDEX_STRATEGY": "unsafe-best-match"}, status=code)
+    assert ("--skip-index" in str(resolve(make_venv(pip=tool == "pip"), *words, status=code))) == bool(code)
 
 
 def test_the_users_own_wheels_serve_while_the_index_is_down(make_venv, public, pure, links):
@@ -183,7 +206,8 @@ def test_uv_confirms_with_a_packages_own_index_and_a_files_index(make_venv, pure
     said = abi_pin("resolve", "own", "inhouse", "--install", "--python", venv.python).stderr
     assert said.count("--dry-run") == 1
     (tmp_path / "pyproject.toml").unlink()
-    (tmp_path / "r.txt").write_text(f"--extra-index-url {private.index}\nlisted\n")
+    (tmp_path / "r.txt").write_text(f"--extra-index-url {private.index}\n-f ./links\nlisted\n")
+    (tmp_path / "links/listed-1.0a1-py3-none-any.whl").unlink()
     resolve(venv, "-r", "r.txt", "--pre", "--install")
     assert venv.uv("freeze").stdout.split() == ["inhouse==9.0", "listed==1.0a1", "own==1.0"]
 
@@ -211,6 +235,7 @@ def from_file(make_venv, toy, public, tmp_path):
         (SERIES, ["segments"], False),
         (SERIES, ["models", "_C"], False),
         ([], ["segments"], False),
+        (SERIES[:1], ["models", "_C"], False),
         ([], ["models", "_C"], True),
         (KERNELS[:1], [], True),
         (["Project-URL: Issues, https://forge.example/lab/addon/issues"], [], True),
@@ -238,6 +263,32 @@ def test_a_namesake_comes_only_with_its_name_and_its_index(from_file, public, pu
     assert (from_file.site / "addon-2.0.dist-info").exists()
 
 
+def test_a_reinstall_takes_no_namesake_of_the_same_version(make_venv, public, links, tmp_path):
+    venv, files = make_venv(), {"addon/__init__.py": "", "addon/models.py": "#"}
+    own = make_wheel(tmp_path, "addon", "1.0", files, headers=KERNELS)
+    venv.uv("install", own)
+    own.unlink(), (venv.site / "addon/models.py").unlink()
+    public.publish(make_wheel(links, "addon", "1.0", {"addon/other.py": ""}, headers=SERIES))
+    (problem,) = report("doctor", "--python", venv.python, status=1)["problems"]
+    assert "same project" in typed(f"{problem['fix']} --yes", status=1).stdout
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+@pytest.mark.parametrize("source", ["path", "url", "find-links"])
+def test_what_abi_pin_itself_took_from_elsewhere_is_guarded_too(
+    make_venv, public, private, links, tool, source
+):
+    venv, headers = make_venv(pip=tool == "pip"), KERNELS if source == "find-links" else ()
+    own = make_wheel(links, "addon", "1.0", {"addon/__init__.py": "", "addon/models.py": ""}, headers=headers)
+    asked = {"path": [own], "url": [private.url + private.publish(own)], "find-links": ["addon", "-f", links]}
+    resolve(venv, *asked[source], "--install")
+    assert ("addon @ " in venv.uv("freeze").stdout) == (source != "find-links")
+    public.publish(make_wheel(links, "addon", "2.0", {"addon/__init__.py": ""}, headers=SERIES))
+    assert "same project" in resolve(venv, "addon>1", "--install", status=1)["resolutions"][0]["reason"]
+    venv.uv("uninstall", "addon")
+    assert not list(venv.site.glob("addon*"))
+
+
 def test_a_dry_run_does_not_ask_a_backend_for_its_version(make_venv, tmp_path):
     folder = project(tmp_path / "tiny", [], f"open({str(tmp_path / 'ran')!r}, 'w')\nraise SystemExit(1)")
     with open(folder / "pyproject.toml", "a") as file:
@@ -261,7 +312,7 @@ def test_a_fix_of_resolve_asks_the_same_places(make_venv, public, release, links
 
 def test_the_commands_of_doctor_keep_the_places_and_no_secret(make_venv, public, release, private, tmp_path):
     venv = make_venv("2.5.1").unpack(release("inhouse", "1.0", "2.13.0", folder=tmp_path))
-    where = ("--python", venv.python, "--index-url", private.index.replace("://", "://me:s3cret@"))
+    where = ("--python", venv.python, "--index-url", private.index.replace("://", "://me:s3cret/x@"))
     shown = f"--index-url '{private.index.replace('://', '://****@')}'"
     said = abi_pin("doctor", *where, status=1).stdout
     commands = [line for line in said.splitlines() if "abi-pin " in line]

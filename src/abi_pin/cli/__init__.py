@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+import threading
 from importlib import import_module
 
 import click
@@ -61,8 +62,8 @@ def main() -> None:
     # Most of what a command makes is kept, and looking for garbage in it took up to a sixth of the time.
     gc.set_threshold(200_000)
     status = output.exit_status(_run())
-    if "rattler" in sys.modules:
-        # Its threads may still be letting go of Python objects, which aborts an interpreter that is ending.
+    if "rattler" in sys.modules or threading.active_count() > 1:
+        # Its threads, or an abandoned transfer's, may still be at work, and crash an interpreter that ends.
         atexit._run_exitfuncs()
         os._exit(status)
     gc.freeze()  # The collection at exit is a tenth of a quick command's time.

@@ -63,6 +63,19 @@ def command_line(words: Iterable[str]) -> str:
     return shlex.join(map(_shown, words))
 
 
+def with_places(words: Sequence[str], environment: Environment, *also: str) -> tuple[str, ...]:
+    """Return the command with the user's places, without which it could install a stranger's package.
+
+    It gets the options that pip and uv take, and those in `also`.
+    """
+    known = ("--index-url", "--extra-index-url", "--find-links", "--no-index", *also)
+    given = set(pairwise(words)) | {(word,) for word in words}
+    places = [place for place in environment.places if place[0] in known and place not in given]
+    if any(place[0] == "--index-url" for place in places):  # Only one counts.
+        words = ["--extra-index-url" if word == "--index-url" else word for word in words]
+    return (*words, *(word for place in places for word in place))
+
+
 def in_turn(*fixes: str | None) -> Fix | None:
     """One after the other. If one is None, or is for the user alone, so is the whole."""
     if not all(fixes):
@@ -136,6 +149,8 @@ class Fixes:
                 return self.rebuild(name) if source and not frameworks.of_distribution(name) else None
             if source:
                 wanted, page = source, []
+            elif not page:  # The file is gone, and only a repair checks that the index has the same project.
+                return Fix(self.abi_pin("doctor", "--fix"), [Step(Verb.REINSTALL, name, wanted)])
         command = self.pip("install", "--force-reinstall", "--no-deps", wanted, *page)
         return Fix(command, [Step(Verb.REINSTALL, name, wanted)])
 
@@ -209,11 +224,14 @@ class Fixes:
 
     def abi_pin(self, *words: str) -> str:
         if words[0] in ("resolve", "doctor"):
-            words = (*self._with_places(words), *self._environment.options)
+            words = (
+                *with_places(words, self._environment, "--skip-index", "--channel"),
+                *self._environment.options,
+            )
         elif words[0] == "check":
-            words = (*self._with_places(words, "--channel"), *self._environment.options)
+            words = (*with_places(words, self._environment, "--skip-index"), *self._environment.options)
         elif words[:2] == ("db", "add"):
-            words = self._with_places(words, "--channel")
+            words = with_places(words, self._environment, "--skip-index")
         if self._environment.is_imagined:
             words = tuple(word for word in words if word != "--install")
         if not self._is_active:
@@ -224,7 +242,7 @@ class Fixes:
         """A command of pip's, or the same of uv's."""
         environment = self._environment
         if words[0] == "install":
-            words = self._with_places(words, "--channel", "--skip-index")
+            words = with_places(words, self._environment)
         if tools.is_for_uv(environment) and (
             tools.find_uv(environment) or not environment.find_package("pip")
         ):
@@ -242,17 +260,6 @@ class Fixes:
             program = os.path.basename(program)
         channel = [] if verb == "remove" else ["-c", self._channel(*map(name_in, words))]
         return shlex.join([program, verb, "-p", prefix or self._environment.prefix, *channel, *words])
-
-    def _with_places(self, words: tuple[str, ...], *unknown: str) -> tuple[str, ...]:
-        """A command that dropped a private index would install a stranger's package of the same name.
-
-        `unknown` are the options that the command does not take.
-        """
-        places = [place for place in self._environment.places if place[0] not in unknown]
-        if any(place[0] == "--index-url" for place in places):  # Only one counts.
-            words = tuple("--extra-index-url" if word == "--index-url" else word for word in words)
-        given = set(pairwise(words))
-        return (*words, *(word for place in places if place not in given for word in place))
 
     def _is_inherited(self, name: str) -> bool:
         """It belongs to the Python that a virtual environment was made from, which no Fix may change."""
@@ -290,7 +297,7 @@ class Fixes:
 
     def _in_project(self, *words: str) -> str:
         if words[0] == "add":
-            words = self._with_places(words, "--channel", "--skip-index")
+            words = with_places(words, self._environment)
         if self._project and os.path.realpath(self._project.folder) != os.path.realpath(os.curdir):
             words += ("--project", self._project.folder)
         return command_line(["uv", *words])

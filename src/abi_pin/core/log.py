@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 LOGGER = "abi_pin"
+HIDDEN = "****"
 
 
 def debug(message: str, *arguments: object) -> None:
@@ -19,6 +20,7 @@ def without_credentials(text: str) -> str:
     """`text` with the login, the conda token and the query of every URL in it hidden."""
     import re
 
-    text = re.sub(r"(?<=://)[^/\s]+@", "****@", text)
-    text = re.sub(r"(://[^/\s]+/t/)[^/\s]+/", r"\1****/", text)
-    return re.sub(r"""(https?://[^?\s]{1,2000}\?)[^\s'"]+""", r"\1****", text)
+    # A password may hold a slash. Digits alone before one are a port.
+    text = re.sub(r"(?<=://)(?:[^/\s]+|[^/\s:]+:(?!\d*/)[^\s@]{1,200})@", f"{HIDDEN}@", text)
+    text = re.sub(r"(://[^/\s]+/t/)[^/\s]+/", rf"\1{HIDDEN}/", text)
+    return re.sub(r"""(https?://[^?\s]{1,2000}\?)[^\s'"]+""", rf"\1{HIDDEN}", text)

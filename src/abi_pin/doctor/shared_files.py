@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.target import Target
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.conda_package import installed_files, installed_record
-from abi_pin.formats.package import Package, summary_of
+from abi_pin.formats.package import Package
 from abi_pin.formats.wheel import STRAYS, modules_in
 from abi_pin.transaction.footprint import as_installed
 from abi_pin.verdicts import claims
 from abi_pin.verdicts.verdict import listed
+
+_MOSTLY_SHARED = 0.25
 
 
 class Clash(NamedTuple):
@@ -61,8 +64,10 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], ta
     shared = f"{listed([each.title for each in (keeper, *others)], 4)} both own {listed(names, 2)}"
     framework = next(filter(None, (frameworks.of_library(os.path.basename(path)) for path in paths)), None)
     kind = Kind.MPI_ABI if framework and framework.mismatch_kind == Kind.MPI_ABI else Kind.DEPENDENCY_SKEW
-    twins = [other for other in others if not _has_own_modules(other, keeper, environment)]
-    is_a_choice = bool(twins) or _is_beneath(keeper, target)
+    # Two builds of one thing have the same modules, or most of them. One that has any of its own must stay.
+    shares = {other: _share_of_own_modules(other, keeper, environment) for other in others}
+    twins = [other for other in others if not shares[other] or other.name == keeper.name]
+    is_a_choice = bool(twins) or min(shares.values()) < _MOSTLY_SHARED or _is_beneath(keeper, target)
     removals = (target.fixes.remove(each.name, by_conda=each.conda_style) for each in twins)
     fix = in_turn(*removals, target.fixes.reinstall(keeper.name, by_conda=keeper.conda_style))
     if _is_intact(keeper, paths, environment):
@@ -74,20 +79,23 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], ta
     return reason._replace(lacking=frozenset(map(os.path.basename, paths))).about(others[0].name, tops)
 
 
-def _has_own_modules(package: Package, keeper: Package, environment: Environment) -> bool:
-    """Return whether removing it would lose a module. Two builds of one thing have the same ones."""
+def _share_of_own_modules(package: Package, keeper: Package, environment: Environment) -> float:
+    """Return the share of its modules that would be lost with it."""
     kept = _files(keeper, environment)
     folders = {str(folder).replace("/", ".") for path in kept for folder in PurePosixPath(path).parents}
-    own = modules_in(_files(package, environment)) - modules_in(kept) - folders
-    if _are_releases_of_one_project(package, keeper, environment):  # Modules come and go between releases.
-        return any(module.partition(".")[0] not in folders for module in own)
-    return bool(own)
+    modules = _modules(package, environment)
+    return len(modules - _modules(keeper, environment) - folders) / max(len(modules), 1)
 
 
-def _are_releases_of_one_project(one: Package, other: Package, environment: Environment) -> bool:
-    installed = [environment.distributions.get(package.name) for package in (one, other)]
-    summaries = [summary_of(each.metadata) if each else "" for each in installed]
-    return one.name == other.name or (one.version != other.version and summaries[0] == summaries[1] != "")
+def _modules(package: Package, environment: Environment) -> set[str]:
+    """Only its exports tell an extension module `libfast.so` from a library."""
+    found = modules_in(_files(package, environment))
+    for binary in (binary for binary in package.binaries if binary.name.startswith("lib")):
+        stem = binary.name.partition(".")[0]
+        with suppress(ElfError, OSError):
+            if binary.open().provides(f"PyInit_{stem}"):
+                found.add(os.path.relpath(binary.location(environment), environment.site))
+    return found
 
 
 def _files(package: Package, environment: Environment) -> list[str]:

@@ -195,9 +195,3 @@ class Package:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def summary_of(metadata: str) -> str:
-    """Return the project's summary in a form to compare, or nothing if it is what a template left there."""
-    summary = (header(metadata, "Summary") or "").lower().rstrip(".")
-    return "" if summary in ("unknown", "add your description here", "a small example package") else summary

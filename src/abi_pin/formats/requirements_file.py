@@ -190,7 +190,7 @@ class _Reader:
 
 def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
     try:
-        words = shlex.split(text)
+        words = shlex.split(text) if re.search(r"""['"\\]""", text) else text.split()  # shlex is slow.
     except ValueError as error:
         raise InputError(f"{place}: {str(error).lower()}") from None
     while words:

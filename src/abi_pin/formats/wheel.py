@@ -203,14 +203,14 @@ def scripts_in(entry_points: bytes, wheel: str) -> dict[str, str]:
 
 
 def modules_in(paths: Iterable[str]) -> set[str]:
-    """Return the dotted names that these paths from site-packages can be imported by, less any strays."""
+    """Return the dotted names that these paths from site-packages can be imported by."""
     found = set()
     for path in paths:
         *folders, name = path.split("/")
         stem = name.partition(".")[0]
         is_extension = name.endswith(".so") and (name.count(".") > 1 or not stem.startswith("lib"))
         steps = folders if stem == "__init__" else [*folders, stem]
-        is_module = (name.endswith(".py") or is_extension) and all(map(str.isidentifier, steps))
-        if is_module and steps and path.partition("/")[0] not in STRAYS:
+        is_module = (name.endswith((".py", ".pyc")) or is_extension) and all(map(str.isidentifier, steps))
+        if is_module and steps and "__pycache__" not in folders:
             found.add(".".join(steps))
     return found

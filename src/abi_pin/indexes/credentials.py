@@ -6,7 +6,9 @@ import os
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from abi_pin.core.errors import InputError
 from abi_pin.core.files import LARGEST_SETTINGS, read_bytes
+from abi_pin.core.log import HIDDEN, without_credentials
 from abi_pin.indexes.addresses import Login, is_remote, split_login
 
 _Origin = tuple[str, str, int]
@@ -22,6 +24,10 @@ class Credentials:
         """Remember the login in an address that the user gave, and return the address without it."""
         if not is_remote(address):
             return address
+        if HIDDEN in address:
+            raise InputError(
+                f"{without_credentials(address)} has {HIDDEN} in place of your login or token: put that back"
+            )
         url, login = split_login(address)
         by_path = self._given.setdefault(_origin(url), {})
         self._named.setdefault(_origin(url), []).append(url)

@@ -156,6 +156,9 @@ class Index(Fetcher):
         places = (*self._index_urls, *self._find_links, *filter(None, self.settings.sole_indexes.values()))
         return any(place == PYPI or local_path(place) is None for place in places)
 
+    def is_any_down(self, name: str) -> bool:
+        return any(self._is_broken(page) for _, page in self._pages(normalize(name)))
+
     def side_file(self, name: str, filename: str) -> list[bytes]:
         """Each copy of the small file `filename` that lies beside a page or in a folder that lists `name`."""
         pages = [page for _, page in self._pages(normalize(name)) if not self._is_broken(page)]
@@ -198,6 +201,8 @@ class Index(Fetcher):
         for url in self._indexes_for(name):
             rules = self.settings.index_rules.get(url, IndexRules())
             page = url if rules.is_flat else _project_page(url or default_index(), name)
+            if (folder := url and local_path(url)) and not os.path.exists(folder):  # It is not mounted.
+                self._answers[page] = _Answer({}, False, ExternalError(f"cannot read {folder}: it is absent"))
             answer = self._answer(page)
             yield url, page
             if self.settings.strategy is not Strategy.FIRST_INDEX or answer.status in rules.ignored_statuses:
@@ -214,8 +219,8 @@ class Index(Fetcher):
             rules = self.settings.index_rules.get(index_url or "", IndexRules())
             if failure is None or status in (404, 410, *rules.ignored_statuses):
                 continue
-            # Object storage says 403 for a project that it lacks. To uv that only ends the search.
-            if status == 403 and (is_pip or not any(file.index_url is not None for file in found)):
+            # Object storage says 403 for a project that it lacks, though to uv it may have that.
+            if status == 403 and (is_pip or len(self._indexes_for(name)) == 1):
                 continue
             if is_pip and found and all(file.path and file.index_url is None for file in found):
                 self.progress(f"Warning: {failure}. Going on with the files of {name} on this machine")
@@ -226,7 +231,7 @@ class Index(Fetcher):
 
     def _is_broken(self, page: str) -> bool:
         answer = self._answer(page)
-        return answer.failure is not None and answer.status != 403
+        return answer.failure is not None and answer.status not in (403, 404, 410)
 
     def _answer(self, place: str) -> _Answer:
         with self._reading.setdefault(place, threading.Lock()):
@@ -250,9 +255,14 @@ class Index(Fetcher):
         if server in self._unreachable:
             return _Answer({}, False, self._unreachable[server])
         try:
-            return _Answer(
-                _by_name(listing.from_page(*self.transport.page(url, _LARGEST_PAGE, listing.ACCEPT)))
-            )
+            page = self.transport.page(url, _LARGEST_PAGE, listing.ACCEPT)
+            files = listing.from_page(*page)
+            last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
+            if not files and normalize(last_step) not in normalize(urlsplit(page.url).path):
+                raise ExternalError(
+                    f"{printable(url)} leads to {printable(page.url)}, which may be to sign in"
+                )
+            return _Answer(_by_name(files))
         except ExternalError as failure:
             status = failure.status if isinstance(failure, Refused) else None
             if status in (404, 410) and url not in self._find_links:

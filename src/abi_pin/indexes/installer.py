@@ -19,7 +19,7 @@ from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.tools import find_uv
-from abi_pin.indexes.addresses import local_path
+from abi_pin.indexes.addresses import is_remote, local_path
 from abi_pin.indexes.configuration import is_managed_by_uv, settings_of
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.pip_settings import read_settings
@@ -74,10 +74,12 @@ class Installer:
                 options += ["--constraint", os.path.join(scratch, "held.txt")]
             self._run(options, requirements, scratch, self._of_build)
 
-    def confirm(self, wheels: Sequence[IndexFile], settings: Settings, listed: Sequence[str]) -> None:
+    def confirm(
+        self, wheels: Sequence[IndexFile], settings: Settings, listed: Sequence[tuple[str, str]]
+    ) -> None:
         """Raise unless uv itself would take these releases. It may have settings that abi-pin does not know.
 
-        `listed` are the lines of the user's requirements files that name a place.
+        `listed` are the options of the user's requirements files that name a place, with their values.
         """
         if not self._is_uv:
             return
@@ -87,7 +89,12 @@ class Installer:
             if any(wheel.version.is_prerelease for wheel in wheels):
                 options += ["--prerelease", "allow"]
             if listed:
-                Path(scratch, "places.txt").write_text("\n".join(listed) + "\n")
+                lines = (
+                    f"--{name} {_as_url(place)}\n"
+                    for name, place in listed
+                    if self._places.unskipped([place])
+                )
+                Path(scratch, "places.txt").write_text("".join(lines))
                 options += ["--requirement", os.path.join(scratch, "places.txt")]
             try:
                 self._run(options, [f"{wheel.name}==={wheel.version}" for wheel in wheels], scratch, settings)
@@ -99,9 +106,13 @@ class Installer:
     def _require_readable(self, requirements: Sequence[str]) -> None:
         """pip passes over an index that is down, and would take the names from the others."""
         index = Index.from_settings(self._places, self._owner, self._progress)
-        for requirement in requirements if index.has_servers and len(index.places) > 1 else ():
-            if "/" not in requirement:
-                index.offered(name_in(requirement))
+        if not index.has_servers or len(index.places) < 2:
+            return
+        for name in (name_in(each) for each in requirements if "/" not in each):
+            if index.offered(name) and index.is_any_down(name):
+                # A folder has it. What it requires must not come from the other servers either.
+                pages = filter(is_remote, self._places.links(index.settings))
+                self._places = self._places._replace(no_index=True, skipped=[*self._places.skipped, *pages])
 
     def _run(self, options: list[str], requirements: Sequence[str], scratch: str, settings: Settings) -> None:
         what = "uv pip install" if self._is_uv else "pip install"
@@ -123,12 +134,12 @@ class Installer:
             [*self._command, "install", *options, "--", *named],
             # uv finds its configuration from the current folder. There, a source tree may shadow pip.
             cwd=None if self._is_uv else os.sep,
-            variables={**QUIET_PIP, **self._variables(scratch), **self._given},
+            variables={**QUIET_PIP, **self._variables(settings, scratch), **self._given},
             progress=self._progress,
             title=what,
         )
 
-    def _variables(self, empty: str) -> Mapping[str, str]:
+    def _variables(self, settings: Settings, empty: str) -> Mapping[str, str]:
         """Variables keep credentials out of the command line. Each replaces a setting, so it repeats that.
 
         `empty` is a folder that holds no package.
@@ -136,7 +147,8 @@ class Installer:
         places = self._places
         if self._is_uv and not places.skipped:
             return uv_variables(places)
-        settings = settings_of(self._owner) if self._is_uv else read_settings(self._owner.prefix)
+        if settings.tool != "uv" or not self._is_uv:
+            settings = settings_of(self._owner) if self._is_uv else read_settings(self._owner.prefix)
         indexes = [_as_url(url or default_index()) for url in places.indexes(settings)]
         if self._is_uv:
             # No variable takes an index out of uv's files, but it stops short of one that comes last.

@@ -61,7 +61,7 @@ class Allowance:
         raise DownloadLimitError(
             f"downloading {what} ({size_in_words(size)}){earlier} would pass the limit of "
             f"{size_in_words(self.limit)}. Raise it with --max-download SIZE or ABI_PIN_MAX_DOWNLOAD, "
-            "or ask for exact versions. What was downloaded is kept"
+            "or ask for exact versions. What was read so far is remembered"
         )
 
     def spend(self, size: int, what: str) -> None:

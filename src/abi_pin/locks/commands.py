@@ -12,7 +12,7 @@ from itertools import pairwise
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
-from abi_pin.core.fixes import command_line
+from abi_pin.core.fixes import command_line, with_places
 from abi_pin.formats import requirements_file
 from abi_pin.formats.locks import read_lock
 from abi_pin.formats.locks.locked import Lock, Locked
@@ -51,11 +51,17 @@ def for_lock(
             *(["poetry", "add", *lists[options], *options, "--lock", *place] for options in lists)
         )
     if not isinstance(lock, PyLock):
-        return _against_override(constraints, packages) or _uv_add(constraints, packages, lock.folder)
+        return _against_override(constraints, packages) or _uv_add(
+            constraints, packages, lock.folder, environment
+        )
     if maker := maker_of(lock.path):
         return _made_again(maker, lock.path, constraints, environment)
     if lock.creator == "pip" and all(each.version and each.files for each in packages.values()):
-        return _in_turn(["pip", "lock", *_outermost(contents, constraints, environment), "-o", lock.path])
+        return _in_turn(
+            with_places(
+                ["pip", "lock", *_outermost(contents, constraints, environment), "-o", lock.path], environment
+            )
+        )
     return _in_words(constraints, f"what {lock.path} is made from, and lock again")
 
 
@@ -76,12 +82,17 @@ def _pins_parts(found: RequirementsFile) -> bool:
     return any(is_runtime_wheel(normalize(name_in(line.text))) for line in found.requirements)
 
 
-def _uv_add(constraints: Sequence[Constraint], packages: Mapping[str, Locked], folder: str) -> str:
+def _uv_add(
+    constraints: Sequence[Constraint], packages: Mapping[str, Locked], folder: str, environment: Environment
+) -> str:
     """One at a time, uv might find no solution until it has the last."""
     place = ["--project", folder] if not _is_here(folder) else []
     lists = _by_list(constraints, packages, partial(_uv_source, folder))
     *earlier, last = (["uv", "add", *texts, *options] for options, texts in lists.items())
-    return _in_turn(*([*each, "--frozen", *place] for each in earlier), [*last, "--no-sync", *place])
+    return _in_turn(
+        *([*each, "--frozen", *place] for each in earlier),
+        with_places([*last, "--no-sync", *place], environment),
+    )
 
 
 def _against_override(constraints: Sequence[Constraint], packages: Mapping[str, Locked]) -> str | None:
@@ -128,9 +139,10 @@ def _made_again(
     folder = _folder_of_command(path, output)
     words += ["-o", os.path.relpath(path, folder)]
     inputs = [os.path.normpath(os.path.join(folder, each)) for each in _inputs(words)]
+    words = list(with_places(words, environment))
     if words[:2] == ["uv", "export"]:
         packages = _locked_in(folder, environment)
-        command = f"{_uv_add(constraints, packages, folder)} && {_inside(folder, words)}"
+        command = f"{_uv_add(constraints, packages, folder, environment)} && {_inside(folder, words)}"
         return _against_override(constraints, packages) or command
     if not inputs and "-" not in words:  # It was made from a project's own metadata.
         upgrades = (word for each in constraints for word in ("--upgrade-package", each.text))

@@ -20,6 +20,7 @@ from abi_pin.resolve import uv_lock
 from abi_pin.resolve.conda_tool import CondaTool
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.harm import broken_limits
+from abi_pin.resolve.namesakes import without_namesakes
 from abi_pin.resolve.solver import ConflictError, not_found, solve_frameworks
 from abi_pin.transaction.changes import Changes
 from abi_pin.transaction.footprint import is_from
@@ -92,8 +93,7 @@ def carry_out(work: Groundwork, changes: Changes, conda: CondaTool | None, conte
     removed = work.wanted(Verb.REMOVE)
     changes.delete(work.wanted(Verb.DELETE))
     uv_lock.unlist(removed, changes, context)
-    from_origin = [path for name, path in paths.items() if context.is_restricted(name)]
-    changes.install(list(paths.values()), from_origin, removed)
+    changes.install(list(paths.values()), (), removed, context.origins)
     if conda:
         _with_conda(work, conda, context)
     context.refresh()
@@ -123,7 +123,9 @@ def _same_build(step: Step, context: Context) -> IndexFile:
     else:
         version = step.wanted.partition("==")[2]
     listed = [file for file in context.index_for(name).files(name) if version in (None, str(file.version))]
-    wheels = usable_files(listed, environment, _EXACT).wheels
+    wheels = usable_files(without_namesakes(listed, context, asked=True), environment, _EXACT).wheels
+    if not wheels and name in context.namesakes:
+        raise _UnavailableError(context.namesakes[name])
     if not wheels:
         pages = context.target.fixes.pages(name)
         fix = (

@@ -21,6 +21,7 @@ from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
+from abi_pin.indexes.addresses import file_url, local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.places import Places
 from abi_pin.indexes.policy import Format, Prereleases
@@ -79,6 +80,8 @@ class Context:
         _require_supported(self.settings, options)
         self.explicit = self.index.explicit_only()
         self._only: dict[str, Index] = {}
+        self.origins: dict[str, str] = {}
+        """By name, the address of the one file that was asked for."""
         self._confirmed: set[IndexFile] = set()
         self.ruled_out: dict[tuple[str, str], Reason] = {}
         """By name and version, the releases that were installed here and failed."""
@@ -138,7 +141,7 @@ class Context:
         if wheels and self.settings.tool == "uv":
             from abi_pin.indexes.installer import Installer
 
-            listed = [f"--{name} {place}" for name, place in self.options.listed_places]
+            listed = self.options.listed_places
             Installer(self.environment, self.places, self.progress).confirm(wheels, self.settings, listed)
             self._confirmed.update(wheels)
 
@@ -149,6 +152,7 @@ class Context:
     def restrict(self, name: str, file: str) -> None:
         """Make one file the only candidate for `name`."""
         self._only[name] = self.index.of_file(file)
+        self.origins[name] = file_url(path) if (path := local_path(file)) else printable(file)
 
     @cached_property
     def constraints(self) -> dict[str, list[tuple[str, Requirement]]]:

@@ -204,7 +204,7 @@ def _as_wheel(request: Request, context: Context) -> Request:
 def _install(
     paths: Sequence[str], changes: Changes, context: Context, remove: Sequence[str] = ()
 ) -> list[Reason]:
-    warnings = changes.install(paths, list(filter(source_builds.holds, paths)), remove)
+    warnings = changes.install(paths, list(filter(source_builds.holds, paths)), remove, context.origins)
     context.refresh()
     return warnings
 

@@ -1,17 +1,25 @@
-"""Telling an installed package that came from a file, a folder or git from another project of its name."""
+"""Telling an installed package from another project of its name, which an index may hold."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from abi_pin.core.environment import Distribution, header_values
-from abi_pin.formats.package import summary_of
-from abi_pin.formats.wheel import WheelArchive, modules_in
+from abi_pin.core.errors import InputError
+from abi_pin.formats.package import header
+from abi_pin.formats.wheel import STRAYS, WheelArchive, modules_in
 from abi_pin.indexes.addresses import is_remote, printable
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.places import identity, routed
 from abi_pin.resolve.context import Context
+
+_FEWEST_MODULES = 3
+_OF_TEMPLATES = {
+    *("unknown", "add your description here", "a small example package", "a sample python project"),
+    *("github.com/pypa/sampleproject", "example.com", "github.com"),
+}
+"""Summaries and links that unrelated projects have in common."""
 
 
 def without_namesakes(files: Sequence[IndexFile], context: Context, *, asked: bool) -> list[IndexFile]:
@@ -20,7 +28,7 @@ def without_namesakes(files: Sequence[IndexFile], context: Context, *, asked: bo
     `files` are of one name, the newest first. `asked` says that the user named the package.
     """
     installed = context.environment.distributions.get(files[0].name) if files else None
-    if installed is None or not installed.origin or context.is_restricted(installed.name):
+    if installed is None or context.is_restricted(installed.name):
         return list(files)
     refusals: dict[str, str | None] = {}
     for file in sorted(files, key=lambda file: not file.is_wheel):
@@ -44,23 +52,43 @@ def _is_named(file: IndexFile, context: Context, asked: bool) -> bool:
 
 
 def _refusal(installed: Distribution, file: IndexFile) -> str:
+    origin = f" from {printable(installed.origin)}" if installed.origin else ""
     return (
-        f"{installed.name} was installed from {printable(installed.origin)}, and nothing shows that the one "
-        f"in {printable(file.page)} is the same project. Give `resolve` a file, or the name and its index"
+        f"nothing shows that the {installed.name} in {printable(file.page)} is the same project as the one "
+        f"that was installed{origin}. Give `resolve` a file, or the name and its index"
     )
 
 
 def _is_same_project(installed: Distribution, file: IndexFile, index: Index) -> bool:
-    """Return whether they share a link or a summary, or else most modules and contradict in neither."""
-    metadata = index.metadata(file)
-    ours, theirs = _links(installed.metadata, installed.origin), _links(metadata)
-    our_summary, their_summary = summary_of(installed.metadata), summary_of(metadata)
-    if ours & theirs or (our_summary and our_summary == their_summary):
+    """One that names no origin may have come from this index, so there only evidence against it counts."""
+    our_links, our_summary = _links(installed.metadata, installed.origin), _summary(installed.metadata)
+    if not (installed.origin or (our_links and our_summary)):
         return True
-    if (ours and theirs and our_summary and their_summary) or not file.is_wheel:
+    try:
+        metadata = index.metadata(file)
+    except InputError:
+        return not installed.origin  # It is damaged, which the walk through the releases reports.
+    links, summary = _links(metadata), _summary(metadata)
+    if our_links & links or (our_summary and our_summary == summary):
+        return True
+    differs_in_both = bool(our_links and links and our_summary and summary)
+    if installed.origin and differs_in_both:
+        return False
+    if not installed.origin and not differs_in_both:
+        return True
+    if not file.is_wheel:
         return False
     with index.open(file) as stream, WheelArchive(file.address, stream) as wheel:
-        return _shares_most(_inner_modules(installed.files), _inner_modules(wheel.site_members()))
+        ours = _inner_modules(installed.files)
+        shared = ours & _inner_modules(wheel.site_members())
+    # Many projects have a `utils` and a `cli`.
+    least = _FEWEST_MODULES if our_summary and summary else 1
+    return len(shared) >= least and 2 * len(shared) > len(ours)
+
+
+def _summary(metadata: str) -> str:
+    summary = (header(metadata, "Summary") or "").lower().rstrip(".")
+    return "" if summary in _OF_TEMPLATES else summary
 
 
 def _links(metadata: str, origin: str = "") -> set[str]:
@@ -70,13 +98,11 @@ def _links(metadata: str, origin: str = "") -> set[str]:
     for url in filter(is_remote, (origin, *header_values(metadata, "Home-page"), *labelled)):
         steps = re.sub(r"^\w+://(www\.)?", "", printable(url).lower()).rstrip("/").split("/")
         links.add("/".join(steps[:3]).removesuffix(".git"))
-    return links
+    return links - _OF_TEMPLATES
 
 
 def _inner_modules(paths: Iterable[str]) -> set[str]:
     """A namesake has the top-level one too."""
-    return {module for module in modules_in(paths) if "." in module}
-
-
-def _shares_most(ours: Collection[str], theirs: set[str]) -> bool:
-    return 2 * len(theirs.intersection(ours)) > len(ours)
+    return {
+        module for module in modules_in(paths) if "." in module and module.partition(".")[0] not in STRAYS
+    }

@@ -60,10 +60,18 @@ class Request(NamedTuple):
 
 
 def read_requests(
-    arguments: Sequence[str], environment: Environment, cleanup: ExitStack, progress: Progress
+    arguments: Sequence[str],
+    environment: Environment,
+    cleanup: ExitStack,
+    progress: Progress,
+    *,
+    to_ship: bool,
 ) -> list[Request]:
-    """With no argument: the current folder's project, else the abi-pin packages that are installed."""
-    here = _local_project(to_ship=not arguments)
+    """With no argument: the current folder's project, else the abi-pin packages that are installed.
+
+    `to_ship` says that a project among them is to be packed.
+    """
+    here = _local_project(to_ship=to_ship and not arguments)
     if not arguments and here:
         return [here]
     if not arguments:
@@ -82,7 +90,7 @@ def read_requests(
         if marker and not applies(_requirement(f"any; {marker}"), environment):
             progress(f"skipping {without_credentials(argument)}: its marker does not hold here")
             continue
-        request = _read(argument, cleanup, progress)
+        request = _read(argument, cleanup, progress, to_ship)
         if here and request.name == here.name:
             request = request._replace(wheelhouses=(*request.wheelhouses, *here.wheelhouses))
         if not applies(request.requirement, environment):
@@ -108,7 +116,7 @@ def _local_project(*, to_ship: bool) -> Request | None:
     return _from_folder(os.getcwd(), "", to_ship=to_ship) if has_table(os.getcwd()) else None
 
 
-def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
+def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) -> Request:
     named = re.fullmatch(r"([\w.-]+(?:\[[\w, .-]*\])?)\s*@\s*(\S+)", argument)
     egg = re.search(r"[#&]egg=[\w.-]+\[([\w, .-]*)\]", unquote(argument))
     suffixed = None if os.path.exists(argument) or egg else re.fullmatch(_WITH_EXTRAS, argument)
@@ -145,7 +153,7 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress) -> Request:
     if is_remote(place):
         raise InputError(f"{printable(place)} is not the URL of a wheel or an sdist, nor a git+ URL")
     source = place if place.startswith("git+") else local_path(place) or place
-    return _from_folder(cleanup.enter_context(source_folder(source, progress)), extras)
+    return _from_folder(cleanup.enter_context(source_folder(source, progress)), extras, to_ship=to_ship)
 
 
 def _is_list_of_requirements(argument: str) -> bool:
@@ -157,7 +165,7 @@ def _is_list_of_requirements(argument: str) -> bool:
     return os.path.isfile(argument) and argument.endswith(_LISTS_IF_PRESENT)
 
 
-def _from_folder(folder: str, extras: str, *, to_ship: bool = True) -> Request:
+def _from_folder(folder: str, extras: str, *, to_ship: bool) -> Request:
     from abi_pin.core.variants.table import has_table, read_project, wheelhouses
 
     if has_table(folder):

@@ -38,7 +38,9 @@ def resolve(
         listed = read_listed(options.requirement_files, here, progress)
         requests = []
         if arguments or listed.arguments or not options.requirement_files:
-            requests = read_requests([*arguments, *listed.arguments], environment, cleanup, progress)
+            requests = read_requests(
+                [*arguments, *listed.arguments], environment, cleanup, progress, to_ship=options.install
+            )
         else:
             progress(f"Warning: there is no requirement in {' or '.join(options.requirement_files)}")
         houses = (house for request in requests for house in request.wheelhouses)
@@ -72,7 +74,9 @@ def _require_agreement(options: Options) -> None:
 
 
 def requests_in(arguments: Sequence[str], context: Context) -> list[Request]:
-    return read_requests(arguments, context.environment, context.cleanup, context.progress)
+    return read_requests(
+        arguments, context.environment, context.cleanup, context.progress, to_ship=context.options.install
+    )
 
 
 def resolve_requests(requests: Sequence[Request], context: Context) -> ResolveResult:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import signal
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from abi_pin.core import processes
+from abi_pin.core import home, processes
 from abi_pin.core.environment import Distribution, Environment
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.problems import Reason
@@ -43,11 +44,16 @@ class Changes:
         self.is_abandoned = True
 
     def install(
-        self, paths: Sequence[str], by_path: Collection[str] = (), remove: Sequence[str] = ()
+        self,
+        paths: Sequence[str],
+        by_path: Collection[str] = (),
+        remove: Sequence[str] = (),
+        origins: Mapping[str, str] | None = None,
     ) -> list[Reason]:
         """`remove` those names, and install these files but nothing that they require. Returns warnings.
 
         All but `by_path` are asked for by name, or `pip freeze` would show a path in abi-pin's cache.
+        `origins` has, by name, the addresses to record for those that did not come from an index.
         """
         wheels = [Footprint.of(path, self._scheme) for path in dict.fromkeys(paths)]
         if not wheels and not remove:
@@ -73,6 +79,9 @@ class Changes:
             each.site for each in leaving if each.site.endswith(".egg")
         ):  # Installers overlook these.
             shutil.rmtree(egg, ignore_errors=True)
+        for wheel in wheels:
+            if origins and wheel.name in origins:
+                _record_origin(wheel, origins[wheel.name])
         self.journal.bring_back(shared)
         return reasons
 
@@ -152,7 +161,8 @@ def transaction(environment: Environment, progress: Progress) -> Iterator[Change
                     changes.journal.discard()
                 else:
                     kept = _restore(changes.journal, environment)
-                    progress(f"restored {environment.prefix} as it was")
+                    undone = f"undid the install of {', '.join(changes.journal.titles)}"
+                    progress(undone if enclosing else f"restored {environment.prefix} as it was")
                     for path in kept:
                         progress(left_alone(path))
 
@@ -163,6 +173,17 @@ def _restore(journal: Journal, environment: Environment) -> list[str]:
     except OSError as error:
         problem = f"the install failed, and {environment.prefix} could not be restored: {error}"
         raise ExternalError(problem, Target(environment).fixes.abi_pin("restore")) from error
+
+
+def _record_origin(wheel: Footprint, url: str) -> None:
+    """As an installer does that is given the address, unless it was given a path and has done so."""
+    path, record = Path(wheel.info, "direct_url.json"), Path(wheel.info, "RECORD")
+    if record.exists() and not path.exists():
+        path.write_text(json.dumps({"url": url, "archive_info": {}}))
+        row = f"{path.parent.name}/{path.name},,\n"
+        home.write_atomically(
+            record, row.encode() + record.read_bytes()
+        )  # uv may have linked it to its cache.
 
 
 def _gives_files_away(old: Distribution, wheels: Sequence[Footprint]) -> bool:

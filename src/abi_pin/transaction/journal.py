@@ -123,7 +123,7 @@ class Journal:
         self._generated.update(map(self._relative, generated))
         self._names += [*(each.name for each in wheels), *(each.name for each in leaving)]
         titles = [wheel.title for wheel in wheels] or [each.name for each in leaving]
-        self.titles = list(dict.fromkeys([*self.titles, *(titles or map(os.path.basename, paths))]))
+        self.titles = list(dict.fromkeys([*self.titles, *titles])) or list(map(os.path.basename, paths))
         self._write()
 
     @contextmanager
@@ -266,7 +266,7 @@ class Journal:
         else:
             kept = str(len(self._old))
             if as_copy or not _linked(path, os.path.join(self.folder, kept)):
-                shutil.copy2(path, os.path.join(self.folder, kept))
+                _copy(path, os.path.join(self.folder, kept))
             self._old[name] = [kind, kept]
 
     def _unshare(self, path: str) -> None:
@@ -275,7 +275,7 @@ class Journal:
         if kind == "file" and os.path.isfile(path):
             kept = os.path.join(self.folder, kept)
             if os.path.samefile(kept, path):
-                shutil.copy2(path, f"{kept}.copy")
+                _copy(path, f"{kept}.copy")
                 os.replace(f"{kept}.copy", kept)
 
     def _put_back(self, path: str, kind: str, detail: Any) -> None:
@@ -343,7 +343,7 @@ class _Links:
 
 
 def left_alone(path: str) -> str:
-    return f"{path} was not restored, since it has been edited. It may still hold the install's change"
+    return f"{path} was not restored, since you may have edited it. It may still hold the install's change"
 
 
 def _walk(root: str) -> Iterator[str]:
@@ -366,6 +366,12 @@ def _is_under(name: str, roots: Set[str]) -> bool:
     while name and name not in roots:
         name = os.path.dirname(name)
     return bool(name)
+
+
+def _copy(path: str, kept: str) -> None:
+    """After a power cut, a copy that had not reached the disk would be restored as an empty file."""
+    with open(shutil.copy2(path, kept), "rb") as copy:
+        os.fsync(copy.fileno())
 
 
 def _linked(path: str, link: str) -> bool:

@@ -39,6 +39,11 @@ def overwrites(
     site = Scheme.of(environment).site
     present = {path for wheel in wheels for path in (*wheel.files, *wheel.commands) if os.path.isfile(path)}
     owners = _owners(present, environment, {*removed, *(wheel.name for wheel in wheels)})
+    for wheel in wheels:
+        # A reinstall brings back what the package had, and the clash is there already.
+        if (installed := environment.distributions.get(wheel.name)) and installed.version == wheel.version:
+            for path in owners.keys() & set(owned_by(installed)):
+                owners[path] = owners[path]._replace(has_lost_it=True)
     arriving: dict[str, Footprint] = {}
     reasons = []
     for wheel in wheels:

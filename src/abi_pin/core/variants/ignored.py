@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
 
 from ..errors import ExternalError
+from ..files import read_text
 
 # A hook sets these for another repository, or for a commit under way.
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -16,8 +17,9 @@ _LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard"
 def is_in_checkout(root: str) -> bool:
     """An unpacked sdist may lie in somebody's checkout, and is no part of that."""
     marker = os.path.join(_upwards(root)[-1], ".git")
-    # uv fences off its cache with an empty one.
-    return os.path.isdir(marker) or (os.path.isfile(marker) and os.path.getsize(marker) > 0)
+    # uv fences off its cache with an empty one, and that of a copied submodule leads nowhere.
+    target = read_text(marker).removeprefix("gitdir:").strip()
+    return os.path.isdir(os.path.join(os.path.dirname(marker), target) if target else marker)
 
 
 def ignored_paths(root: str, but: Sequence[str] = ()) -> frozenset[str]:
@@ -49,7 +51,7 @@ def git(root: str, *arguments: str, given: str = "") -> list[str]:
     try:
         done = subprocess.run(command, cwd=root, env=variables, input=given.encode(), capture_output=True)
     except OSError as error:
-        raise ExternalError(f"{problem}: cannot run git: {error.strerror}") from error
+        raise ExternalError(f"{problem}: cannot run git: {error.strerror}. Install it") from error
     if done.returncode not in (0, 1):  # With 1, `check-ignore` says no.
         raise ExternalError(f"{problem}: {os.fsdecode(done.stderr).strip().partition(chr(10))[0]}")
     return [os.fsdecode(word) for word in done.stdout.split(b"\0") if word]
@@ -86,7 +88,7 @@ def _by_ignore_files(root: str) -> list[str]:
     if not above and not any(".gitignore" in names for _, _, names in os.walk(root)):
         return []
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
-        git(empty, "init", "--quiet", "--bare")
+        git(root, "init", "--quiet", "--bare", empty)
         repository = f"--git-dir={empty}"
         # Rules that leave all of the project out have nothing to say of its files.
         tops = (top for top in above if not _is_left_out(root, repository, f"--work-tree={top}"))
