@@ -95,11 +95,11 @@ def test_a_hidden_login_must_be_put_back(make_venv, public, private):
     assert "put that back" in resolve(make_venv(pip=True), *words, status=2)["error"]["message"]
 
 
-def test_nor_is_what_a_build_requirement_from_a_folder_needs(
-    make_venv, public, private, pure, links, tmp_path
-):
+@pytest.mark.parametrize("refused", [["inhouse"], ["inhouse", "tool"]])
+def test_nor_is_what_a_build_requirement_needs(make_venv, public, private, pure, links, tmp_path, refused):
     pure("tool", "1.0", ["inhouse"])
-    private.faults["/simple/inhouse/"], private.faults["/simple/tool/"] = [503] * 9, [503] * 9
+    for name in refused:
+        private.faults[f"/simple/{name}/"] = [503] * 9
     words = (project(tmp_path / "tiny", ["tool"], "import inhouse"), "-f", links, "--install")
     resolve(make_venv(pip=True), *words, "--extra-index-url", private.index, status=3)
     assert not (tmp_path / "ran").exists()

@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -57,8 +57,8 @@ class Installer:
         if not self._is_uv and is_managed_by_uv(self._owner):
             problem = f"uv's configuration holds for {self._owner.prefix}, and pip would not follow it"
             raise ExternalError(f"cannot install {_titles(requirements)}: {problem}. Put uv on the PATH")
-        if not self._is_uv:
-            self._require_readable(requirements)
+        self._require_readable(name_in(each) for each in requirements if "/" not in each)
+        before = set(self._environment.reread().distributions)
         options = ["--dry-run"] if dry_run else []
         policy = self._of_build.policy
         # For uv the option takes the place of the variable, where for pip it adds to it.
@@ -73,6 +73,8 @@ class Installer:
                 Path(scratch, "held.txt").write_text("\n".join(lines) + "\n")
                 options += ["--constraint", os.path.join(scratch, "held.txt")]
             self._run(options, requirements, scratch, self._of_build)
+        # An index may refuse only some names. What came from another in their place must not be run.
+        self._require_readable(self._environment.reread().distributions.keys() - before)
 
     def confirm(
         self, wheels: Sequence[IndexFile], settings: Settings, listed: Sequence[tuple[str, str]]
@@ -103,12 +105,14 @@ class Installer:
                     f"nothing was changed, since uv would not take the plan: {error}"
                 ) from None
 
-    def _require_readable(self, requirements: Sequence[str]) -> None:
+    def _require_readable(self, names: Iterable[str]) -> None:
         """pip passes over an index that is down, and would take the names from the others."""
+        if self._is_uv:
+            return
         index = Index.from_settings(self._places, self._owner, self._progress)
         if not index.has_servers or len(index.places) < 2:
             return
-        for name in (name_in(each) for each in requirements if "/" not in each):
+        for name in names:
             if index.offered(name) and index.is_any_down(name):
                 # A folder has it. What it requires must not come from the other servers either.
                 pages = filter(is_remote, self._places.links(index.settings))
