@@ -105,6 +105,23 @@ def check_a_disagreement_is_the_same_error():
         compiled(lambda x: dc.allreduce(x))(torch.ones(RANK + 2))
 
 
+def check_clipping_after_compiled_autograd_needs_synchronize():
+    weight = torch.nn.Parameter(torch.zeros(1))
+    optimizer = dc.DistributedOptimizer(torch.optim.SGD([weight], lr=1))
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        backward = torch.compile(lambda: (weight * RANK).sum().backward(), backend="aot_eager")
+        backward()
+        weight.grad.clamp_(max=0.25)
+        with raises(r"compiled autograd\. Call optimizer\.synchronize\(\)"):
+            optimizer.step()
+        optimizer.zero_grad()
+        backward()
+    optimizer.synchronize()
+    weight.grad.clamp_(max=0.25)
+    optimizer.step()
+    assert weight.item() == -0.25
+
+
 def check_a_cached_graph_serves_only_its_own_rank_and_setting():
     """After the first round, torch's cache on disk holds every rank's graph of the same code."""
 

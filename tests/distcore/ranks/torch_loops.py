@@ -3,6 +3,7 @@
 DEVICE is `cpu`, `cuda` for a GPU for each rank, or one such as `cuda:0`. It needs two or more ranks.
 """
 
+import abc
 import contextlib
 import copy
 import gc
@@ -281,6 +282,79 @@ def check_gradients_that_are_replaced_after_the_pass():
     weight.grad = torch.full_like(weight, RANK)
     optimizer.step()
     assert weight.item() == -(SIZE - 1) / 2
+
+
+def check_gradients_that_the_ranks_change_differently():
+    def loop(job, model):
+        optimizer = job.wrap(sgd(model.parameters()))
+        for step in range(STEPS):
+            optimizer.zero_grad()
+            job.backward(error(model, step))
+            gradient = model[0].weight.grad
+            (gradient.data if step == 1 else gradient).add_(sum(job.ranks) / len(job.ranks))
+            if step % 2:
+                optimizer.synchronize()
+                clip(model)
+            optimizer.step()
+
+    matches(loop)
+    weight = nn.Parameter(torch.zeros(1, device=DEVICE))
+    optimizer = dc.DistributedOptimizer(optim.SGD([weight], lr=1))
+    weight.sum().backward()
+    weight.grad.mul_(float("nan"))
+    with collectives(1):  # The same change on all needs no second exchange.
+        optimizer.synchronize()
+    weight.grad = None
+    weight.sum().backward()
+    if RANK:
+        weight.grad = None
+    optimizer.step()
+    assert_close(weight.item(), -1 / SIZE)
+
+
+def check_accumulating_sparse_gradients():
+    def loop(job, model):
+        optimizer = job.wrap(optim.SGD(model.parameters(), lr=0.05))
+        for step in range(STEPS):
+            optimizer.zero_grad()
+            for part in range(3):
+                job.backward(error(lambda x: model(x.argmax(1)), step, part))
+            model.weight.grad.div_(3)
+            optimizer.step()
+
+    matches(loop, lambda: nn.Embedding(5, 1, sparse=True, device=DEVICE))
+
+
+def check_a_group_that_starts_again_after_a_pass_raised():
+    def run_out_of_memory(_):
+        raise MemoryError
+
+    def loop(job, model):
+        optimizer = job.wrap(sgd(model.parameters()))
+        job.backward(error(model, 1))
+        hidden = model[0](X[0, 0, RANK])
+        hidden.register_hook(run_out_of_memory)
+        with raises("", MemoryError):
+            model[1:](hidden).sum().backward()
+        model.zero_grad()
+        for part in range(2):
+            job.backward(error(model, 0, part))
+        clip(model)
+        optimizer.step()
+
+    matches(loop, backward_passes_per_step=2)
+
+
+def check_an_optimizer_whose_first_base_is_abstract():
+    class Abstract(abc.ABC, optim.SGD):
+        pass
+
+    def loop(job, model):
+        optimizer = job.wrap(Abstract(model.parameters(), lr=0.05))
+        job.backward(error(model, 0))
+        optimizer.step()
+
+    matches(loop)
 
 
 def check_uneven_passes_with_either_cure():

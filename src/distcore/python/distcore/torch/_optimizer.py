@@ -112,7 +112,9 @@ def _distributed_class(base: Any) -> Any:
     def step(self: Any, *args: Any, **kwargs: Any) -> Any:
         return self._step(functools.partial(base.step, self), *args, **kwargs)
 
-    return type(base.__name__, (_Distributed, base), {"step": step})
+    # An object can change its class only to one of the same layout, which comes from the first base.
+    same_layout = type(base.__name__, (base,), {})
+    return type(base.__name__, (same_layout, _Distributed, base), {"step": step})
 
 
 def _check_names(optimizer: torch.optim.Optimizer, pairs: list[Any]) -> None:

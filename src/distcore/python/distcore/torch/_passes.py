@@ -31,8 +31,9 @@ _UNEVEN = (
 )
 _TOO_LATE = (
     "the gradients were clipped, unscaled or changed before the ranks had combined them, since the last "
-    "backward pass was inside no_sync() or short of backward_passes_per_step. Call optimizer.synchronize() "
-    "on every rank before that change, or after it if it is meant for each rank's own gradients"
+    "backward pass was inside no_sync(), short of backward_passes_per_step, or run by compiled autograd. "
+    "Call optimizer.synchronize() on every rank before that change, or after it if it is meant for each "
+    "rank's own gradients"
 )
 
 _trackers: weakref.WeakSet[Tracker] = weakref.WeakSet()
@@ -69,6 +70,7 @@ class Tracker:
         self._hooked_before: set[Tensor] = set()
         self._hooked_after: set[Tensor] = set()
         self._earlier_sums: dict[Tensor, Tensor] = {}
+        self._looked_in = -1
         self.start_again()
         _trackers.add(self)
 
@@ -104,7 +106,9 @@ class Tracker:
 
     def _before_gradient(self, parameter: Tensor) -> None:
         """This runs for ``torch.autograd.grad`` too, so it must leave the gradients alone."""
-        if self._passes and not self._reached:
+        # Once for each pass. One that raised never ended, so only torch can tell that this is another.
+        if self._passes and self._looked_in != torch._C._current_graph_task_id():
+            self._looked_in = torch._C._current_graph_task_id()
             kept = any(_stamp_of(gradient).version == gradient._version for gradient in self._gradients())
             if not kept:  # The model's zero_grad() was called.
                 self._passes = 0
@@ -120,7 +124,8 @@ class Tracker:
         if self._earlier_sums and parameter in self._earlier_sums:
             # Every rank holds that sum, so each keeps only its share of it for the next.
             excess = 1 - 1 / len(self.process_set.ranks)
-            parameter.grad.detach().sub_(self._earlier_sums.pop(parameter), alpha=excess)
+            with torch.no_grad():  # A sparse tensor shares nothing with what detach() gives.
+                parameter.grad.sub_(self._earlier_sums.pop(parameter), alpha=excess)
         _stamp(parameter.grad, combined=False)
         self._reached, self._combined = True, False
         self._reached_own |= _owners.get(id(parameter)) is self
@@ -149,16 +154,35 @@ class Tracker:
         done = self._combined and all(_stamp_of(gradient).combined for gradient in self._gradients())
         return [] if done else [self.number]
 
+    def _changes(self, thorough: bool) -> str:
+        """Sum up what the program has done to the combined gradients, for the ranks to compare."""
+        gradients = self._gradients()
+        # A change through .data leaves the version alone.
+        changed = [each for each in gradients if thorough or _stamp_of(each).version != each._version]
+        if not changed:
+            return str(len(gradients))
+        with torch.no_grad():
+            norms = torch._foreach_norm([each._values() if each.is_sparse else each for each in changed])
+            return f"{len(gradients)} {torch.stack([norm.to(norms[0].device) for norm in norms]).tolist()}"
+
+    def _meet_at(self, place: str, too_late: bool = False, thorough: bool = False) -> list[_Report]:
+        due = self._due()
+        reports = _meet(self.process_set, place, due, too_late, "" if due else self._changes(thorough))
+        settled = all(report.place == place and not report.due for report in reports)
+        if settled and len({report.changes for report in reports}) > 1:
+            self.combine()  # Otherwise the ranks' weights would come apart.
+        return reports
+
     def synchronize(self) -> None:
         """Join in the passes that other ranks still run, and then combine what is left."""
         place = f"{_SYNCHRONIZE} of optimizer {self.number}"
         while self.process_set.included():
-            reports = _meet(self.process_set, place, self._due())
-            if all(report.place == place for report in reports):
+            if all(report.place == place for report in self._meet_at(place, thorough=True)):
                 return
 
     def _changed_uncombined(self) -> bool:
-        for gradient in self._gradients() if self._passes else []:
+        # Compiled autograd runs the hooks, but never tells of the end of its pass.
+        for gradient in self._gradients() if self._passes or self._reached else []:
             stamp = _stamp_of(gradient)
             if not stamp.combined and stamp.version not in (None, gradient._version):
                 return True
@@ -175,7 +199,7 @@ class Tracker:
         if self._combined_late and found_inf is not None and not found_inf:
             # An earlier unscale_() has judged this rank's gradients alone, and another's may have overflowed.
             too_late = not all(gradient.isfinite().all() for gradient in self._gradients())
-        reports = _meet(self.process_set, f"{step} of optimizer {self.number}", self._due(), too_late)
+        reports = self._meet_at(f"{step} of optimizer {self.number}", too_late)
         self._combined_late = any(report.due for report in reports)
 
 
@@ -195,14 +219,17 @@ class _Report(NamedTuple):
     # An optimizer that the program has dropped may be collected on one rank before another.
     alive: list[int]
     too_late: bool
+    changes: str
 
 
-def _meet(process_set: ProcessSet, place: str, due: list[int], too_late: bool = False) -> list[_Report]:
+def _meet(
+    process_set: ProcessSet, place: str, due: list[int], too_late: bool = False, changes: str = ""
+) -> list[_Report]:
     """Combine the gradients that are due on any rank, and return each rank's report."""
     trackers = {tracker.number: tracker for tracker in _trackers if tracker.process_set is process_set}
     # A rank that is in some other collective shows this name in its error, and so the cure.
     name = f"a meeting over gradients. {_UNEVEN}"
-    reports = allgather_object(_Report(place, due, list(trackers), too_late), name, process_set)
+    reports = allgather_object(_Report(place, due, list(trackers), too_late, changes), name, process_set)
     _check_places(process_set, [report.place for report in reports])
     if any(report.too_late for report in reports):
         raise DistcoreError(_TOO_LATE)
