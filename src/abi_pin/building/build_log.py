@@ -27,6 +27,9 @@ _COMPILER_ERROR = re.compile(
     r"\S(?::\d+|\(\d+\))?: (?:fatal |catastrophic |internal compiler )?error(?: #[\w-]+)?: "
     r"|undefined reference to|cannot find -l|multiple definition of|^(?:nvcc|ptxas).* fatal +: "
 )
+# The compiler's driver says only that the linker failed. The linker's reason has no mark, and comes before.
+_LINK_STATUS = re.compile(r"error: (ld returned \d+ exit status|linker command failed)")
+_LINKER = re.compile(r"^\S*\bld(\.\w+)?: (?!.*\b(warning|NOTE): )")
 # Each pair is how a tool says that a command has failed, and the last line before that command's output.
 _STOPS = (
     (re.compile(r"^FAILED: "), re.compile(r"^FAILED: ")),
@@ -150,8 +153,17 @@ def _failed_command(lines: Sequence[str]) -> list[str]:
 def _from_first(mark: re.Pattern[str], lines: Sequence[str]) -> list[str]:
     for number, line in enumerate(lines):
         if mark.search(line[:_LONGEST_LINE]):
-            return list(lines[number:][:_EXCERPT_LINES])
+            start = _start_of_link_error(lines, number) if _LINK_STATUS.search(line) else number
+            return list(lines[start:][:_EXCERPT_LINES])
     return []
+
+
+def _start_of_link_error(lines: Sequence[str], status: int) -> int:
+    """Return the number of the linker's first complaint, given that of the line which says that it failed."""
+    start = max(status - 1, 0)
+    while start > 0 and _LINKER.match(lines[start - 1]):
+        start -= 1
+    return start
 
 
 def _headline(excerpt: Sequence[str]) -> str:

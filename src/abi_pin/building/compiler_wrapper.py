@@ -27,16 +27,27 @@ _CXX_SUFFIXES = (".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu")
 # From these CMake learns the default standard and the implicit folders, and then omits both from commands.
 _CMAKE_PROBE = re.compile(r"CMake\w+Compiler(Id|ABI)\.\w+")
 _STANDARD = re.compile(r"(?<![\w-])(--?std=)(c|gnu)\+\+(\w\w)\b")
+_ANSI = re.compile(r"(?<![\w-])--?ansi\b")
 _CXX11 = re.compile(r"(?<![\w-])-D_GLIBCXX_USE_CXX11_ABI(?:=(\w*))?")
 _DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 _SEARCH_OPTIONS = ("-iquote", "-I", "-isystem")
 _SEARCH_VARIABLES = {"CPATH": "-I", "CPLUS_INCLUDE_PATH": "-isystem"}
+# The other spellings of the options that are read here. Each takes its value after `=`, or as the next word.
+_GCC_NAMES = {
+    "--include-directory": "-I",
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--library-directory": "-L",
+    "--language": "-x",
+    "--std": "-std=",
+}
 _NVCC_NAMES = {
+    **_GCC_NAMES,
+    "-I": "-I",
+    "-isystem": "-isystem",
     "--include-path": "-I",
     "--system-include": "-isystem",
-    "--define-macro": "-D",
     "--library-path": "-L",
-    "--std": "-std=",
     "-std": "-std=",
     "--compiler-bindir": "-ccbin=",
     "-ccbin": "-ccbin=",
@@ -55,6 +66,8 @@ class FrameworkRules(NamedTuple):
     """The least that its headers take, such as `17`."""
     is_used: bool
     """Whether the project is known to be built for it."""
+    packed_libraries: Sequence[str] = ()
+    """The paths of those that `ld` cannot read. A stand-in of each name lies beside the rules."""
 
 
 class Rules(NamedTuple):
@@ -157,6 +170,7 @@ def _expanded(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def _joined(arguments: Iterable[str], *, is_nvcc: bool) -> Iterator[str]:
+    names = _NVCC_NAMES if is_nvcc else _GCC_NAMES
     words = iter(arguments)
     for word in words:
         option, equals, value = word.partition("=")
@@ -164,18 +178,24 @@ def _joined(arguments: Iterable[str], *, is_nvcc: bool) -> Iterator[str]:
             yield f"-Xcompiler={next(words, '')}"
         elif word in ("-Xclang", "-Xlinker", "-Xpreprocessor", "-Xptxas", "-Xcudafe"):
             yield from (word, next(words, ""))
-        elif word in (*_SEARCH_OPTIONS, "-D", "-U", "-L", "-x"):
+        elif word in (*_SEARCH_OPTIONS, "-D", "-U", "-L", "-l", "-x"):
             yield word + next(words, "")
-        elif is_nvcc and option in (*_NVCC_NAMES, "-I", "-isystem"):
-            yield _NVCC_NAMES.get(option, option) + (value if equals else next(words, ""))
+        elif option in names:
+            yield names[option] + (value if equals else next(words, ""))
         else:
             yield word
 
 
-def overrule(command: Command, rules: Rules) -> None:
+def overrule(command: Command, rules: Rules, folder: str) -> None:
+    """Correct `command`. `folder` is the one that holds the rules."""
     _link_one_toolkit(command, rules)
+    for framework in rules.frameworks if command.name != NVCC else ():
+        for packed in framework.packed_libraries:
+            _link_stand_in(command, packed, folder)
     if not command.sources:
         return
+    if command.name == NVCC:
+        _name_host_compiler(command, os.path.join(folder, "bin"))
     compiled_for = _frameworks_of(command, rules.frameworks)
     _include_one_toolkit(command, rules, is_frameworks=bool(compiled_for))
     if len(compiled_for) == 1:
@@ -256,6 +276,7 @@ def _raise_standard(command: Command, framework: FrameworkRules, rules: Rules) -
             return match[0]
         return f"{match[1]}{match[2]}++{framework.standard}"
 
+    command.replace(_ANSI, "-std=c++98")
     stated = command.matches(_STANDARD)
     dialect, number = stated[-1].group(2, 3) if stated else ("gnu", rules.default_standard)
     if _year(number) >= _year(framework.standard):
@@ -317,6 +338,21 @@ def _link_one_toolkit(command: Command, rules: Rules) -> None:
         command.changes.append(f"put the libraries of {rules.cuda_title} ahead of {toolkits[0]}")
 
 
+def _link_stand_in(command: Command, packed: str, folder: str) -> None:
+    place, name = os.path.split(packed)
+    # The packed library has no soname, so the loader knows it for the one that is open only by its path.
+    rpath = f"-Wl,-rpath,{place}"
+    stand_in = ["-Wl,--push-state,--no-as-needed", os.path.join(folder, name), "-Wl,--pop-state", rpath]
+    words = []
+    for word in command.words:
+        is_named = word in (f"-l{name[3:-3]}", f"-l:{name}") or os.path.realpath(word) == packed
+        words += stand_in if is_named else [word]
+    if words != command.words:
+        # The stand-in defines nothing, which a build's `--no-undefined` would refuse.
+        command.words = [*words, "-Wl,-z,undefs"] if "-shared" in words else words
+        command.changes.append(f"linked a stand-in for {name}, which is packed")
+
+
 def _name_host_compiler(command: Command, folder: str) -> None:
     """A user names one for nvcc alone if the usual one is too new. torch names `CC` regardless."""
     flags = " ".join(command.variables.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
@@ -340,9 +376,7 @@ def _rewritten(
     except (OSError, ValueError):  # A response file cannot be read, which is for the compiler to say.
         return arguments, dict(os.environ)
     before = list(command.words)
-    overrule(command, rules)
-    if name == NVCC and command.sources:
-        _name_host_compiler(command, folder)
+    overrule(command, rules, folder)
     _tell(REPORT, command.changes)
     _tell(STEP, [os.path.basename(each) for each in command.sources])
     return (arguments if command.words == before else list(command.arguments())), command.variables
@@ -355,13 +389,13 @@ def _tell(variable: str, lines: Sequence[str]) -> None:
 
 
 def main(rules_file: str, name: str, *given: str) -> None:
-    rules, folder = _read_rules(rules_file), os.path.join(os.path.dirname(rules_file), "bin")
+    rules, folder = _read_rules(rules_file), os.path.dirname(rules_file)
     arguments, variables = list(given), dict(os.environ)
     # nvcc calls the host's compiler with what was overruled already.
     if variables.get(_INSIDE) != rules_file:
         arguments, variables = _rewritten(name, arguments, rules, folder)
     # ccache and mpicxx look for the compiler on PATH, and must not find this one.
-    path = [each for each in variables.get("PATH", os.defpath).split(os.pathsep) if each != folder]
+    path = [each for each in variables.get("PATH", os.defpath).split(os.pathsep) if each != f"{folder}/bin"]
     variables |= {"PATH": os.pathsep.join(path), _INSIDE: rules_file}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the compiler would inherit that.
     compiler = rules.compilers[name]

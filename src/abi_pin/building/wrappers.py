@@ -18,7 +18,9 @@ from abi_pin.building import compiler_wrapper
 from abi_pin.building.compiler_wrapper import NVCC, FrameworkRules, Rules
 from abi_pin.core import frameworks, home, processes
 from abi_pin.core.compile import Toolchain
+from abi_pin.core.compile.commands import stand_in_command
 from abi_pin.core.compile.cuda import Cuda
+from abi_pin.core.compile.source_list import unlinkable_libraries
 from abi_pin.core.environment import Environment
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI
@@ -47,7 +49,7 @@ def are_wanted(environment: Environment) -> bool:
 
 def variables_for(tools: Tools, target: Target, path: str) -> dict[str, str]:
     """Those under which a build, whose PATH would be `path`, finds the wrappers and the chosen toolkit."""
-    folder = _written(_rules(tools, target, path), tools.cuda)
+    folder = _written(_rules(tools, target, path), tools)
     programs = os.path.join(folder, "bin")
     variables = {
         "PATH": os.pathsep.join([programs, path]),
@@ -96,9 +98,12 @@ def _rules(tools: Tools, target: Target, path: str) -> Rules:
 
 def _framework_rules(abi: ABI, is_used: bool) -> FrameworkRules:
     framework = frameworks.get(abi.name)
-    folders = [os.path.realpath(each) for each in framework.flags(abi).include_dirs]
+    flags = framework.flags(abi)
+    folders = [os.path.realpath(each) for each in flags.include_dirs]
+    packed = [os.path.realpath(path) for path in unlinkable_libraries(abi, flags).values()]
     standard = framework.least_standard(abi).removeprefix("c++")
-    return FrameworkRules(abi.title, folders, framework.header_folders, abi.cxx11_abi, standard, is_used)
+    headers = framework.header_folders
+    return FrameworkRules(abi.title, folders, headers, abi.cxx11_abi, standard, is_used, packed)
 
 
 def _default_standard(toolchain: Toolchain) -> str:
@@ -107,8 +112,9 @@ def _default_standard(toolchain: Toolchain) -> str:
     return year[1] if year else "98"
 
 
-def _written(rules: Rules, cuda: Cuda | None) -> str:
+def _written(rules: Rules, tools: Tools) -> str:
     """The folder is in the cache, since a build may keep the compiler's path or make the toolkit an rpath."""
+    cuda = tools.cuda
     program = [sys.executable, "-I", "-S", compiler_wrapper.__file__]
     links = _toolkit_links(cuda) if cuda else {}
     key = hashlib.sha256(json.dumps([program, rules, links]).encode()).hexdigest()[:16]
@@ -124,6 +130,7 @@ def _written(rules: Rules, cuda: Cuda | None) -> str:
         if not os.path.isdir(folder):
             with tempfile.TemporaryDirectory(dir=parent, prefix=".", suffix=".part") as scratch:
                 _fill(Path(scratch, key), rules, scripts, links)
+                _make_stand_ins(os.path.join(scratch, key), rules, tools.toolchain)
                 os.rename(os.path.join(scratch, key), folder)
     return folder
 
@@ -137,6 +144,13 @@ def _fill(folder: Path, rules: Rules, scripts: Mapping[str, str], links: Mapping
         (folder / name).chmod(0o755)
     for name, source in links.items():
         (folder / name).symlink_to(source)
+
+
+def _make_stand_ins(folder: str, rules: Rules, toolchain: Toolchain) -> None:
+    for framework in rules.frameworks:
+        for name in map(os.path.basename, framework.packed_libraries):
+            command = stand_in_command(toolchain, name)
+            processes.run_or_fail(f"making a stand-in for {name}", command, cwd=folder)
 
 
 def _toolkit_links(cuda: Cuda) -> dict[str, str]:

@@ -75,9 +75,7 @@ def commands_for(
             command += component.compile_args
         steps.append([*command, *defines, "-c", f"./{source}", "-o", output])
 
-    # An empty library of the same name gets the dependency recorded; the link check finds the symbols.
-    empty = [*toolchain.cc, "-shared", "-nostdlib", "-x", "c", os.devnull]
-    steps += [[*empty, f"-Wl,-soname,{name}", "-o", name] for name in unlinkable]
+    steps += [stand_in_command(toolchain, name) for name in unlinkable]
     stand_ins = {
         f"-l{name[3:-3]}": ["-Wl,--no-as-needed", f"./{name}", "-Wl,--as-needed"] for name in unlinkable
     }
@@ -89,6 +87,14 @@ def commands_for(
     libraries = [*linked, *framework, *toolchain.ldflags, *component.link_args]
     libraries += _cudart(cuda, shares_cudart) if cuda else []
     return Commands(steps, [*linker, *shared, *search, *objects, *libraries, "-lm", "-o", library])
+
+
+def stand_in_command(toolchain: Toolchain, name: str) -> list[str]:
+    """Return the command that makes an empty library of this name, to link in place of a packed one.
+
+    It gets the dependency recorded, and the link check finds the symbols in the real library.
+    """
+    return [*toolchain.cc, "-shared", "-nostdlib", "-x", "c", os.devnull, f"-Wl,-soname,{name}", "-o", name]
 
 
 def _with_cuda_headers(framework: Sequence[str], cuda: Cuda) -> list[str]:

@@ -75,7 +75,7 @@ def build_variant(
         cuda=cuda,
         gpu_flags=gpu_flags,
         shares_cudart=bool(cuda and chooser.process.named(cuda.soname)),
-        unlinkable=_unlinkable(abi, flags) if abi else (),
+        unlinkable=list(unlinkable_libraries(abi, flags)) if abi else (),
     )
 
     def make(work: str, out: str) -> Variant:
@@ -108,15 +108,15 @@ def _cuda_for(component: Component, sources: Sequence[str], abi: ABI | None, tar
     return find_cuda(target.environment, abi, needs_nvcc=has_cuda(sources))
 
 
-def _unlinkable(abi: ABI, flags: Flags) -> list[str]:
-    """The framework's libraries that have no soname. Packed ones are such, and `ld` cannot read them."""
+def unlinkable_libraries(abi: ABI, flags: Flags) -> dict[str, str]:
+    """Return the path of each library that has no soname. Packed ones are such, and `ld` cannot read them."""
     linked = {os.path.basename(path): path for path in abi.libraries}
     open_library = frameworks.get(abi.name).open_library
-    return [
-        name
+    return {
+        name: path
         for name, path in linked.items()
         if f"-l{name[3:-3]}" in flags.link and not open_library(path).soname
-    ]
+    }
 
 
 def _inputs(
