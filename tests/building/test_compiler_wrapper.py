@@ -59,6 +59,11 @@ def macros(wrapper, command, **options):
         ("-std=c++14", "2017", True),
         ("-std=gnu++11", "2017", False),
         ("-std=c++0x", "2017", True),
+        ("--std c++14", "2017", True),
+        ("--std gnu++20", "2020", False),
+        ("-ansi", "2017", True),
+        ("-std=c++20 -ansi", "2017", True),
+        ("-ansi -std=gnu++20", "2020", False),
         ("-std=c++20", "2020", True),
         ("-std=c++20 -std=gnu++14", "2017", False),
         ("-std=c++14 -std=gnu++2a", "2020", False),
@@ -80,6 +85,7 @@ def test_the_standard_is_raised_and_never_lowered(wrapper, given, year, is_stric
         ("-isystem torch", {"CPATH": "other"}),
         ("-Itorch -Iother", {"CPLUS_INCLUDE_PATH": "torch"}),
         ("-Iother", {}),
+        ("--include-directory other --include-directory=torch", {}),
     ],
 )
 def test_the_frameworks_headers_come_first_however_they_are_named(wrapper, given, variables):
@@ -91,6 +97,7 @@ def test_the_frameworks_headers_come_first_however_they_are_named(wrapper, given
     [
         ("-Itf -Itorch for_torch.cc", "torch", "0", "2017"),
         ("-Itorch -Itf -D_GLIBCXX_USE_CXX11_ABI=0 for_tf.cc", "tf", "1", "2014"),
+        ("-Itf --define-macro _GLIBCXX_USE_CXX11_ABI=0 for_tf.cc", "tf", "1", "2014"),
         ("-Iother -Itorch shared.cc", "torch", "0", "2017"),
         ("-Iother -Itf shared.cc", "tf", "1", "2014"),
         ("-Iother shared.cc", "other", "1", "2011"),
@@ -137,7 +144,7 @@ def test_nvcc_keeps_the_host_compiler_that_was_named_for_it(wrapper, tmp_path, g
 
 def test_probes_c_files_links_and_right_commands_pass_through(wrapper, tmp_path):
     assert wrapper("c++ --version").stdout == run("g++", "--version").stdout
-    assert macros(wrapper, "cc -std=c99 -Iother -Itorch plain.c")["ABSEIL"] == "other"
+    assert macros(wrapper, "cc -ansi -Iother -Itorch plain.c")["ABSEIL"] == "other"
     wrapper("c++ -D_GLIBCXX_USE_CXX11_ABI=0 -Itorch -Iother -fPIC -c for_torch.cc")
     wrapper("c++ -std=c++11 -Iother -Itorch -shared for_torch.o -o library.so")
     assert (tmp_path / "library.so").exists() and not (tmp_path / "report").exists()

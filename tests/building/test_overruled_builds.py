@@ -3,6 +3,7 @@
 import itertools
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import abi_pin, report
-from support.environments import clone, real
+from support.environments import clone, real, run
 from support.foreign_projects import (
     WITH_KERNEL,
     files_of,
@@ -162,6 +163,33 @@ def test_a_failure_is_the_error_that_stopped_the_build_with_its_reading(make_ven
     error = said.splitlines()[-1]
     assert "ops.cc:2:10: fatal error: THC/THC.h: No such file" in error and "tensorflow" not in error
     assert "written for another version of the framework" in error
+
+
+def pack(library):
+    """Make the toy's library as MXNet 1.6.0's is: with no soname, and with sections that `ld` cannot read."""
+    content = bytearray(library.read_bytes())
+    entry = content.index(struct.pack("<q", 14), dynamic_offset(library))
+    content[entry : entry + 8] = struct.pack("<q", 21)  # DT_SONAME becomes DT_DEBUG.
+    content[58:60] = struct.pack("<H", 1)  # The size of a section's header, which the loader never reads.
+    library.write_bytes(content)
+
+
+def dynamic_offset(library):
+    return int(re.search(r"at offset (0x\w+)", run("readelf", "--dynamic", library).stdout)[1], 16)
+
+
+@pytest.mark.parametrize("named", ["-l torch_cpu -Wl,-z,defs", "$(TORCH)/lib/libtorch_cpu.so"])
+def test_a_packed_library_is_linked_through_a_stand_in(make_venv, links, named):
+    rule = (
+        f"$(CXX) -I$(TORCH)/include -shared -fPIC ops.cc -Wl,--as-needed -L$(TORCH)/lib -lc10 {named} -o $@"
+    )
+    write_sdist(links, files_of("make", {"Makefile": f"_C.so:\n\t{rule}\n", "ops.cc": SOURCE}))
+    venv = make_venv("2.7.1")
+    pack(venv.site / "torch/lib/libtorch_cpu.so")
+    error = abi_pin(*resolving(venv, links), "--install", "--no-wrappers", status=3).stderr.splitlines()[-1]
+    assert re.search(r"failed: \S+libtorch_cpu.so: file not recognized", error)
+    assert "linked a stand-in for libtorch_cpu.so" in abi_pin(*resolving(venv, links), "--install").stderr
+    assert venv.run(USE).stdout == "41\n"
 
 
 def test_a_build_that_prints_nothing_shows_its_step_while_it_runs(make_venv, links, tmp_path):

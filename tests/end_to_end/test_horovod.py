@@ -18,6 +18,12 @@ hvd.init()
 total = hvd.allreduce(tf.constant([1.0, 2.0]) * (hvd.rank() + 1), op=hvd.Sum)
 print(hvd.rank(), hvd.size(), total.numpy().tolist())
 """
+MXNET_SUM = """
+import mxnet as mx, horovod.mxnet as hvd
+hvd.init()
+total = hvd.allreduce(mx.nd.array([1.0, 2.0]) * (hvd.rank() + 1), op=hvd.Sum)
+print(hvd.rank(), hvd.size(), total.asnumpy().tolist())
+"""
 SUMS = ["0 2 [3.0, 6.0]", "1 2 [3.0, 6.0]"]
 
 
@@ -28,6 +34,12 @@ def test_two_ranks_sum_on_torch(torch):
     said = (venv.prefix / "resolve.txt").read_text()
     assert f"raised c++14 to c++17, which torch {torch}" in said
     assert "%] compiling " in said
+
+
+def test_two_ranks_sum_on_an_mxnet_whose_library_is_packed():
+    venv = horovod.beside("mxnet-1.6.0")
+    assert horovod.two_ranks(venv, MXNET_SUM) == SUMS
+    assert "linked a stand-in for libmxnet.so" in (venv.prefix / "resolve.txt").read_text()
 
 
 def with_another_abseil():

@@ -71,16 +71,17 @@ def test_optional_kernels_are_a_warning(make_venv, links):
     assert row["fix"].startswith("unset CUDA_HOME && ")
 
 
-@pytest.mark.parametrize(("version", "options"), [("12.6", ()), ("13.0", ("--gpu", "none"))])
+@pytest.mark.parametrize(("version", "options"), [("12.6", ()), ("13.0", ("--gpu", "none")), (None, ())])
 def test_a_build_that_gets_no_kernels_is_labelled_cpu(make_venv, links, version, options):
     """Even if it looks for a toolkit by itself. It must still find the programs that lie beside nvcc."""
-    rule = 'test -z "$(CUDA_HOME)" && ! command -v nvcc && ptxas --version\n'
+    rule = "! printenv CUDA_HOME && ! command -v nvcc && ptxas --version\n"
     rule += "\t$(CXX) -I$(TORCH)/include -shared -fPIC ops.cc -L$(TORCH)/lib -lc10"
     own = {"Makefile": f"_C.so:\n\t{rule} -ltorch_cpu -o $@\n", "ops.cc": EXTENSION, "kernel.cu": ""}
     write_sdist(links, files_of("make", own))
     arguments = (*resolving(make_venv("2.7.1", cuda=version), links), *options)
+    named = {} if version == "12.6" else {"CUDA_HOME": toolkit()}
     for more in ((), ("--install",)):
-        (row,) = report(*arguments, *more)["resolutions"]
+        (row,) = report(*arguments, *more, env=named)["resolutions"]
         assert (row["action"], row["variant"]) == ("build", "torch2.7.cxx11abi1.cpu")
 
 

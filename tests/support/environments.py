@@ -46,6 +46,7 @@ _PIP = {
 _CONDA = {
     "python-3.10": [],
     "openmp": ["llvm-openmp"],
+    "compiler-caches": ["ccache", "sccache"],
     "abseil": ["libabseil=20230802"],
     "conda-nccl": ["nccl", "cuda-version=12.4", "cuda-cudart-dev", "cuda-crt", "cuda-cccl"],
     "conda-torch-2.4": ["pytorch=2.4.1=cpu_generic*"],

@@ -53,8 +53,8 @@ class BuildLog:
     """One file for all the commands of a build. It is written as they run."""
 
     def __init__(self, name: str, progress: Progress) -> None:
-        self.path = processes.save_log(re.sub(r"[^\w.+-]", "_", name)[:100], "")
-        self._name = name
+        self.name = re.sub(r"[^\w.+-]", "_", name)[:100]
+        self.path = processes.save_log(self.name, "")
         self.progress = progress
         self._started = time.monotonic()
         self._step = self._shown = ""
@@ -62,7 +62,9 @@ class BuildLog:
         self._compiled: list[str] = []
         progress(f"  log: {self.path}")
 
-    def run(self, step: str, command: Sequence[str], cwd: str | None, variables: Mapping[str, str]) -> None:
+    def run(
+        self, step: str, command: Sequence[str], cwd: str | None, variables: Mapping[str, str | None]
+    ) -> None:
         lines: list[str] = []
         self._step = step
         with open(self.path, "a", buffering=1, encoding="utf-8") as file:
@@ -79,7 +81,7 @@ class BuildLog:
             finished = processes.follow(command, take, cwd=cwd, variables=variables)
         if finished.status != 0:
             excerpt = stopping_error(lines[1:]) or [f"its backend {finished.ending}"]
-            raise BuildError(f"building {self._name} failed: {_headline(excerpt)}", self.path, excerpt)
+            raise BuildError(f"building {self.name} failed: {_headline(excerpt)}", self.path, excerpt)
 
     def note_overruled(self, report: str) -> None:
         """`report` is the file in which the wrappers have listed their changes."""

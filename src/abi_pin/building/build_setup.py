@@ -34,7 +34,7 @@ class Setup(NamedTuple):
     cuda: Cuda | None = None
     architectures: Architectures | None = None
     no_cuda: AbiPinError | None = None
-    """Why it must do without CUDA, though its framework has it."""
+    """Why it must do without CUDA. Every toolkit is then hidden from it."""
     obstacle: AbiPinError | None = None
     """What it lacks, and cannot do without."""
     hides_gpus: bool = False
@@ -82,19 +82,19 @@ def set_up(project: Survey, target: Target) -> Setup:
     """For somebody else's project. Unless it is for an installed framework, its C may well be optional."""
     environment = target.environment
     abis = [abi for abi in target.imported_abis if abi.name in project.frameworks]
-    wants_none = environment.machine.gpus == () and project.has_kernels and not project.requires_cuda
-    if wants_none:
-        project = project._replace(has_kernels=False)
     setup = _with_compiler(Setup(project), environment)
     if not any(abi.name in project.framework_sources for abi in abis):
         setup = setup._replace(obstacle=None)
-    if wants_none:
-        setup = setup._replace(no_cuda=ExternalError("the machine is said to have no GPU"), hides_gpus=True)
+    is_for_cpu = bool(abis) and all(abi.runtime == "cpu" for abi in abis)
+    if project.has_kernels and not project.requires_cuda and environment.machine.gpus == ():
+        setup = _without_cuda(setup, "the machine is said to have no GPU")
     elif abi := next((each for each in abis if each.runtime.startswith("cuda")), None):
         setup = _with_cuda(setup, environment, abi)
-    elif project.requires_cuda and abis and all(each.runtime == "cpu" for each in abis):
+    elif is_for_cpu and project.requires_cuda:
         problem = f"its setup declares only CUDA code, and {abis[0].title} is a CPU build"
         setup = setup._replace(obstacle=ExternalError(problem))
+    elif is_for_cpu and project.has_kernels:
+        setup = _without_cuda(setup, f"{abis[0].title} is a CPU build")
     # The survey can be wrong, and turning the wrappers off leaves everything to the project.
     return setup if wrappers.are_wanted(environment) else setup._replace(obstacle=None)
 
@@ -122,11 +122,17 @@ def set_up_variant(
         needs_cxx = bool(component.builder) or has_cxx(component.sources)
         setup = _with_compiler(setup, environment, needs_cxx=needs_cxx)
     if component.accelerator == "cpu" != project.component(component.name).accelerator:
-        return setup._replace(no_cuda=ExternalError("this is the matrix's CPU variant"), hides_gpus=True)
-    # A backend may look for a toolkit even where it has no kernels, and must then find the right one.
-    if abi and abi.runtime.startswith("cuda") and (is_cuda or component.builder):
-        setup = _with_cuda(setup, environment, abi, component.cuda_archs)
+        return _without_cuda(setup, "this is the matrix's CPU variant")
+    if abi and component.builder and not is_cuda:
+        return _without_cuda(setup, "this is a CPU variant")
+    if abi and abi.runtime.startswith("cuda") and is_cuda:
+        return _with_cuda(setup, environment, abi, component.cuda_archs)
     return setup
+
+
+def _without_cuda(setup: Setup, reason: str) -> Setup:
+    project = setup.project._replace(has_kernels=False)
+    return setup._replace(project=project, no_cuda=ExternalError(reason), hides_gpus=True)
 
 
 def _with_compiler(setup: Setup, environment: Environment, *, needs_cxx: bool = True) -> Setup:

@@ -13,7 +13,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 REPORT = "ABI_PIN_OVERRULED"
@@ -78,6 +78,8 @@ class Rules(NamedTuple):
     cuda_title: str = ""
     cuda_include_dirs: Sequence[str] = ()
     cuda_library_dir: str = ""
+    launcher: Sequence[str] = ()
+    """What runs a compiler through ccache or sccache."""
 
 
 class Command:
@@ -189,9 +191,11 @@ def _joined(arguments: Iterable[str], *, is_nvcc: bool) -> Iterator[str]:
 def overrule(command: Command, rules: Rules, folder: str) -> None:
     """Correct `command`. `folder` is the one that holds the rules."""
     _link_one_toolkit(command, rules)
-    for framework in rules.frameworks if command.name != NVCC else ():
-        for packed in framework.packed_libraries:
-            _link_stand_in(command, packed, folder)
+    if command.name != NVCC:  # It does not keep the linker's options in order.
+        _drop_unused_toolkit_libraries(command, rules)
+        for framework in rules.frameworks:
+            for packed in framework.packed_libraries:
+                _link_stand_in(command, packed, folder)
     if not command.sources:
         return
     if command.name == NVCC:
@@ -329,13 +333,28 @@ def _include_one_toolkit(command: Command, rules: Rules, *, is_frameworks: bool)
 def _link_one_toolkit(command: Command, rules: Rules) -> None:
     if not rules.cuda_library_dir or not command.stated("-lcudart"):
         return
-    ours = os.path.realpath(rules.cuda_library_dir)
     toolkits = [each for each in command.stated("-L") if any("libcudart" in name for name in _names_in(each))]
-    if toolkits and os.path.realpath(toolkits[0]) == ours:
+    if toolkits and _is_same_file(toolkits[0], rules.cuda_library_dir):
         return
     command.words.insert(0, f"-L{rules.cuda_library_dir}")
     if toolkits:
         command.changes.append(f"put the libraries of {rules.cuda_title} ahead of {toolkits[0]}")
+
+
+def _drop_unused_toolkit_libraries(command: Command, rules: Rules) -> None:
+    """torch's CMake files link NVRTC to everything, which would then load only beside a toolkit."""
+    words = []
+    for word in command.words:
+        in_toolkit = os.path.join(rules.cuda_library_dir, os.path.basename(word))
+        if rules.cuda_library_dir and word.endswith(".so") and _is_same_file(word, in_toolkit):
+            words += ["-Wl,--push-state,--as-needed", word, "-Wl,--pop-state"]
+        else:
+            words.append(word)
+    command.words = words
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _link_stand_in(command: Command, packed: str, folder: str) -> None:
@@ -345,7 +364,7 @@ def _link_stand_in(command: Command, packed: str, folder: str) -> None:
     stand_in = ["-Wl,--push-state,--no-as-needed", os.path.join(folder, name), "-Wl,--pop-state", rpath]
     words = []
     for word in command.words:
-        is_named = word in (f"-l{name[3:-3]}", f"-l:{name}") or os.path.realpath(word) == packed
+        is_named = word in (f"-l{name[3:-3]}", f"-l:{name}") or _is_same_file(word, packed)
         words += stand_in if is_named else [word]
     if words != command.words:
         # The stand-in defines nothing, which a build's `--no-undefined` would refuse.
@@ -353,10 +372,14 @@ def _link_stand_in(command: Command, packed: str, folder: str) -> None:
         command.changes.append(f"linked a stand-in for {name}, which is packed")
 
 
+def names_host_compiler(variables: Mapping[str, str]) -> bool:
+    """Return whether they name a compiler for nvcc alone, as is done where the usual one is too new."""
+    flags = " ".join(variables.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
+    return bool(variables.get("NVCC_CCBIN") or re.search(r"-ccbin|--compiler-bindir", flags))
+
+
 def _name_host_compiler(command: Command, folder: str) -> None:
-    """A user names one for nvcc alone if the usual one is too new. torch names `CC` regardless."""
-    flags = " ".join(command.variables.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
-    if command.variables.get("NVCC_CCBIN") or re.search(r"-ccbin|--compiler-bindir", flags):
+    if names_host_compiler(command.variables):  # torch names `CC` regardless.
         command.words = [word for word in command.words if not word.startswith(f"-ccbin={folder}/")]
     elif not command.stated("-ccbin="):
         command.words.append(f"-ccbin={folder}/c++")
@@ -388,17 +411,27 @@ def _tell(variable: str, lines: Sequence[str]) -> None:
             file.write("".join(f"{line}\n" for line in lines))
 
 
+def _is_run_by_cache() -> bool:
+    """Return whether the project has found the cache by itself. sccache could then wait for itself."""
+    try:
+        return os.readlink(f"/proc/{os.getppid()}/exe").endswith(("/ccache", "/sccache"))
+    except OSError:
+        return False
+
+
 def main(rules_file: str, name: str, *given: str) -> None:
     rules, folder = _read_rules(rules_file), os.path.dirname(rules_file)
     arguments, variables = list(given), dict(os.environ)
+    compiler = rules.compilers[name]
     # nvcc calls the host's compiler with what was overruled already.
     if variables.get(_INSIDE) != rules_file:
         arguments, variables = _rewritten(name, arguments, rules, folder)
+        if "-c" in arguments and not _is_run_by_cache():
+            compiler = [*rules.launcher, *compiler]
     # ccache and mpicxx look for the compiler on PATH, and must not find this one.
     path = [each for each in variables.get("PATH", os.defpath).split(os.pathsep) if each != f"{folder}/bin"]
     variables |= {"PATH": os.pathsep.join(path), _INSIDE: rules_file}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the compiler would inherit that.
-    compiler = rules.compilers[name]
     os.execve(compiler[0], [*compiler, *arguments], variables)
 
 

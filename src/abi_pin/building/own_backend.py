@@ -56,12 +56,14 @@ def build_whole(
         progress(f"building {project.name} ({planned.label}) with its own backend")
         progress(f"  using {setup.summary or tools.version}")
         log = BuildLog(f"{project.name}-{planned.label}", progress)
-        source = Path(work, project.name)
-        unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
-        variables = _variables(project, component, tools, environment, Path(work))
-        with pep517.backend_of(str(source), target, setup, log, places, variables) as hooks:
-            _require_version(project, pep517.version_from(hooks))  # Not only after the compile.
-            wheel = os.path.join(work, hooks.build_wheel(work))
+        with pep517.steady_folder(log.name) as scratch:
+            source = Path(scratch, project.name)
+            unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
+            variables = _variables(project, component, tools, environment, Path(scratch))
+            with pep517.backend_of(str(source), target, setup, log, places, variables) as hooks:
+                _require_version(project, pep517.version_from(hooks))  # Not only after the compile.
+                os.makedirs(work)
+                wheel = os.path.join(work, hooks.build_wheel(work))
         return _collect(project, planned, wheel, Path(out), chooser.process, log)
 
     settings = [tools, component.variables, setup.key(environment)]

@@ -6,21 +6,23 @@ a temporary environment that sees the target's packages, and takes only its othe
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyproject_hooks
 from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
 
-from abi_pin.building import hidden_toolkit, wrappers
+from abi_pin.building import wrappers
 from abi_pin.building.build_log import BuildLog
 from abi_pin.building.build_setup import Setup
 from abi_pin.building.compiler_wrapper import REPORT, STEP
+from abi_pin.building.without_cuda import hide_from_cmake, hide_toolkits
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
@@ -44,10 +46,26 @@ def build_wheel(
     places: Places | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> str:
-    """Build the project in the folder `source` into the folder `out`, and return the wheel's path."""
+    """Build the project into the folder `out`, and return the wheel's path. `source` is used up."""
     os.makedirs(out, exist_ok=True)
-    with backend_of(source, target, setup, log, places, variables) as hooks:
-        return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
+    with steady_folder(log.name) as folder:
+        source = shutil.move(source, folder)
+        with backend_of(source, target, setup, log, places, variables) as hooks:
+            return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
+
+
+@contextmanager
+def steady_folder(name: str) -> Iterator[str]:
+    """Yield a temporary folder that has the same path each time, since compiler caches go by paths."""
+    for number in itertools.count():
+        folder = os.path.join(tempfile.gettempdir(), f"abi-pin-{name}-{number}")
+        with suppress(FileExistsError):  # Another build has it.
+            os.mkdir(folder, 0o700)
+            break
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def version_from(hooks: BuildBackendHookCaller) -> str | None:
@@ -77,23 +95,25 @@ def backend_of(
     # Its later releases repeat a backend's warnings here: pages of a package's own text, for its maintainer.
     if repeated := getattr(pyproject_hooks, "BuildBackendWarning", None):
         warnings.simplefilter("ignore", repeated)
-    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+    with steady_folder(f"{log.name}-tools") as scratch:
         overlay = _overlay(environment, os.path.join(scratch, "overlay"))
         installer = Installer(overlay, places, log.progress, on_behalf_of=environment, project=source)
         held = [f"{abi.distribution}=={abi.version}" for abi in target.every_abi if abi.origin == "pip"]
         settings = {**_variables(environment, overlay), **setup.variables, **(variables or {})}
         report = os.path.join(scratch, "overruled")
+        hiding: Mapping[str, str | None] = {}
         if setup.tools and target.imported_abis and wrappers.are_wanted(environment):
             settings |= wrappers.variables_for(setup.tools, target, settings["PATH"])
             settings |= {REPORT: report, STEP: os.path.join(scratch, "compiling")}
             if setup.no_cuda:
-                _hide_toolkits(target, overlay)
-                settings["PATH"] = wrappers.without_nvcc(settings["PATH"], scratch)
+                hiding = hide_toolkits(target, overlay, settings["PATH"])
+            elif setup.cuda and not setup.cuda.nvcc:  # CMake takes no toolkit without one.
+                hiding = hide_from_cmake(target, overlay)
 
         def runner(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
         ) -> None:
-            log.run(f"running {backend}", cmd, cwd, {**settings, **(extra_environ or {})})
+            log.run(f"running {backend}", cmd, cwd, {**settings, **hiding, **(extra_environ or {})})
 
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
@@ -110,8 +130,11 @@ def backend_of(
 
 def _variables(environment: Environment, overlay: Environment) -> dict[str, str]:
     folders = (os.path.dirname(overlay.python), os.path.dirname(environment.python), os.environ.get("PATH"))
+    # CMake finds a Python package's config files, such as torch's or pybind11's, from its site-packages.
+    prefixes = (overlay.site, *environment.path, environment.getenv("CMAKE_PREFIX_PATH"))
     variables = {
         **environment.variables,
+        "CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, prefixes)),
         "PATH": os.pathsep.join(filter(None, folders)),
         "LC_ALL": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",  # So that the log has a command before that command's errors.
@@ -119,15 +142,6 @@ def _variables(environment: Environment, overlay: Environment) -> dict[str, str]
     if environment.is_conda:
         variables["CONDA_PREFIX"] = environment.prefix  # conda's frameworks find their headers by it.
     return variables
-
-
-def _hide_toolkits(target: Target, overlay: Environment) -> None:
-    name = "_abi_pin_hidden_toolkit"
-    shutil.copyfile(hidden_toolkit.__file__, os.path.join(overlay.site, f"{name}.py"))
-    with open(os.path.join(overlay.site, f"{name}.pth"), "w") as file:
-        for abi in target.imported_abis:
-            if setting := frameworks.get(abi.name).toolkit_setting:
-                file.write(f"import {name}; {name}.hide{setting!r}\n")
 
 
 def _build_system(source: str) -> tuple[list[str], str, list[str] | None]:

@@ -19,6 +19,7 @@ from abi_pin.building.compiler_wrapper import NVCC, FrameworkRules, Rules
 from abi_pin.core import frameworks, home, processes
 from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.commands import stand_in_command
+from abi_pin.core.compile.compiler_cache import cache_launcher
 from abi_pin.core.compile.cuda import Cuda
 from abi_pin.core.compile.source_list import unlinkable_libraries
 from abi_pin.core.environment import Environment
@@ -31,7 +32,7 @@ RECIPE = 1
 """A part of every cache key. Raise it when the wrappers come to give another binary for the same command."""
 
 _NAMED_OUTRIGHT = ("gcc", "g++", "clang", "clang++")
-_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
+TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
 
 
 class Tools(NamedTuple):
@@ -58,7 +59,7 @@ def variables_for(tools: Tools, target: Target, path: str) -> dict[str, str]:
     }
     if tools.cuda:
         toolkit = os.path.join(folder, "cuda")
-        variables |= dict.fromkeys(_TOOLKIT_VARIABLES, toolkit)
+        variables |= dict.fromkeys(TOOLKIT_VARIABLES, toolkit)
         variables["CMAKE_LIBRARY_PATH"] = os.pathsep.join(
             filter(None, [os.path.join(toolkit, "lib64"), os.environ.get("CMAKE_LIBRARY_PATH")])
         )
@@ -67,30 +68,14 @@ def variables_for(tools: Tools, target: Target, path: str) -> dict[str, str]:
     return variables
 
 
-def without_nvcc(path: str, scratch: str) -> str:
-    """A PATH with every other program of `path`. Many a build compiles its kernels if it finds any `nvcc`."""
-
-    def stand_in(folder: str) -> str:
-        if not shutil.which(NVCC, path=folder):
-            return folder
-        other = tempfile.mkdtemp(dir=scratch)
-        for name in list_folder(folder):
-            # Not a link, since a script may look for its own files beside the path that it was called by.
-            if name != NVCC and (program := shutil.which(os.path.abspath(os.path.join(folder, name)))):
-                Path(other, name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(program)} "$@"\n'))
-                Path(other, name).chmod(0o755)
-        return other
-
-    return os.pathsep.join(map(stand_in, path.split(os.pathsep)))
-
-
 def _rules(tools: Tools, target: Target, path: str) -> Rules:
     compilers = {name: [found] for name in _NAMED_OUTRIGHT if (found := shutil.which(name, path=path))}
     compilers |= {"cc": list(tools.toolchain.cc), "c++": list(tools.toolchain.cxx)}
     if tools.cuda and tools.cuda.nvcc:
         compilers[NVCC] = [tools.cuda.nvcc]
     each_framework = [_framework_rules(abi, abi.name in tools.used) for abi in target.imported_abis]
-    rules = Rules(compilers, _default_standard(tools.toolchain), each_framework)
+    launcher = cache_launcher(tools.toolchain, target.environment)
+    rules = Rules(compilers, _default_standard(tools.toolchain), each_framework, launcher=launcher)
     if cuda := tools.cuda:
         return rules._replace(cuda_title=f"CUDA {cuda.version}", cuda_include_dirs=cuda.include_dirs)
     return rules

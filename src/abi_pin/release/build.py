@@ -10,7 +10,7 @@ from typing import NamedTuple
 from abi_pin.building import own_backend, stub_wheel
 from abi_pin.building.variant_builder import VariantBuilder, for_component
 from abi_pin.core import frameworks
-from abi_pin.core.compile import cuda
+from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.commands import has_cuda
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError
@@ -26,6 +26,7 @@ from abi_pin.indexes.places import Places
 from abi_pin.release.matrix_entries import entries_of, serves, with_dependencies
 from abi_pin.release.provision import Provision
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
+from abi_pin.release.toolkits import with_host_compiler, with_toolkit
 
 
 class Scope(NamedTuple):
@@ -47,6 +48,7 @@ class Job(NamedTuple):
     where: Environment | Provision
     abi: ABI | None = None
     """Known beforehand only for an environment that exists."""
+    fetches_toolkit: bool = True
 
 
 def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
@@ -63,7 +65,7 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
             f"only {project.name}'s backend knows its version, and it needs {component.framework}"
         )
     abi, environment = reach(jobs[0])
-    environment = for_component(_with_toolkit(jobs[0], abi, environment), jobs[0].component)
+    environment = _with_toolkit(jobs[0], abi, environment, None, progress)
     return own_backend.with_version(project, jobs[0].component, Target(environment), scope.places, progress)
 
 
@@ -105,7 +107,7 @@ def _in_environment(wanted: Sequence[Component], environment: Environment, scope
                 if component.builder:
                     title += f" on Python {minor_series(environment.python_version)}"
                 for each in _as_its_entries_build(component, environment):
-                    yield Job(each, title, environment, abi)
+                    yield Job(each, title, environment, abi, scope.matrix)
 
 
 def _as_its_entries_build(component: Component, environment: Environment) -> list[Component]:
@@ -144,7 +146,7 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
 
     def exact(job: Job) -> Done:
         abi, environment = reach(job)
-        environment = _with_toolkit(job, abi, environment)
+        environment = _with_toolkit(job, abi, environment, builder.toolchain, builder.progress)
         done = make(job, abi, environment)
         if abi and (since := job.component.stable_since) and numbers(abi.series) >= numbers(since):
             targets.append((job, abi, environment))
@@ -189,14 +191,17 @@ def _pythons(project: Project, component: Component) -> Sequence[str | None]:
     return project.pythons if component.builder else project.pythons[:1]
 
 
-def _with_toolkit(job: Job, abi: ABI | None, environment: Environment) -> Environment:
-    """Only abi-pin's own environments get one. A user's gets a Fix."""
-    component = job.component
-    if not isinstance(job.where, Provision) or abi is None or component.runtime_on(abi) == "cpu":
+def _with_toolkit(
+    job: Job, abi: ABI | None, environment: Environment, toolchain: Toolchain | None, progress: Progress
+) -> Environment:
+    """Only a matrix gets one. Otherwise the lack of one is an error, with a Fix."""
+    environment = for_component(environment, job.component)
+    if abi is None or not job.fetches_toolkit or not job.component.runtime_on(abi).startswith("cuda"):
         return environment
-    if cuda.is_named(for_component(environment, component)):
-        return environment
-    return job.where.add_toolkit(environment, abi, needs_nvcc=has_cuda(component.files))
+    provision = job.where if isinstance(job.where, Provision) else None
+    needs_nvcc = has_cuda(job.component.files)
+    environment = with_toolkit(environment, provision, abi, needs_nvcc, progress)
+    return with_host_compiler(environment, abi, toolchain, progress) if needs_nvcc else environment
 
 
 def reach(job: Job) -> tuple[ABI | None, Environment]:

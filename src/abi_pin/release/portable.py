@@ -29,9 +29,7 @@ from abi_pin.core.variants.chooser import Chooser
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.formats.wheel_writer import Wheel, unpack
 from abi_pin.indexes import extras
-from abi_pin.release.compilers import wrapped
-from abi_pin.release.conda.solving import DEFAULT_CHANNELS, Solver
-from abi_pin.release.provision import cached_prefix
+from abi_pin.release.compilers import conda_gcc, wrapped
 
 _TOP = "variant"
 
@@ -41,34 +39,12 @@ def platform() -> str:
 
 
 def toolchain(progress: Progress) -> Toolchain:
-    """conda-forge's gcc 14 on glibc 2.28, unless `CC` is set or this is a manylinux image.
-
-    As in those images, the libstdc++ of gcc 8 is linked dynamically, and only what it lacks statically.
-    """
+    """conda-forge's gcc 14 on glibc 2.28, unless `CC` is set or this is a manylinux image."""
     extras.require("--manylinux", "build", "auditwheel")
     _patchelf()
     if os.environ.get("CC") or os.environ.get("AUDITWHEEL_PLAT"):
         return wrapped(Toolchain.find(Environment.current()))
-    extras.require("--manylinux", "build", "rattler")
-
-    def provided(*specs: str) -> Path:
-        def make(prefix: str) -> None:
-            progress(f"provisioning {', '.join(specs)}")
-            Solver(DEFAULT_CHANNELS).install(specs, prefix)
-
-        return Path(cached_prefix(specs, make))
-
-    subdir = this_machine().conda_subdir
-    prefix = provided(f"gxx_impl_{subdir} 14.*", f"sysroot_{subdir} 2.28.*")
-    old = provided("libstdcxx-ng 8.5.*") / "lib" / "libstdc++.so.6"
-    cc, cxx = (
-        str(prefix / "bin" / f"{this_machine().architecture}-conda-linux-gnu-{name}")
-        for name in ("gcc", "g++")
-    )
-    static = processes.run_or_fail("finding libstdc++", [cxx, "-print-file-name=libstdc++.a"]).strip()
-    version = processes.run_or_fail("running g++", [cxx, "--version"]).partition("\n")[0]
-    runtime = [str(old), static, "-Wl,--exclude-libs,libstdc++.a"]
-    return wrapped(Toolchain((cc,), (cxx,), version), runtime, [f"-ffile-prefix-map={prefix}=toolchain"])
+    return conda_gcc("14.*", progress)
 
 
 def repair(variant: Variant, chooser: Chooser) -> Variant:

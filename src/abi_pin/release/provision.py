@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from abi_pin.building.pep517 import unmet
 from abi_pin.core import home
@@ -16,8 +17,10 @@ from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.processes import Progress
+from abi_pin.indexes import extras
 from abi_pin.indexes.installer import Installer, create_environment
 from abi_pin.indexes.places import Places
+from abi_pin.release.conda.solving import DEFAULT_CHANNELS, Solver
 
 _COMPLETE = ".complete"
 
@@ -47,16 +50,12 @@ class Provision:
                 installer.install(self._requirements, dry_run=True)
 
     def add_toolkit(self, environment: Environment, abi: ABI, needs_nvcc: bool) -> Environment:
-        """With NVIDIA's wheels in it, so that a release does not depend on the machine's CUDA."""
+        """Return `environment` with NVIDIA's wheels in it."""
         with home.locked(f"{_prefix(self._key)}.lock"):
             environment = environment.reread()
-            wanted = cuda.toolkit_wheels(environment, abi, needs_nvcc)
-            if not wanted or cuda.has_toolkit_wheels(environment, abi, needs_nvcc):
-                return environment
-            try:
+            if not cuda.has_toolkit_wheels(environment, abi, needs_nvcc):
+                wanted = cuda.toolkit_wheels(environment, abi, needs_nvcc)
                 Installer(environment, self._places, self._progress).install(wanted)
-            except ExternalError as error:
-                self._progress(f"note: looking for a CUDA toolkit on this machine, since {error}")
         return environment.reread()
 
     def add_requirements(self, environment: Environment, abi: ABI, requirements: Sequence[str]) -> None:
@@ -74,6 +73,17 @@ class Provision:
                 Installer(environment, self._places, self._progress).install(self._requirements)
 
         return Environment.locate(cached_prefix(self._key, make)).using(self._variables)
+
+
+def conda_prefix(specs: Sequence[str], progress: Progress) -> Path:
+    """Return a cached folder that has these packages of conda-forge."""
+
+    def make(prefix: str) -> None:
+        extras.require(f"fetching {specs[0]}", "build", "rattler")
+        progress(f"provisioning {', '.join(specs)}")
+        Solver(DEFAULT_CHANNELS).install(specs, prefix)
+
+    return Path(cached_prefix(tuple(specs), make))
 
 
 def cached_prefix(key: Sequence[str], make: Callable[[str], None]) -> str:

@@ -63,7 +63,7 @@ def commands_for(
         if cuda and has_cuda([source]):
             host = ["-fPIC", *anonymous, *own, *component.compile_args]
             command = [
-                *_nvcc(cuda, compiler),
+                *nvcc_command(cuda, compiler),
                 *gpu_flags,
                 *includes,
                 "-O2",
@@ -104,7 +104,7 @@ def _with_cuda_headers(framework: Sequence[str], cuda: Cuda) -> list[str]:
     return list(dict.fromkeys([*ahead, *cuda.include_dirs, *rivals]))
 
 
-def _nvcc(cuda: Cuda, cxx: Sequence[str]) -> list[str]:
+def nvcc_command(cuda: Cuda, cxx: Sequence[str]) -> list[str]:
     # CXX may be "ccache g++" or "g++ -m64", and nvcc takes one program.
     host = next(word for word in reversed(cxx) if shutil.which(word))
     return [str(cuda.nvcc), "-ccbin", host, "--expt-relaxed-constexpr"]

@@ -160,6 +160,15 @@ def toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> list
     return [f"nvidia-cuda-{part}-cu{major}" for part in ("runtime", "nvcc", "cccl")]
 
 
+def toolkit_conda_packages(abi: ABI) -> list[str]:
+    """Return conda-forge's packages that make a toolkit for `abi`. It has none before CUDA 12."""
+    major = abi.runtime.removeprefix("cuda")
+    if not major.isdecimal() or int(major) < 12:
+        return []
+    # torch's headers include those of cuBLAS and cuSPARSE, and its CMake files ask for NVTX.
+    return ["cuda-nvcc-impl", "cuda-libraries-dev", "cuda-nvtx-dev", f"cuda-version={abi.accelerator[4:]}"]
+
+
 def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> bool:
     return any(not _problem(cuda, abi, needs_nvcc) for cuda in _from_wheels(environment))
 
@@ -167,18 +176,16 @@ def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> 
 def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> str | None:
     major = abi.runtime.removeprefix("cuda")
     fixes = Target(environment).fixes
-    is_on_conda_forge = major.isdecimal() and int(major) >= 12
+    packages = toolkit_conda_packages(abi)
     headers = frameworks.get(abi.name).conda_cuda_headers
-    if environment.is_conda and is_on_conda_forge:
+    if environment.is_conda and packages:
         return fixes.install("cuda-nvcc", "cuda-cudart-dev", *headers, f"cuda-version={major}", by_conda=True)
     if wheels := toolkit_wheels(environment, abi, needs_nvcc):
         return fixes.install(*wheels)
     for system in sorted(glob.glob(SYSTEM_TOOLKITS), reverse=True):
         if not _problem(_read([system], system), abi, needs_nvcc):
             return f"export CUDA_HOME={shlex.quote(system)}"
-    if not is_on_conda_forge:
+    if not packages:
         return None
-    # torch's headers include those of cuBLAS and cuSPARSE.
     own = os.path.join(environment.prefix, f"cuda-{major}")
-    packages = ("cuda-nvcc-impl", "cuda-libraries-dev", f"cuda-version={abi.accelerator[4:]}")
     return fixes.conda("create", *packages, prefix=own) + f" && export CUDA_HOME={shlex.quote(own)}"

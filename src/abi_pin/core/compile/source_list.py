@@ -21,6 +21,7 @@ from ..variants.project import AUTO, Component, Project
 from .architectures import gpu_architectures
 from .cached import build_once, plan_variant, possible_runtimes
 from .commands import Commands, commands_for, has_cuda, has_cxx
+from .compiler_cache import cache_launcher
 from .cuda import Cuda, find_cuda
 from .toolchain import Toolchain
 
@@ -81,7 +82,9 @@ def build_variant(
     def make(work: str, out: str) -> Variant:
         (announce or progress)(f"building {planned.title}{using}")
         _copy_inputs(project, component, work)
-        _run(commands, f"building {planned.title}", work, environment.variables, progress)
+        launcher = cache_launcher(toolchain, environment)
+        cached = commands._replace(compile=[[*launcher, *command] for command in commands.compile])
+        _run(cached, f"building {planned.title}", work, environment.variables, progress)
         folder = os.path.join(out, planned.folder_name)
         os.makedirs(folder)
         stamp.write(shutil.move(os.path.join(work, planned.library), folder), planned.label)

@@ -88,6 +88,10 @@ class Framework:
         """The oldest C++ that its headers take. Old sources may not compile as a later one."""
         return self.flags(abi).standard
 
+    def cmake_without_cuda(self, abi: ABI) -> dict[str, str]:
+        """Return, by CMake package, a config file to use in place of one that would ask for a toolkit."""
+        return {}
+
     def has_wheel(self, series: str, python_version: str) -> bool:
         """Whether PyPI has that series for that Python. True where `wheel_pythons` does not say."""
         for since, oldest, newest in reversed(self.wheel_pythons):

@@ -22,6 +22,15 @@ _LIBRARIES = (
     "libtorch_cuda_cpp.so",
     "libtorch_cuda_cu.so",
 )
+# TorchConfig.cmake leaves the search for CUDA to Caffe2's file, which skips it if `torch::cudart` exists.
+_CAFFE2_WITHOUT_CUDA = """if(NOT TARGET torch::cudart)
+  add_library(torch::cudart INTERFACE IMPORTED)
+endif()
+include([[{folder}/Caffe2/Caffe2Config.cmake]])
+set_property(TARGET torch PROPERTY INTERFACE_LINK_LIBRARIES torch_cpu_library)
+set(C10_CUDA_LIBRARY "")
+set(LIBNVTOOLSEXT "")
+"""
 
 
 class Torch(PythonFramework):
@@ -113,6 +122,12 @@ class Torch(PythonFramework):
         header = os.path.join(_beside_or_in_prefix(abi.location, "include", "c10"), "ATen/ATen.h")
         stated = re.search(r"#error C\+\+(\d\d) or later", read_text(header))
         return f"c++{stated[1]}" if stated else super().least_standard(abi)
+
+    def cmake_without_cuda(self, abi: ABI) -> dict[str, str]:
+        if not abi.runtime.startswith("cuda"):
+            return {}
+        folder = _beside_or_in_prefix(abi.location, "share/cmake", "Caffe2")
+        return {"Caffe2": _CAFFE2_WITHOUT_CUDA.format(folder=folder)}
 
     def load(self, abi: ABI, process: Process) -> None:
         """Follow `torch/__init__.py`: ROCm's wheels, the global dependencies, CUDA's wheels, `torch._C`."""
