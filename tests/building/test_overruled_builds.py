@@ -150,6 +150,16 @@ def test_a_variable_that_the_build_reads_is_in_the_cache_key(make_venv, links):
         assert (row["action"], venv.run(USE).stdout) == (action, f"{41 + extra}\n")
 
 
+def test_a_checkout_around_the_cache_is_not_taken_for_the_projects(make_venv, links, home):
+    run("git", "init", home)
+    files = wrong_in_three_ways("make", "1")
+    files["Makefile"] += "\t! git rev-parse --show-toplevel\n"
+    write_sdist(links, files)
+    venv = make_venv("2.7.1")
+    abi_pin(*resolving(venv, links), "--install")
+    assert venv.run(USE).stdout == "41\n"
+
+
 def test_a_failure_is_the_error_that_stopped_the_build_with_its_reading(make_venv, links):
     files = wrong_in_three_ways("make", "1", "#include <c10/toy.h>\n#include <THC/THC.h>\n")
     probes = (

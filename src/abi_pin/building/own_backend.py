@@ -56,7 +56,7 @@ def build_whole(
         progress(f"building {project.name} ({planned.label}) with its own backend")
         progress(f"  using {setup.summary or tools.version}")
         log = BuildLog(f"{project.name}-{planned.label}", progress)
-        with pep517.steady_folder(log.name) as scratch:
+        with pep517.steady_folder(log.name, environment) as scratch:
             source = Path(scratch, project.name)
             unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
             variables = _variables(project, component, tools, environment, Path(scratch))

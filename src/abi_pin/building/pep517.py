@@ -6,13 +6,13 @@ a temporary environment that sees the target's packages, and takes only its othe
 
 from __future__ import annotations
 
-import itertools
+import hashlib
 import os
 import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pyproject_hooks
 from packaging.requirements import InvalidRequirement, Requirement
@@ -23,7 +23,7 @@ from abi_pin.building.build_log import BuildLog
 from abi_pin.building.build_setup import Setup
 from abi_pin.building.compiler_wrapper import REPORT, STEP
 from abi_pin.building.without_cuda import hide_from_cmake, hide_toolkits
-from abi_pin.core import frameworks
+from abi_pin.core import frameworks, home
 from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import read_text
@@ -34,6 +34,7 @@ from abi_pin.indexes.installer import Installer, create_environment
 from abi_pin.indexes.places import Places
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+_WORK = "work-v1"
 
 
 def build_wheel(
@@ -48,24 +49,24 @@ def build_wheel(
 ) -> str:
     """Build the project into the folder `out`, and return the wheel's path. `source` is used up."""
     os.makedirs(out, exist_ok=True)
-    with steady_folder(log.name) as folder:
+    with steady_folder(log.name, target.environment) as folder:
         source = shutil.move(source, folder)
         with backend_of(source, target, setup, log, places, variables) as hooks:
             return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
 
 
 @contextmanager
-def steady_folder(name: str) -> Iterator[str]:
+def steady_folder(name: str, environment: Environment) -> Iterator[str]:
     """Yield a temporary folder that has the same path each time, since compiler caches go by paths."""
-    for number in itertools.count():
-        folder = os.path.join(tempfile.gettempdir(), f"abi-pin-{name}-{number}")
-        with suppress(FileExistsError):  # Another build has it.
-            os.mkdir(folder, 0o700)
-            break
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    digest = hashlib.sha256(os.fsencode(environment.prefix)).hexdigest()[:8]
+    folder = os.path.join(home.folder(_WORK), f"{name}-{digest}")
+    with home.locked(f"{folder}.lock"):
+        shutil.rmtree(folder, ignore_errors=True)  # Left by a build that was killed.
+        os.mkdir(folder)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def version_from(hooks: BuildBackendHookCaller) -> str | None:
@@ -95,7 +96,7 @@ def backend_of(
     # Its later releases repeat a backend's warnings here: pages of a package's own text, for its maintainer.
     if repeated := getattr(pyproject_hooks, "BuildBackendWarning", None):
         warnings.simplefilter("ignore", repeated)
-    with steady_folder(f"{log.name}-tools") as scratch:
+    with steady_folder(f"{log.name}-tools", environment) as scratch:
         overlay = _overlay(environment, os.path.join(scratch, "overlay"))
         installer = Installer(overlay, places, log.progress, on_behalf_of=environment, project=source)
         held = [f"{abi.distribution}=={abi.version}" for abi in target.every_abi if abi.origin == "pip"]
@@ -136,6 +137,7 @@ def _variables(environment: Environment, overlay: Environment) -> dict[str, str]
         **environment.variables,
         "CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, prefixes)),
         "PATH": os.pathsep.join(filter(None, folders)),
+        "GIT_CEILING_DIRECTORIES": home.folder(_WORK),  # The cache may lie in somebody's checkout.
         "LC_ALL": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",  # So that the log has a command before that command's errors.
     }

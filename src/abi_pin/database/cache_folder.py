@@ -28,7 +28,7 @@ _FOLDERS = {
     Part.DOWNLOADS: ("downloads", "repodata"),
     Part.BUILDS: (
         *(store.CACHE, "portable-v1", "environments-v1"),
-        *("conda-builds-v1", "cibuildwheel-v1", "compilers-v1"),
+        *("conda-builds-v1", "cibuildwheel-v1", "compilers-v1", "work-v1"),
     ),
     Part.WHEELS: ("wheels-v1",),
     Part.RECORDS: (local.FILE, needs_store.FOLDER, "metadata", "choices-v1"),
