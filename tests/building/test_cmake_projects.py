@@ -59,6 +59,7 @@ def project_files(system):
 
 def beside_cuda_13(venv):
     """The variables of a machine with the build tools, and with the nvcc of CUDA 13."""
+    venv.uv("uninstall", "setuptools")  # Python's own copy may be too old to make a wheel unaided.
     path = with_build_tools(venv)["PATH"]
     return {"PATH": f"{toolkit()}/bin{os.pathsep}{path}", "CUDACXX": toolkit() / "bin/nvcc", "CUDA_HOME": ""}
 

@@ -7,8 +7,10 @@ import re
 import pytest
 
 from support.cli import abi_pin
+from support.cuda_projects import cuda_home
 from support.environments import real, run
-from support.foreign_projects import files_of, resolving, write_sdist
+from support.foreign_projects import WITH_KERNEL, files_of, resolving, write_sdist
+from support.gpus import cuobjdump
 from support.toy import EXTENSION
 
 MAKEFILE = """_C.so:
@@ -64,3 +66,17 @@ def test_a_list_of_sources_is_compiled_once(make_venv, project, cache, tmp_path)
         abi_pin("build", project, *options, env={"ABI_PIN_HOME": tmp_path / home})
         stored.append(misses(cache))
     assert stored[0] > 1 and stored[1] == stored[0]
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_nvccs_variables_change(make_venv, links, cache):
+    kernel = '__global__ void kernel() {}\nextern "C" int mark() { return MARK; }\n'
+    own = {"Makefile": WITH_KERNEL, "ops.cc": EXTENSION, "kernel.cu": kernel}
+    write_sdist(links, files_of("make", own))
+    venv = make_venv("2.14.1", cuda="13.0")
+    for mark in (1, 2):
+        variables = {**cuda_home(), "TORCH_CUDA_ARCH_LIST": "9.0", "NVCC_APPEND_FLAGS": f"-DMARK={mark}"}
+        abi_pin(*resolving(venv, links), "--install", env=variables)
+        assert venv.run("import ops; print(ops.library.mark())").stdout == f"{mark}\n"
+        assert cuobjdump(venv.site / "ops/_C.so") == ["compute_90", "sm_90"]
+        venv.uv("uninstall", "ops")
