@@ -64,5 +64,5 @@ def test_resolve_and_recipes_ask_the_backend_too(places, make_venv, tmp_path, bu
     active = {"VIRTUAL_ENV": environment.prefix, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": build_requirements}
     abi_pin("recipes", source, env=active)
     assert 'version: "2.0"' in one(source, "recipes/rattler-build/*/recipe.yaml").read_text()
-    said = abi_pin("resolve", source, *places, "--python", make_venv().python, status=2).stderr
+    said = abi_pin("resolve", source, "--install", *places, "--python", make_venv().python, status=2).stderr
     assert "install torch first" in said
