@@ -166,7 +166,9 @@ def toolkit_conda_packages(abi: ABI) -> list[str]:
     if not major.isdecimal() or int(major) < 12:
         return []
     # torch's headers include those of cuBLAS and cuSPARSE, and its CMake files ask for NVTX.
-    return ["cuda-nvcc-impl", "cuda-libraries-dev", "cuda-nvtx-dev", f"cuda-version={abi.accelerator[4:]}"]
+    parts = ["cuda-nvcc-impl", "cuda-libraries-dev", "cuda-nvtx-dev"]
+    # A mirror may lack one minor version. What an older one builds runs on the framework's runtime too.
+    return [*parts, f"cuda-version>={major},<={abi.accelerator[4:]}"]
 
 
 def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> bool:
