@@ -158,9 +158,7 @@ class Bench:
     def installed(self) -> Venv:
         """An environment whose loader has ten variants to choose from."""
         environment = clone(CPU, self.scratch / "installed")
-        for pattern in ("distcore-*", "distcore_torch-*"):
-            environment.unpack(next(self._wheelhouse(10).glob(f"{pattern}.whl")))
-        return environment
+        return environment.unpack(next(self._wheelhouse(10).glob("distcore-*.whl")))
 
     @cached_property
     def variants(self) -> dict[str, Variant]:

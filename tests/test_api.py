@@ -21,7 +21,7 @@ def house(shared, toy):
 @pytest.mark.parametrize("release", ["2.5.1", "2.7.1"])
 def test_each_result_is_the_commands_json_and_exit_code(house, make_venv, release):
     environment = make_venv(release).unpack(one(house, "toyext-1*.whl"))
-    python, wheel = environment.prefix, one(house, "toyext_torch2_5*.whl")
+    python, wheel = environment.prefix, one(house, ".variants/*torch2.5*.whl")
     asked = [
         (api.probe(python=python), ["probe"], api.ProbeResult),
         (api.check(wheel, "toyext", python=python), ["check", wheel, "toyext"], api.CheckResult),

@@ -3,7 +3,7 @@
 It builds for the framework that it sees in the environment being installed into, and fails the install
 when it cannot. Where it sees none, the loader builds at the first import. It downloads nothing, and
 its wheels never pin a framework. The setting `python` names the environment, for installers that hide
-it, and `components` limits what is built.
+it, and `components` limits what is built. An sdist carries a copy of it: see `building/sdists.py`.
 
 https://peps.python.org/pep-0517/ and https://peps.python.org/pep-0660/
 """
@@ -19,11 +19,12 @@ from abi_pin.building import carried_loader, sdists, wheels
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.machine import this_machine
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
-from abi_pin.core.variants.table import carried_extra, read_project
+from abi_pin.core.variants.table import read_project
 from abi_pin.formats.requirements import applicable
 from abi_pin.formats.wheel_writer import PURE, Wheel, unpack
 
@@ -36,12 +37,13 @@ def build_wheel(
     wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None
 ) -> str:
     with _current_project() as project:
-        return _wheel(project, _variants(project, config_settings or {})).write(wheel_directory).name
+        variants = _variants(project, config_settings or {})
+        return wheels.project_wheel(project, variants, this_machine().platform).write(wheel_directory).name
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: _Settings = None) -> str:
     with _current_project() as project:
-        wheel = _wheel(project, [])
+        wheel = wheels.project_wheel(project, [])
         unpack(wheel.info, os.path.join(metadata_directory, folder := f"{wheel.stem}.dist-info"))
         return folder
 
@@ -50,12 +52,7 @@ def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
     with _current_project() as project:
         if not project.ships_sources:
             raise InputError(f"{project.name} has ship-sources = false, so it has no sdist: build a wheel")
-        extra = carried_extra(".")
-        return (
-            (sdists.extra_sdist(project, extra) if extra else sdists.base_sdist(project))
-            .write(sdist_directory)
-            .name
-        )
+        return sdists.project_sdist(project, project.version).write(sdist_directory).name
 
 
 def build_editable(
@@ -67,7 +64,7 @@ def build_editable(
             f"_{project.package}_editable.pth": os.fsencode(os.path.dirname(project.package_dir)) + b"\n"
         }
         files |= carried_loader.files(project)
-        info = wheels.info_files(project, self_contained=True)
+        info = wheels.info_files(project, project.version)
         return Wheel(project.name, project.version, PURE, files, info).write(wheel_directory).name
 
 
@@ -83,26 +80,13 @@ def _current_project(*, is_editable: bool = False) -> Iterator[Project]:
         raise SystemExit(f"abi-pin: error: {error}" + (f". Fix: {error.fix}" if error.fix else "")) from None
 
 
-def _is_released() -> bool:
-    """A checkout has no index beside it that could supply its all-variants wheels."""
-    return os.path.exists("PKG-INFO")
-
-
-def _wheel(project: Project, variants: list[Variant]) -> Wheel:
-    if extra := carried_extra("."):
-        return wheels.all_variants_wheel(project, extra, variants)
-    return wheels.base_wheel(project, variants, self_contained=not _is_released())
-
-
 def _wanted(project: Project, settings: Mapping[str, str | list[str]]) -> list[Component]:
     named = list(filter(None, _setting(settings, "components").split(",")))
+    if named == ["none"]:
+        return []
     wanted = project.wanted(named)
-    if extra := carried_extra("."):
-        return [each for each in project.components.values() if each.extra == extra]
     if named:  # The setting limits what is built, to these and what needs no framework.
         wanted = [each for each in wanted if each.name in named or each.framework is None]
-    if _is_released():
-        return [each for each in wanted if each.extra is None]
     return wanted
 
 
@@ -112,7 +96,9 @@ def _variants(project: Project, settings: Mapping[str, str | list[str]]) -> list
     os.environ["PYTHONPATH"] = os.pathsep.join(each for each in inherited if "/pip-build-env-" not in each)
     environment = Environment.locate(_setting(settings, "python") or sys.executable)
     target, wanted = Target(environment), _wanted(project, settings)
-    builder = VariantBuilder(project, operations=_has_dependencies(project, environment), progress=_say)
+    builder = VariantBuilder(
+        project, operations=_has_dependencies(project, wanted, environment), progress=_say
+    )
     for component in wanted:
         if abis := abis_for(component.framework, target):
             builder.make(component, abis[0], target)
@@ -121,18 +107,18 @@ def _variants(project: Project, settings: Mapping[str, str | list[str]]) -> list
                 f"{environment.prefix} has no {component.framework}, or the installer hides the environment "
                 f"that has it. {project.name} will choose or build its {component.name} component at import."
             )
-    extra = carried_extra(".")
-    return [
-        each for each in builder.variants if not extra or project.component(each.component).extra == extra
-    ]
+    return builder.variants
 
 
-def _has_dependencies(project: Project, target: Environment) -> bool:
+def _has_dependencies(project: Project, wanted: list[Component], environment: Environment) -> bool:
     """An installer builds before it installs anything, so a smoke test may lack what it imports."""
-    metadata = wheels.declared_metadata(project)
-    stated = [*metadata.dependencies, *metadata.optional_dependencies.get(carried_extra(".") or "", ())]
-    names = {normalize(each.name) for each in applicable(map(str, stated), target)}
-    return names - {"abi-pin"} <= target.distributions.keys()
+    metadata, target = wheels.declared_metadata(project), Target(environment)
+    stated = list(metadata.dependencies)
+    for component in wanted:
+        if abis_for(component.framework, target):
+            stated += metadata.optional_dependencies.get(component.extra or "", ())
+    names = {normalize(requirement.name) for requirement in applicable(map(str, stated), environment)}
+    return names <= environment.distributions.keys()
 
 
 def _setting(settings: Mapping[str, str | list[str]], name: str) -> str:

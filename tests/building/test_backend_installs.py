@@ -2,9 +2,12 @@ import sys
 import tarfile
 
 import pytest
+import tomli
 
+from abi_pin.building.repacking import own_wheel
+from support.cli import refusal
 from support.environments import run
-from support.releases import NEW, OLD, edit, metadata, one, payload, tree
+from support.releases import NEW, OLD, edit, one, payload, tree
 from support.toy import without_compiler
 
 USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
@@ -12,10 +15,10 @@ NO_BUILD = {"ABI_PIN_NO_BUILD": "1"}
 
 
 @pytest.fixture
-def links(dist, build_requirements, monkeypatch, home):
+def links(dist, monkeypatch, home):
     """An empty build cache, and a release that is all there is to install from."""
     monkeypatch.setenv("ABI_PIN_HOME", str(home))
-    return ("--no-index", "--find-links", dist, "--find-links", build_requirements)
+    return ("--no-index", "--find-links", dist)
 
 
 def hook(folder, name, out, *settings, **options):
@@ -36,15 +39,15 @@ def test_pip_builds_for_the_first_environment_and_its_cached_wheel_harms_no_othe
         "-v",
         "toyext[torch]",
         "--no-binary",
-        "toyext-torch",
+        "toyext",
         "--cache-dir",
         tmp_path / "cache",
     )
     first, second = (make_venv(version, pip=True) for version in ("0.7.1", "0.13.0"))
     before = [each.snapshot("torch") for each in (first, second)]
     assert f"smoke-testing {OLD}" in first.pip(*arguments, *links).stderr
-    assert "Using cached toyext_torch-1.0" in second.pip(*arguments, *links).stdout
-    assert list(first.site.glob(f"toyext.variants/toyext-torch/torch-{OLD}/*.so"))
+    assert "Using cached toyext-1.0" in second.pip(*arguments, *links).stdout
+    assert list(first.site.glob(f"toyext.variants/toyext/torch-{OLD}/*.so"))
     assert first.run(USE, env=NO_BUILD).stdout.split() == [OLD, "41"]
     assert second.run(USE).stdout.split() == [NEW, "41"]
     assert [each.snapshot("torch") for each in (first, second)] == before
@@ -55,7 +58,7 @@ def test_uv_hides_the_target_so_the_loader_chooses(links, make_venv, tmp_path):
         "-v",
         "toyext[torch]",
         "--no-binary",
-        "toyext-torch",
+        "toyext",
         "--cache-dir",
         tmp_path / "cache",
         *links,
@@ -72,42 +75,59 @@ def test_uv_hides_the_target_so_the_loader_chooses(links, make_venv, tmp_path):
 
 
 def test_the_build_fails_when_the_variant_cannot_be_made(dist, pythons, tmp_path, home):
-    source, target = unpacked(dist / "toyext_torch-1.0.tar.gz", tmp_path), {"python": str(pythons[0])}
+    source, target = unpacked(dist / "toyext-1.0.tar.gz", tmp_path), {"python": str(pythons[0])}
     bare = {**without_compiler(tmp_path / "bin"), "ABI_PIN_HOME": home}
     result = hook(source, "build_wheel", tmp_path / "out", target, check=False, env=bare)
     assert result.returncode == 1 and "no C compiler is installed. Fix:" in result.stderr
-    edit(source / "source/native/adapter.cc", "at::scale(value)", "at::scale(value) + 1")
+    edit(source / "native/adapter.cc", "at::scale(value)", "at::scale(value) + 1")
     result = hook(source, "build_wheel", tmp_path / "out", target, check=False, env={"ABI_PIN_HOME": home})
     assert result.returncode == 1 and "smoke test" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr and not tree(tmp_path / "out")
 
 
 def test_a_variant_in_the_cache_is_not_built_again(dist, pythons, tmp_path):
-    source = unpacked(dist / "toyext_torch-1.0.tar.gz", tmp_path)
+    source = unpacked(dist / "toyext-1.0.tar.gz", tmp_path)
     result = hook(source, "build_wheel", tmp_path / "out", {"python": str(pythons[1])})
     assert "building" not in result.stderr and f"smoke-testing {NEW}" in result.stderr
-    assert payload(one(tmp_path / "out", "*")).items() < payload(one(dist, "toyext_torch-*.whl")).items()
+    assert payload(one(tmp_path / "out", "*")).items() < payload(one(dist, "*.whl")).items()
 
 
-def test_the_backend_gives_the_files_that_build_does(dist, project, tmp_path):
-    out = tmp_path / "out"
-    hook(project, "build_sdist", out)
-    hook(unpacked(out / "toyext-1.0.tar.gz", tmp_path), "build_wheel", out)
-    hook(unpacked(dist / "toyext_torch-1.0.tar.gz", tmp_path), "build_sdist", out)
-    assert len(tree(out)) == 3 and tree(out).items() < tree(dist).items()
+def test_the_sdist_builds_with_nothing_but_python(dist, project, make_venv, tmp_path):
+    hook(project, "build_sdist", out := tmp_path / "out")
+    assert tree(out).items() < tree(dist).items()
+    source, bare = unpacked(one(out, "*"), tmp_path), make_venv("0.7.1")
+    assert tomli.loads((source / "pyproject.toml").read_text())["build-system"]["requires"] == [
+        "tomli>=2; python_version < '3.11'"
+    ]
+    code = "import sys; sys.path.insert(0, '_abi_pin_backend'); from abi_pin import backend as b\n"
+    (again := tmp_path / "again").mkdir()
+    bare.run(f"{code}b.build_sdist({str(again)!r}); b.build_wheel({str(again)!r})", cwd=source)
+    assert one(again, "*.tar.gz").read_bytes() == one(out, "*").read_bytes()
+    assert payload(one(again, "*.whl")).items() < payload(one(dist, "*.whl")).items()
+
+
+def test_a_table_that_cannot_be_rewritten_is_refused_before_any_build(project, pythons, tmp_path):
+    table = '[build-system]\nrequires = ["abi-pin"]\nbuild-backend = "abi_pin.backend"'
+    edit(project / "pyproject.toml", table, 'build-system.requires = ["abi-pin"]')
+    assert "on a line of its own" in refusal(
+        "build", project, "--python", pythons[0], "--out", tmp_path / "out"
+    )
 
 
 def test_a_checkout_needs_no_other_wheel(dist, project, make_venv, tmp_path):
     environment = make_venv("0.7.1")
     hook(project, "build_wheel", tmp_path / "out", {"python": str(environment.python)})
-    assert "toyext-torch" not in metadata(wheel := one(tmp_path / "out", "*"))
+    wheel = one(tmp_path / "out", "*")
     variables = {**NO_BUILD, "ABI_PIN_HOME": tmp_path / "empty"}
     assert environment.unpack(wheel).run(USE, env=variables).stdout.split() == [OLD, "41"]
 
 
-def test_an_editable_install_follows_the_sources(links, project, make_venv):
+def test_an_editable_install_follows_the_sources(links, build_requirements, project, make_venv, tmp_path):
     environment = make_venv("0.7.1", pip=True)
-    environment.uv("install", "--no-cache", "-e", f"{project}[torch]", *links)
+    own_wheel().write(tmp_path)
+    environment.uv(
+        "install", "--no-cache", "-e", f"{project}[torch]", *links, "-f", build_requirements, "-f", tmp_path
+    )
     assert environment.run(USE).stdout.split() == [OLD, "41"]
     edit(project / "native/core.c", "+ 1", "+ 2")
     assert environment.run(USE).stdout.split() == [OLD, "42"]

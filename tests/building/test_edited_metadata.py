@@ -1,7 +1,6 @@
 from types import SimpleNamespace
 
 import pytest
-from packaging.requirements import Requirement
 
 from abi_pin.building import stub_wheel
 
@@ -15,9 +14,10 @@ def test_all_that_is_not_edited_stays_as_it_was(tmp_path, body):
     stated = f"Name: ops\nVersion: 1.0+cu126\n{LICENCE}Requires-Dist: torch\n ==2.5.1\nProvides-Extra: a\n"
     path.write_bytes((stated + body).encode())
     sample = SimpleNamespace(project="ops", folder=tmp_path, files=[f"{stub_wheel.INFO}METADATA"])
-    added = {"": [Requirement("torch"), Requirement("more")], "a": [], "b": []}
-    assert stub_wheel.info_files(sample, added)["METADATA"].decode() == (
-        f"Name: ops\nVersion: 1.0\n{LICENCE}Requires-Dist: torch\nProvides-Extra: a\n"
-        "Keywords: native-variants\nRequires-Python: >=3.10\n"
-        f"Requires-Dist: more\nProvides-Extra: b\n{body}"
+    kind = "x-rst" if body.strip() else "plain"
+    description = body if body.strip() else "\nops\n"
+    assert stub_wheel.info_files(sample, "1.0.post1", ["a", "b"])["METADATA"].decode() == (
+        f"Name: ops\nVersion: 1.0.post1\n{LICENCE}Requires-Dist: torch\nProvides-Extra: a\n"
+        f"Keywords: native-variants\nRequires-Python: >=3.10\nDescription-Content-Type: text/{kind}\n"
+        f"Provides-Extra: b\n{description}"
     )

@@ -136,7 +136,7 @@ def test_a_maintainers_own_backend_is_overruled_too(make_venv, tmp_path):
     error = abi_pin(*build, "--no-wrappers", status=3).stderr.splitlines()[-1]
     assert "optional" in error and "(log: " in error
     assert "raised c++14 to c++17" in abi_pin(*build).stderr
-    venv.unpack(one(tmp_path / "out", "ops-*.whl")).unpack(one(tmp_path / "out", "ops_torch-*.whl"))
+    venv.unpack(one(tmp_path / "out", "ops-*.whl"))
     assert venv.run(USE).stdout == "41\n"
 
 
@@ -250,7 +250,7 @@ def test_the_chosen_toolkit_supplies_nvcc_and_the_headers(make_venv, tmp_path):
     options = ("--python", venv.python, "--out", tmp_path / "out", "--no-index", "--cuda-home", toolkit())
     said = abi_pin("build", source, *options, env={"TORCH_CUDA_ARCH_LIST": "8.0", "CUDA_HOME": "/"}).stderr
     assert re.search(r"in 2 commands: put the headers of CUDA 13.0 ahead of \S+/other/include", said)
-    venv.unpack(one(tmp_path / "out", "ops-*.whl")).unpack(one(tmp_path / "out", "ops_torch-*.whl"))
+    venv.unpack(one(tmp_path / "out", "ops-*.whl"))
     assert venv.run("import ops; print(ops.library.toolkit())").stdout == "13000\n"
     assert cuobjdump(one(venv.site, "ops.variants/*/*/ops/_C.so")) == ["compute_89", "sm_89"]
 

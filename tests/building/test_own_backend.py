@@ -1,15 +1,21 @@
 """Ordinary PEP 517 projects, from `init` to an import."""
 
 import json
+import re
 import shutil
+import sys
+from types import SimpleNamespace
 
+import jedi
 import pytest
 
+from abi_pin.building.stub_wheel import stubs
 from abi_pin.core.variants.table import read_project
 from support.cli import abi_pin, refusal, report
+from support.environments import Venv, run
 from support.installing import once, without_abi_pin
 from support.judging import library
-from support.releases import NEW, OLD, edit, metadata, one, payload, slim
+from support.releases import NEW, OLD, edit, metadata, one, payload, slim, twine_check
 from support.scaler import PACKAGE, SETUP, write
 
 CMAKE = """cmake_minimum_required(VERSION 3.18)
@@ -49,10 +55,10 @@ def scaler(shared, pythons, build_requirements):
 
 
 def test_the_wheels_have_no_pin_and_no_local_version(scaler):
-    text = metadata(one(scaler / "out", "scaler-2.0-py3-none-any.whl"))
+    text = metadata(one(scaler / "out", "scaler-2.0-cp3*.whl"))
     required = [line.removeprefix("Requires-Dist: ") for line in text.splitlines() if "Requires-Dist" in line]
-    assert required == ["torch", "scaler-torch==2.0.*"] and "\nVersion: 2.0\n" in text
-    assert "-cp3" in slim(scaler / "out", OLD).name and not list(scaler.glob("out/*.tar.gz"))
+    assert required == ["torch"] and "\nVersion: 2.0\n" in text
+    assert "-cp3" in slim(scaler / "out", OLD).name and twine_check(scaler / "out").count("PASSED") == 2
     assert {path.name for path in scaler.iterdir()} == {
         "out",
         "scaler",
@@ -74,12 +80,75 @@ def test_one_install_serves_each_framework_and_the_python_code_is_unchanged(scal
     assert PACKAGE.encode() in payload(slim(scaler / "out", NEW)).values()
 
 
+def test_editors_and_type_checkers_see_the_packages_own_names(scaler, make_venv, tmp_path):
+    environment = make_venv("0.7.1").unpack(one(scaler, "out/*.whl"))
+    seen = jedi.create_environment(environment.python, safe=False)
+    names = {each.name for each in jedi.Script("import scaler\nscaler.", environment=seen).complete()}
+    assert {"main", "libraries"} < names and names.isdisjoint({"replace", "stand_in"})
+    (environment.site / "scaler/py.typed").touch()
+    options = (
+        "--python-executable",
+        environment.python,
+        "-c",
+        "import scaler; reveal_type(scaler.libraries)",
+    )
+    assert "list[" in run(sys.executable, "-m", "mypy", *options, cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        b'"""Text."""\nfrom __future__ import annotations\nif 1:\n\tx = """a\nb"""  # No line end.',
+        b"# coding: latin-1\r\nx = '\xe9{0}'\r\n",
+        b"x = = 1",
+        b"",
+    ],
+)
+def test_a_stub_is_valid_whatever_it_stands_for(scaler, tmp_path, source):
+    project = read_project(scaler)
+    (tmp_path / "single.py").write_bytes(source)
+    stub = stubs(project, project.whole, SimpleNamespace(folder=tmp_path, files=["single.py"]))[
+        "single/__init__.py"
+    ]
+    assert ("x" in compile(stub, "stub", "exec").co_names) == (b"x = " in source and b"= =" not in source)
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.0.post1"])
+def test_on_another_python_pip_takes_the_projects_own_sdist(
+    scaler, toy, build_requirements, tmp_path, version
+):
+    source = shutil.copytree(scaler, tmp_path / "source", ignore=shutil.ignore_patterns("out"))
+    edit(source / "setup.py", ' + "+torch" + torch.__version__', "")
+    environment = toy.install(Venv.create(tmp_path / "env", pip=True), "0.7.1")
+    places = ("--no-index", "--find-links", build_requirements)
+    environment.pip("install", "--upgrade", "setuptools", *places)
+    build = ("build", source, "--python", environment.python, *places)
+    if post := version.partition(".post")[2]:
+        abi_pin(*build, "--post", post, "--out", tmp_path / "dynamic")
+        assert not list(tmp_path.glob("dynamic/*.tar.gz"))
+        edit(source / "pyproject.toml", 'name = "scaler"\n', "")
+        with open(source / "pyproject.toml", "a") as file:
+            file.write('[project]\nname = "scaler"\nversion = "2.0"\n')
+            file.write('dynamic = ["dependencies", "scripts"]\n')
+    abi_pin(*build, "--post", post or 0, "--out", tmp_path / "out")
+    wheel = one(tmp_path, "out/*.whl")
+    wheel.rename(wheel.with_name(re.sub(r"cp3\d+", "cp39", wheel.name)))
+    said = environment.pip(
+        "install", "scaler", "--no-build-isolation", "--no-cache-dir", *places, "-f", tmp_path / "out"
+    ).stdout
+    assert (
+        f"scaler-{version}.tar.gz" in said
+        and (environment.site / "scaler/__init__.py").read_text() == PACKAGE
+    )
+    assert environment.run("import scaler; scaler.main()").stdout == "107\n"
+
+
 def test_another_framework_gets_an_error_whose_fix_works(scaler, make_venv, build_requirements):
     environment = make_venv("0.9.0", pip=True)
     environment.uv("install", "--no-cache", "--no-index", "--find-links", scaler / "out", "scaler")
     said = environment.run("import scaler", check=False, env=without_abi_pin()).stderr
     assert "It has variants for torch 0.13, torch 0.7." in said
-    assert said.endswith(" install 'torch==0.13.*'\n") and "abi-pin" not in said
+    assert " install 'torch==0.13.*'\n" in said and "abi-pin" not in said
     said = environment.with_loader().run("import scaler", check=False).stderr
     assert "no variant fits torch 0.9.0" in said and "Fix: abi-pin resolve 'scaler[torch]' --install" in said
     options = ("--python", environment.python, "--no-index", "--find-links", build_requirements)
@@ -88,7 +157,7 @@ def test_another_framework_gets_an_error_whose_fix_works(scaler, make_venv, buil
 
 
 def test_check_and_the_gate_read_such_a_release(scaler, dist, pythons, tmp_path):
-    wheel = one(scaler / "out", "scaler_torch-*.whl")
+    wheel = one(scaler / "out", "*.whl")
     assert report("check", wheel, "--strict", "--python", pythons[1])["targets"][0]["verdict"] == "compatible"
     assert report("publish", scaler / "out", "--to", tmp_path / "site")["verified"]
 
@@ -123,9 +192,7 @@ def test_scikit_build_core_as_a_portable_wheel(pythons, make_venv, tmp_path):
         abi_pin("build", source, *options, env={"ABI_PIN_HOME": tmp_path / f"{out}-home"})
     assert slim(tmp_path / "first", NEW).read_bytes() == slim(tmp_path / "second", NEW).read_bytes()
     environment = make_venv("0.13.0").with_loader()
-    environment.unpack(one(tmp_path, "first/scaler-*.whl")).unpack(
-        one(tmp_path, "first/scaler_torch-*manylinux*")
-    )
+    environment.unpack(one(tmp_path, "first/scaler-*.whl"))
     assert environment.run("import scaler; scaler.main()").stdout == "113\n"
 
 
@@ -214,9 +281,7 @@ def test_a_second_module_must_link_when_built_but_need_not_at_import(
     )
     assert "libnccl.so.7, which is not found" in abi_pin(*build, status=3).stderr
     abi_pin(*build, env={"LD_LIBRARY_PATH": needed.parent})
-    environment = (
-        make_venv("0.7.1").unpack(one(tmp_path / "out", "scaler-*.whl")).unpack(slim(tmp_path / "out", OLD))
-    )
+    environment = make_venv("0.7.1").unpack(one(tmp_path / "out", "scaler-*.whl"))
     assert environment.run("import scaler; scaler.main()").stdout == "107\n"
     assert report("check", "scaler", "--python", environment.prefix)["targets"][0]["verdict"] == "unproven"
     assert "libnccl.so.7" in report("doctor", "--python", environment.prefix)["warnings"][0]["detail"]

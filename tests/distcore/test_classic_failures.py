@@ -110,7 +110,7 @@ def test_a_cuda_in_an_unusual_folder_is_used_and_a_wrong_one_fails(project, make
         table.write(CUDA_COMPONENT)
     result = abi_pin("build", project, "--python", right.python, "--out", tmp_path / "right", env=variables)
     assert f"with CUDA 13.0 in {cuda} (from CUDA_HOME)" in result.stderr
-    with zipfile.ZipFile(next((tmp_path / "right").glob("toyext_torch-*.whl"))) as wheel:
+    with zipfile.ZipFile(next((tmp_path / "right").glob("toyext-*.whl"))) as wheel:
         (plugin,) = (name for name in wheel.namelist() if name.endswith("_gpu.so"))
         assert "cuda13" in plugin and b".nv_fatbin" in wheel.read(plugin)
 

@@ -41,7 +41,7 @@ def test_it_is_packed_when_asked_for(tmp_path):
     python = real("cuda-13").python
     built = report("build", DISTCORE, "--python", python, "--component", "nccl", "--out", tmp_path)
     (wheel,) = [each["path"] for each in built["artifacts"] if each["variant"] == "nccl2.cuda13"]
-    assert abi_pin("check", wheel, *tmp_path.glob("distcore-0*.whl"), "--python", python, "--strict")
+    assert abi_pin("check", wheel, "--python", python, "--strict")
 
 
 @slow

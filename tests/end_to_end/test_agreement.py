@@ -7,11 +7,20 @@ import pytest
 from abi_pin.core.variants import stamp
 from support.cli import abi_pin, report
 from support.judging import library
-from support.releases import NEW, OLD, edit, one, payload, slim, swapped, with_library
+from support.releases import (
+    NEW,
+    OLD,
+    adapter,
+    edit,
+    one,
+    slim,
+    swapped,
+    with_library,
+    without_adapters,
+)
 from support.toy import copy_project, without_compiler
 from support.wheels import make_wheel
 
-NAME = "toyext-torch0-7-cxx11abi1-cpu"
 USE = "import toyext.torch as t; print(t.apply(20))"
 CAUGHT = f"try:\n    {USE}\nexcept ImportError as error:\n    print(type(error).__name__, error.kind)"
 ADAPTER = '#include <c10/toy.h>\nextern "C" int other();\nextern "C" long toyext_apply(long) {{ return {}; }}'
@@ -23,7 +32,7 @@ def rebuilt(built_on, body, cxx11=None):
     def make(dist, toy, folder):
         path = toy.extension(folder / "libtoyext_torch.so", built_on, cxx11, source=ADAPTER.format(body))
         stamp.write(path, OLD)
-        files = payload(slim(dist, OLD))
+        files = adapter(dist, OLD)
         return with_library(files, next(name for name in files if name.endswith(".so")), path.read_bytes())
 
     return make
@@ -31,18 +40,18 @@ def rebuilt(built_on, body, cxx11=None):
 
 def with_manifest(**fields):
     def make(dist, toy, folder):
-        files = payload(slim(dist, OLD))
+        files = adapter(dist, OLD)
         name = next(name for name in files if name.endswith("variant.json"))
         return {**files, name: json.dumps({**json.loads(files[name]), **fields})}
 
     return make
 
 
-# What a wheel that is named for torch 0.7 holds, and the kind of its fault there.
+# What a wheel holds for torch 0.7, and the kind of its fault there.
 VARIANTS = {
-    "as it was built": (lambda dist, *_: payload(slim(dist, OLD)), None),
+    "as it was built": (lambda dist, *_: adapter(dist, OLD), None),
     "another library that links": (rebuilt("0.7.1", "at::scale(20) + 1"), None),
-    "for another series": (lambda dist, *_: payload(slim(dist, NEW)), "framework-version"),
+    "for another series": (lambda dist, *_: adapter(dist, NEW), "framework-version"),
     "for the other string ABI": (with_manifest(cxx11_abi=False), "cxx11-abi"),
     "for CUDA": (with_manifest(accelerator="cuda12"), "cuda-mismatch"),
     "for another machine": (with_manifest(machine="riscv64"), "system-runtime"),
@@ -55,7 +64,7 @@ VARIANTS = {
 }
 
 
-def answers(wheel, base, environment, tmp_path):
+def answers(wheel, environment, tmp_path):
     """Whether each of the five accepts it; the kinds of fault that the loader and `doctor` name."""
     where = ("--python", environment.prefix)
 
@@ -64,13 +73,12 @@ def answers(wheel, base, environment, tmp_path):
         assert status in (0, 1)
         return status == 0
 
-    environment.unpack(base)
     said = {
         "check, of the wheel": accepts("check", wheel, "--strict", *where),
         "resolve, from a folder": accepts(
             "resolve", "toyext", "--no-build", "--no-index", "-f", wheel.parent, *where
         ),
-        "publish": accepts("publish", base, wheel, "--dry-run", "--to", tmp_path / "site"),
+        "publish": accepts("publish", wheel, "--dry-run", "--to", tmp_path / "site"),
     }
     environment.unpack(wheel)
     loaded = environment.run(CAUGHT, env=without_compiler(tmp_path / "bin")).stdout.split()
@@ -88,15 +96,20 @@ def answers(wheel, base, environment, tmp_path):
 def empty_cache(dist, pythons, home, monkeypatch):
     """The build is recorded, and no variant lies in the cache."""
     monkeypatch.setenv("ABI_PIN_HOME", str(home))
-    abi_pin("db", "add", pythons[0])
+    abi_pin("db", "add", *pythons)
 
 
 @pytest.mark.parametrize("case", VARIANTS)
 def test_all_five_agree(case, dist, toy, make_venv, empty_cache, tmp_path):
     make, kind = VARIANTS[case]
-    wheel = make_wheel(tmp_path / "links", NAME, "1.0", make(dist, toy, tmp_path))
-    said, kinds = answers(wheel, one(dist, "toyext-*.whl"), make_venv("0.7.1"), tmp_path)
-    assert said == dict.fromkeys(said, kind is None)
+    files = without_adapters(one(dist, "toyext-*.whl")) | make(dist, toy, tmp_path)
+    headers = ["Keywords: native-variants", "Provides-Extra: torch"]
+    wheel = make_wheel(tmp_path / "links", "toyext", "1.0", files, headers=headers)
+    said, kinds = answers(wheel, make_venv("0.7.1"), tmp_path)
+    # A wheel that is honestly for another series may be published.
+    assert said == dict.fromkeys(said, kind is None) | (
+        {"publish": True} if case == "for another series" else {}
+    )
     assert kinds == ([kind, kind] if kind else [])
 
 
@@ -113,9 +126,7 @@ def test_a_variant_that_needs_the_driver_is_built_and_shipped_without_one(
     assert "link-checked, but not run" in built.stderr
 
     environment = make_venv("0.7.1")
-    said, kinds = answers(
-        slim(tmp_path / "out", OLD), one(tmp_path / "out", "toyext-*.whl"), environment, tmp_path
-    )
+    said, kinds = answers(one(tmp_path / "out", "toyext-*.whl"), environment, tmp_path)
     # Once installed it cannot be loaded or proven here. For the wheel, the driver is assumed.
     assert {name for name, accepted in said.items() if not accepted} == {"loader", "check"}
     assert kinds == ["cuda-mismatch"]

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from abi_pin.building.repacking import own_wheel
 from support.cli import abi_pin, report
 from support.environments import Venv, clone, real, run
 from support.installing import ROOT, names_in, once
@@ -68,7 +69,7 @@ def test_beside_torch_alone_it_installs_nothing_of_anyone_elses(shared, tmp_path
     venv = clone("torch-2.13.0", tmp_path / "env")
     before, index = names_in(venv), (tmp_path / "site/simple").as_uri()
     getattr(venv, installer)("install", "--no-cache-dir", "distcore[torch]", "--index-url", index, env=bare)
-    assert names_in(venv) - before == {"distcore", "distcore_torch"}
+    assert names_in(venv) - before == {"distcore"}
     printed = venv.run(SUMS, env={**bare, "ABI_PIN_HOME": tmp_path / "empty"}).stdout
     assert printed == f"{LABELS['torch-2.13.0']} 1 1\n"
 
@@ -157,18 +158,16 @@ def test_a_swapped_variant_file(shared, tmp_path, bare):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_abi_pin_works_away_from_the_checkout(shared, tmp_path, source):
+def test_abi_pin_works_away_from_the_checkout(tmp_path, source):
     url = f"git+file://{ROOT}"
     tool = Venv.create(tmp_path / "tool", pip=True)
-    tool.pip(
-        "install", url if source == "git" else next(wheelhouse(shared, "torch-2.13.0").glob("abi_pin-*.whl"))
-    )
+    tool.pip("install", url if source == "git" else own_wheel().write(tmp_path))
     command = tool.prefix / "bin/abi-pin"
     assert "2.5.1" in run(command, "db", "list", cwd=tmp_path).stdout
 
     distcore = f"{url}#subdirectory=src/distcore"
     run(command, "build", distcore, "--python", real("torch-2.13.0").python, "--out", "out", cwd=tmp_path)
-    assert len(list((tmp_path / "out").glob("distcore_torch2_13_*.whl"))) == 1
+    assert len(list((tmp_path / "out").glob(".variants/*-torch2.13.*.whl"))) == 1
 
     venv = clone("torch-2.13.0", tmp_path / "env")
     torch = venv.snapshot("torch")

@@ -1,4 +1,4 @@
-"""What abi-pin 0.1.0 built, cached and published keeps working. Never regenerate the samples: add more.
+"""What earlier releases built, cached and published still opens. Never regenerate the samples: add more.
 
 0.1.0 made `v1/0.1.0` on x86_64 with CPython 3.11, from three projects. `toyext` is `support/toy_project`.
 `scaler` has `builder = "pep517"` and one abi3 module. `ops` is the same with no `[tool.abi-pin]` table.
@@ -14,6 +14,8 @@ home.zip      `ABI_PIN_HOME` after these, on 0.9.0: `db add`, `resolve --install
               and `db history` then printed.
 pins.txt      `resolve ops --pin` there. In it and in the receipt, the working folder was renamed `/sample`.
 
+0.2.0 made `v1/0.2.0/site`: `build` of `toyext` for those two releases, and `publish` without abi-pin's wheel.
+
 These tests use only the command line and `abi_pin.runtime`.
 """
 
@@ -27,9 +29,10 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from support.cli import report
+from support.cli import abi_pin, report
 from support.conda_packages import make_conda_package
-from support.installing import serving, with_dependencies
+from support.installing import names_in, serving, with_dependencies
+from support.releases import edit
 from support.toy import without_compiler
 from support.wheels import make_wheel
 
@@ -41,7 +44,8 @@ LABELS = {
     "0.13.0": "torch0.13.cxx11abi1.cpu",
 }
 PUBLISHED = ["0.5.1", "0.13.0"]
-USE = "import scaler, toyext.torch as t; print(t.variant, t.apply(20), scaler.answer)"
+SITE_0_2 = SAMPLES.with_name("0.2.0") / "site"
+USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
 
 
 @pytest.fixture(autouse=True)
@@ -91,8 +95,7 @@ def wheel(name):
 
 
 def assert_computes(environment, version, variables):
-    answer = 100 + int(version.split(".")[1])
-    assert environment.run(USE, env=variables).stdout == f"{LABELS[version]} 41 {answer}\n"
+    assert environment.run(USE, env=variables).stdout == f"{LABELS[version]} 41\n"
 
 
 def assert_healthy(environment, *options):
@@ -123,7 +126,6 @@ def test_installed_wheels_compute_and_are_accepted(installed, bare, version):
     assert_computes(environment, version, bare)
     report("check", "toyext", "scaler", "--strict", "--python", environment.python)
     assert_healthy(environment)
-    assert actions(environment, "--no-index", cwd=environment.prefix) == {"toyext": "keep", "scaler": "keep"}
 
 
 def test_a_stable_variant_serves_a_later_framework(make_venv, bare):
@@ -147,7 +149,6 @@ def test_check_tells_which_files_fit(framework):
 def test_the_shipped_sources_build_for_another_framework(installed, bare):
     environment = with_dependencies(installed("0.9.0"))
     assert environment.run("import toyext.torch as t; print(t.apply(20))").stdout == "41\n"
-    assert actions(environment, "scaler[torch]", "--no-index", "--install") == {"scaler": "build"}
     assert_computes(environment, "0.9.0", bare)
 
 
@@ -212,13 +213,45 @@ def test_exported_and_published_records(framework, make_venv, source):
 
 
 @pytest.mark.parametrize("version", PUBLISHED)
-def test_resolve_installs_from_the_index(framework, bare, version):
+def test_resolve_installs_from_the_index_and_takes_nothing_of_a_strangers(framework, bare, version, tmp_path):
+    make_wheel(tmp_path / "public/toyext-torch", "toyext-torch", "1.0.post9", {}, tag="py3-none-any")
     environment = with_dependencies(framework(version))
-    with serving(SITE) as (url, _):
-        options = ("--install", "--no-build", "--index-url", f"{url}/simple")
-        found = actions(environment, "toyext[torch]", "scaler[torch]", *options, env=bare)
-    assert found == {"toyext": "pick", "scaler": "pick"}
+    with serving(SITE_0_2) as (url, _), serving(tmp_path / "public") as (other, asked):
+        options = ("--install", "--no-build", "--index-url", f"{url}/simple", "--extra-index-url", other)
+        assert actions(environment, "toyext[torch]", *options, env=bare) == {"toyext": "pick"}
+    assert not any("toyext-torch" in request for request in asked)
     assert_computes(environment, version, bare)
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv", "resolve"])
+def test_an_index_takes_a_release_under_one_name_and_its_users_upgrade(
+    framework, project, bare, tmp_path, tool
+):
+    site = Path(shutil.copytree(SITE_0_2, tmp_path / "site"))
+    environment, index = with_dependencies(framework("0.5.1")), ("--index-url", (site / "simple").as_uri())
+    edit(project / "pyproject.toml", 'version = "1.0"', 'version = "1.1"')
+    abi_pin("build", project, "--python", environment.python, "--out", tmp_path / "out")
+    abi_pin("db", "add", environment.python)
+    abi_pin("publish", tmp_path / "out", "--to", site)
+
+    installer = environment.uv if tool == "uv" else environment.pip
+    installer("install", "--no-cache-dir", "toyext[torch]==1.0", *index)
+    assert_computes(environment, "0.5.1", bare)
+    if tool == "resolve":
+        assert actions(environment, "toyext[torch]>1", "--install", *index) == {"toyext": "pick"}
+    else:
+        installer("install", "--no-cache-dir", "toyext[torch]>1", *index)
+        installer("uninstall", *(["--yes"] if tool == "pip" else []), "toyext-torch")
+    assert {name for name in names_in(environment) if "toyext" in name} == {"toyext"}
+    assert_computes(environment, "0.5.1", {**bare, "ABI_PIN_HOME": tmp_path / "empty"})
+    environment.pip("check")
+
+
+@pytest.mark.parametrize("named", ["toyext-torch", "toyext-torch0-5-cxx11abi0-cpu"])
+def test_a_yank_there_withdraws_every_wheel_that_has_the_binary(tmp_path, named):
+    site = Path(shutil.copytree(SITE_0_2, tmp_path / "site"))
+    withdrawn = report("yank", one(site, f"simple/{named}/*.whl"), "--from", site)["files"]
+    assert {each["file"] for each in withdrawn} == {path.name for path in site.glob("simple/toyext-*/*.whl")}
 
 
 def test_publish_adds_to_the_index_and_the_channel_and_loses_nothing(framework, tmp_path):
@@ -240,9 +273,6 @@ def test_publish_adds_to_the_index_and_the_channel_and_loses_nothing(framework, 
     for path in SITE.rglob("*"):
         if path.is_file() and (name := str(path.relative_to(SITE))) not in before:
             assert (site / name).read_bytes() == path.read_bytes(), name
-    with serving(site) as (url, _):
-        found = actions(framework("0.5.1"), "toyext[torch]", "--no-build", "--index-url", f"{url}/simple")
-    assert found == {"toyext": "pick"}
 
 
 def listed(site):

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from abi_pin.core.environment import Environment
-from abi_pin.core.variants import release_list
+from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Project
 from abi_pin.database import catalog, outcomes
@@ -24,12 +24,11 @@ def exporters():
     return [each["version"] for each in report("db", "which", "_ZN2at5scaleEl")["builds"]]
 
 
-def test_a_manifest_and_the_list_that_repeats_it():
+def test_a_manifest_and_a_list_that_repeats_it():
     variant = Variant.read(str(V1))
     assert (variant.label, variant.links) == ("torch0.5.cxx11abi0.cpu", ["core"])
     assert variant.derived_label == variant.label
-    (entry,) = release_list.parse((V1 / "toyext-1.0.variants.json").read_bytes(), "the list")
-    assert entry.variant == variant._replace(folder="")
+    assert store.omitted("toyext", "toyext", str(V1)) == [variant._replace(folder="")]
 
 
 def test_a_shipped_project():

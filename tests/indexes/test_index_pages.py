@@ -159,7 +159,7 @@ from abi_pin.indexes.index import Index
 from abi_pin.indexes.places import Places
 index = Index.from_settings(Places(find_links=[{str(wheel.parent)!r}])).explicit_only()
 (file,) = index.files("demo")
-assert "torch==2.5" in index.metadata(file) and index.download(file) and not index.side_file("demo", "x.json")
+assert "torch==2.5" in index.metadata(file) and index.download(file)
 print(sorted({{"requests", "urllib3"}} & set(sys.modules)))
 """
     assert run(sys.executable, "-c", code).stdout == "[]\n"
@@ -178,14 +178,6 @@ def test_explicit_places_leave_out_the_configured_indexes(server, wheel, monkeyp
 def test_a_mistyped_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="no such folder"):
         Index.from_settings(Places(find_links=[str(tmp_path / "typo")]))
-
-
-def test_side_files_come_from_each_place(server, tmp_path):
-    server.content["/simple/demo/variants.json"] = b"index"
-    server.content["/links/variants.json"], server.content["/links/all.html"] = b"page", b""
-    (tmp_path / "variants.json").write_bytes(b"folder")
-    index = Index([server.index], [str(tmp_path), f"{server.url}/links/all.html", f"{server.url}/none/"])
-    assert index.side_file("demo", "variants.json") == [b"folder", b"page", b"index"]
 
 
 @pytest.mark.parametrize(("has_hash", "requests"), [(True, 1), (False, 2)])

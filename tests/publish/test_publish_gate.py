@@ -8,7 +8,16 @@ from abi_pin.core.link_policy import Tolerance, faults
 from abi_pin.core.variants import stamp
 from abi_pin.verdicts.recorded_target import target_of
 from support.cli import abi_pin, refusal, report
-from support.releases import NEW, OLD, conda_package, payload, slim, swapped, with_library
+from support.releases import (
+    NEW,
+    OLD,
+    adapter,
+    conda_package,
+    slim,
+    swapped,
+    variant_files,
+    with_library,
+)
 from support.toy import compile_library
 from support.wheels import PLATFORM, make_wheel
 
@@ -35,8 +44,8 @@ def relabelled(files):
 FORGERIES = {
     "swapped file": (lambda old, new: swapped(old, new, rehash=False), "has been replaced"),
     "swapped file and hash": (swapped, f"was built for {NEW}"),
-    "rewritten manifest": (lambda old, new: relabelled(payload(new)), f"was built for {NEW}"),
-    "only the outside": (lambda old, new: payload(new), "package"),
+    "rewritten manifest": (lambda old, new: relabelled(variant_files(new, "torch")), f"was built for {NEW}"),
+    "only the outside": (lambda old, new: variant_files(new, "torch"), "package"),
 }
 
 
@@ -50,9 +59,7 @@ def test_a_newer_binary_under_an_older_label_is_refused_though_it_links(dist, tm
 
 
 def test_that_binary_does_link_on_the_older_line(dist, pythons, make_venv):
-    environment = make_venv("0.7.1")
-    for wheel in (*dist.glob("toyext-*.whl"), slim(dist, NEW)):
-        environment.unpack(wheel)
+    environment = make_venv("0.7.1").unpack(slim(dist, NEW))
     libraries = sorted(
         map(str, environment.site.glob("toyext.variants/*/*/*.so")), key=lambda p: "core" not in p
     )
@@ -69,7 +76,7 @@ def test_that_binary_does_link_on_the_older_line(dist, pythons, make_venv):
     ],
 )
 def test_run_constraints_must_name_the_line(dist, tmp_path, constrains, complaint):
-    files = payload(slim(dist, NEW))
+    files = adapter(dist, NEW)
     assert complaint in reasons(conda_package(tmp_path, "toyext-torch", "1.0", "0", files, (), constrains))
 
 
@@ -77,7 +84,7 @@ def test_a_variant_whose_labels_all_agree_must_still_link(dist, toy, tmp_path):
     source = '#include <c10/toy.h>\nextern "C" int apply() { return at::novelty(); }'
     library = toy.extension(tmp_path / "libtoyext_torch.so", "0.13.0", source=source)
     stamp.write(library, OLD)
-    files = payload(slim(dist, OLD))
+    files = adapter(dist, OLD)
     files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
     found = reasons(make_wheel(tmp_path, OLD_NAME, "1.0", files))
     assert "does not link against torch 0.7.1, which lacks _ZN2at7noveltyEv" in found
@@ -87,7 +94,7 @@ def test_not_linking_against_another_origins_build_proves_nothing(dist, toy, tmp
     source = '#include <c10/toy.h>\nextern "C" int apply() { return at::novelty(); }'
     library = toy.extension(tmp_path / "libtoyext_torch.so", "0.13.0", source=source)
     stamp.write(library, OLD)
-    files = {name: data.replace(b'"pip"', b'"conda"') for name, data in payload(slim(dist, OLD)).items()}
+    files = {name: data.replace(b'"pip"', b'"conda"') for name, data in adapter(dist, OLD).items()}
     files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
     wheel = make_wheel(tmp_path, OLD_NAME, "1.0", files)
     said = abi_pin("publish", wheel, "--to", tmp_path / "place", status=1).stderr
@@ -101,7 +108,7 @@ def test_a_symbol_may_come_from_a_library_that_no_record_holds(dist, toy, tmp_pa
     for arguments, is_refused in (([other], False), ([], True)):
         library = toy.extension(tmp_path / "libtoyext_torch.so", "0.7.1", source=source, arguments=arguments)
         stamp.write(library, OLD)
-        files = payload(slim(dist, OLD))
+        files = adapter(dist, OLD)
         files = with_library(files, next(n for n in files if n.endswith(".so")), library.read_bytes())
         wheel = make_wheel(tmp_path, OLD_NAME, "1.0", files)
         assert ("lacks other" in reasons(wheel, "--dry-run", status=int(is_refused))) == is_refused
@@ -119,7 +126,7 @@ def test_a_symbol_may_come_from_a_package_that_the_recorded_framework_needs(tmp_
 
 
 def test_a_wheel_must_be_for_its_binaries_machine(dist, tmp_path):
-    wheel = make_wheel(tmp_path, OLD_NAME, "1.0", payload(slim(dist, OLD)), tag="py3-none-any")
+    wheel = make_wheel(tmp_path, OLD_NAME, "1.0", adapter(dist, OLD), tag="py3-none-any")
     assert "the package is for py3-none-any" in reasons(wheel)
 
 
@@ -143,7 +150,7 @@ def test_a_binary_with_no_manifest_is_unproven_and_still_held_to_its_pin(dist, t
 
 
 def test_one_refusal_stops_the_whole_release(dist, tmp_path):
-    forged = make_wheel(tmp_path, "toyext-torch0-5-cxx11abi0-cpu", "1.0", payload(slim(dist, NEW)))
+    forged = make_wheel(tmp_path, "toyext-torch0-5-cxx11abi0-cpu", "1.0", adapter(dist, NEW))
     result = abi_pin("publish", dist, forged, "--to", tmp_path / "place", "--json", status=1)
     assert [each["action"] for each in json.loads(result.stdout)["artifacts"]].count("refuse") == 1
     assert not (tmp_path / "place").exists()
@@ -151,6 +158,8 @@ def test_one_refusal_stops_the_whole_release(dist, tmp_path):
 
 def test_renamed_and_damaged_files_are_bad_input(dist, packages, tmp_path):
     renamed = shutil.copy(slim(dist, NEW), tmp_path / slim(dist, OLD).name)
+    assert f"its name says {OLD}, which it lacks" in reasons(renamed)
+    renamed = shutil.copy(slim(dist, NEW), tmp_path / slim(dist, NEW).name.replace("1.0", "1.1"))
     assert "has been renamed" in refusal("publish", renamed, "--to", tmp_path / "place")
     package = next(packages.rglob("*torch0_13*"))
     renamed = package.rename(str(package).replace("torch0_13", "torch0_5"))

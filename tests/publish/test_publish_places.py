@@ -19,16 +19,14 @@ from support import services
 from support.cli import abi_pin, refusal, report
 from support.environments import run
 from support.installing import serving, with_dependencies
-from support.releases import NEW, OLD, conda_package, edit, metadata, one, plain_wheels, slim, tree
+from support.releases import NEW, OLD, conda_package, edit, labels_in, metadata, one, plain_wheels, slim, tree
 from support.wheels import make_wheel
 
 USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
 
 
 def publish(paths, place):
-    Publication(collect(paths, silent), str(place), allow_unproven=False, progress=silent).carry_out(
-        (), verify=False
-    )
+    Publication(collect(paths, silent), str(place), allow_unproven=False, progress=silent).carry_out()
 
 
 def listed(place, project):
@@ -70,7 +68,13 @@ def test_pip_uv_and_resolve_install_from_a_published_index(dist, make_venv, tmp_
             "resolve", "toyext[torch]", "--install", "--no-build", "--python", third.python, *index
         )
         assert found["resolutions"][0]["action"] == "pick"
-        assert f"GET /simple/toyext-torch0-13-cxx11abi1-cpu/{slim(dist, NEW).name}" in asked
+        assert [each for each in asked if each.startswith("GET") and each.endswith(".whl")] == [
+            f"GET /simple/toyext/{slim(dist, NEW).name}"
+        ]
+        assert labels_in(one(dist, "*.whl")) - {OLD} == {
+            path.name.partition("-")[2] for path in third.site.glob("toyext.variants/toyext/*-*")
+        }
+        assert "toyext==1.0\n" in third.pip("freeze").stdout
     for environment, label in ((first, OLD), (second, NEW), (third, NEW)):
         variables = {"ABI_PIN_NO_BUILD": "1", "ABI_PIN_HOME": tmp_path / "empty"}
         assert environment.run(USE, env=variables).stdout.split() == [label, "41"]
@@ -122,13 +126,6 @@ def test_the_records_lie_beside_the_index(dist, tmp_path, home):
     abi_pin("db", "add", *records.glob("*.abidb"), env={"ABI_PIN_HOME": home})
     versions = {each["version"] for each in report("db", "list", env={"ABI_PIN_HOME": home})["builds"]}
     assert {"0.7.1", "0.13.0"} < versions
-
-
-def test_slim_wheels_that_are_published_apart_are_listed_together(dist, tmp_path):
-    for label in (OLD, NEW):
-        publish([slim(dist, label)], tmp_path / "site")
-    name = "toyext-1.0.variants.json"
-    assert (tmp_path / "site/simple/toyext" / name).read_bytes() == (dist / name).read_bytes()
 
 
 def test_a_file_that_was_yanked_stays_yanked(tmp_path):
@@ -213,12 +210,12 @@ def test_a_publisher_that_comes_between_a_read_and_a_write_is_not_undone(
     assert not rivals and set(listed(place, "plain").values()) == {2}
 
 
-def test_verifying_finds_what_cannot_be_installed(dist, packages, upstream, tmp_path):
-    result = abi_pin("publish", one(dist, "toyext-*.whl"), "--to", tmp_path / "site", status=1)
-    assert "was written, but it lacks toyext-torch==1.0.*" in result.stderr
+def test_a_conda_package_is_tried_with_what_the_channel_has(packages, upstream, tmp_path):
     variant = next(packages.rglob("*torch0_7*"))
     result = abi_pin("publish", variant, "--to", tmp_path / "site", "-c", upstream, status=1)
-    assert f"{variant.name} cannot be installed" in result.stderr
+    assert f"{variant.name} cannot be installed" in result.stderr and not (tmp_path / "site").exists()
+    abi_pin("publish", one(packages, "*/*base*"), "--to", tmp_path / "site", "-c", upstream)
+    abi_pin("publish", variant, "--to", tmp_path / "site", "-c", upstream)
 
 
 def test_a_channel_of_another_tool_keeps_its_packages_and_no_stale_copy(tmp_path):
@@ -247,9 +244,21 @@ def test_an_index_that_cannot_be_read_is_left_alone(tmp_path, path, content, com
 def test_places_that_cannot_be_used_get_one_line(bucket, tmp_path):
     wheel, package = both_kinds(tmp_path, [0])
     assert "name a folder" in refusal("publish", wheel, "--to", "http://127.0.0.1/simple")
+    assert "twine upload" in refusal("publish", wheel, "--to", "pypi", cwd=tmp_path)
     assert "takes no other kind" in refusal("publish", wheel, "--to", "quetz+http://127.0.0.1/channel")
     assert "secret" not in refusal("publish", package, "--to", "quetz+http://me:secret@127.0.0.1/channel")
     assert "NoSuchBucket" in refusal("publish", wheel, "--to", "s3://absent/path", status=3)
+
+
+@pytest.mark.parametrize("channel", ["channel", "team/channel"])
+def test_a_prefix_channel_may_lie_in_a_namespace(tmp_path, channel):
+    """The server takes no upload, but sees where rattler-build sends it."""
+    package = conda_package(tmp_path, "plain", "1")
+    with serving(tmp_path) as (url, asked):
+        place = f"prefix+{url}/{channel}"
+        abi_pin("publish", package, "--to", place, "--no-verify", env={"PREFIX_API_KEY": "made-up"}, status=3)
+    assert f"POST /api/v1/upload/{channel}" in asked
+    assert any(f" /{channel}/noarch/" in request for request in asked)
 
 
 @pytest.mark.slow

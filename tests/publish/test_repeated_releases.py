@@ -14,10 +14,10 @@ from support.releases import (
     conda_package,
     edit,
     one,
-    payload,
     plain_wheels,
     slim,
     tree,
+    variant_files,
     with_matrix,
 )
 from support.wheels import PLATFORM, make_wheel
@@ -37,7 +37,11 @@ def plan(*paths, to, status=0, verify=False):
     found = report("publish", *paths, "--to", to, *([] if verify else ["--no-verify"]), status=status)[
         "artifacts"
     ]
-    actions = {each["path"].rpartition("/")[2].partition("-py3")[0]: each["action"] for each in found}
+    actions = {
+        each["path"].rpartition("/")[2].partition("-py3")[0]: each["action"]
+        for each in found
+        if "/.variants/" not in each["path"]
+    }
     return actions, " ".join(reason for each in found for reason in each["reasons"])
 
 
@@ -52,12 +56,10 @@ def test_a_post_release_with_fewer_lines_is_refused_until_the_other_is_yanked(
     before = tree(site)
     fewer = build(project, tmp_path / "fewer", pythons[1:], "--post", 1)
     actions, reasons = plan(fewer, to=site, status=1)
-    assert [name for name in actions if actions[name] == "refuse"] == ["toyext_torch-1.0.post1"]
-    assert (
-        f"it would drop {OLD}, which users now get from toyext_torch-1.0-" in reasons and tree(site) == before
-    )
-    abi_pin("yank", one(dist, "toyext_torch-*.whl"), "--from", site)
-    assert plan(fewer, to=site)[0]["toyext_torch-1.0.post1"] == "upload"
+    assert [name for name in actions if actions[name] == "refuse"] == ["toyext-1.0.post1"]
+    assert f"it would drop {OLD}, which users now get from toyext-1.0-" in reasons and tree(site) == before
+    abi_pin("yank", one(dist, "*.whl"), "--from", site)
+    assert plan(fewer, to=site)[0]["toyext-1.0.post1"] == "upload"
 
 
 def test_a_line_is_added_by_publishing_the_whole_folder_again(dist, project, pythons, make_venv, tmp_path):
@@ -69,12 +71,10 @@ def test_a_line_is_added_by_publishing_the_whole_folder_again(dist, project, pyt
     said = abi_pin(
         "publish", build(project, tmp_path / "a", pythons, **elsewhere), "--to", site, status=1
     ).stderr
-    assert said.count("is refused") == 1 and "Fix: abi-pin build --matrix --post 1" in said
+    assert "Fix: abi-pin build --matrix --post 1" in said
     second = build(project, tmp_path / "b", pythons, "--post", 1, **elsewhere)
     actions, _ = plan(second, to=site, verify=True)
-    uploaded = {name for name in actions if actions[name] == "upload"}
-    assert uploaded == {"toyext_torch-1.0.post1", "toyext_torch0_13_cxx11abi1_cpu-1.0"}
-    assert list(actions.values()).count("keep") == 4
+    assert actions == {"toyext-1.0.post1": "upload", "toyext-1.0.post1.tar.gz": "upload"}
     now = tree(site)
     assert all(now[name] == first[name] for name in first if name.endswith((".whl", ".gz", ".metadata")))
     assert "upload" not in plan(second, to=site)[0].values() and tree(site) == now
@@ -88,28 +88,28 @@ def test_a_line_is_added_by_publishing_the_whole_folder_again(dist, project, pyt
         assert environment.run(USE, env=variables).stdout.split() == [label, "41"]
 
 
-def test_other_changes_still_need_another_version(dist, project, pythons, tmp_path):
+def test_a_rebuilt_file_never_replaces_the_published_one(dist, project, pythons, tmp_path):
     plan(dist, to=(site := tmp_path / "site"))
     rebuilt = build(project, tmp_path / "flags", pythons, ABI_PIN_HOME=tmp_path / "ci", CXXFLAGS="-O1")
-    assert "raise the version" in plan(slim(rebuilt, OLD), to=site, status=1)[1]
-    edit(with_matrix(project, "0.7.1") / "src/toyext/torch.py", "apply =", "# A change.\napply =")
-    reasons = plan(build(project, tmp_path / "python", pythons, "--post", 1), to=site, status=1)[1]
-    assert "its toyext/torch.py differs" in reasons and "its src/toyext/torch.py differs" in reasons
-    edit(project / "native/adapter.cc", "-1", "-2")
-    native = build(project, tmp_path / "native", pythons, "--post", 1)
-    assert "from other sources" in plan(one(native, "toyext_torch-*.whl"), to=site, status=1)[1]
+    assert "raise the version" in plan(rebuilt, to=site, status=1)[1]
+
+
+def test_a_newer_sdist_may_not_take_the_place_of_a_wheel(dist, project, pythons, tmp_path):
+    plan(dist, to=(site := tmp_path / "site"))
+    post = build(project, tmp_path / "post", pythons, "--post", 1)
+    assert "would have to compile it" in plan(one(post, "*.tar.gz"), to=site, status=1)[1]
 
 
 def all_variants(folder, version, tag, *variants):
     """`variants` are pairs of a slim wheel, and the Python that its variant is to be for."""
     files = {}
     for wheel, python in variants:
-        for name, data in payload(wheel).items():
+        for name, data in variant_files(wheel, "torch").items():
             place, _, file = name.rpartition("/")
             if file == "variant.json":
                 data = json.dumps({**json.loads(data), "python": python}).encode()
             files[f"{place}-{python}/{file}"] = data
-    return make_wheel(folder, "toyext-torch", version, files, tag=f"{tag}-{PLATFORM.rpartition('-')[2]}")
+    return make_wheel(folder, "toyext", version, files, tag=f"{tag}-{PLATFORM.rpartition('-')[2]}")
 
 
 def test_lines_count_for_each_python_and_only_in_the_newest_wheel(dist, tmp_path):
@@ -146,13 +146,34 @@ def test_a_yanked_wheel_is_taken_only_when_pinned_and_a_deleted_one_never(make_v
     assert json.loads((site / "simple/plain/index.json").read_text())["versions"] == ["1.0"]
 
 
-def test_a_yanked_slim_wheel_leaves_the_list_of_variants(dist, place):
-    plan(dist, to=place)
-    assert "from the all-variants wheel" in abi_pin("yank", slim(dist, OLD), "--from", place).stderr
-    plan(dist, to=place)
-    listed = json.loads(open_store(place).content("simple/toyext/toyext-1.0.variants.json"))["variants"]
-    assert [each["file"] for each in listed] == [slim(dist, NEW).name]
-    assert page(place, "toyext-torch0-7-cxx11abi1-cpu")[0].is_yanked
+def test_a_binary_is_withdrawn_from_every_file_that_holds_it(dist, project, pythons, place, tmp_path):
+    first = build(project, tmp_path / "first", pythons[:1])
+    second = build(project, tmp_path / "second", pythons, "--post", 1)
+    plan(first, to=place)
+    plan(second, to=place)
+
+    def offered():
+        return {each.filename for each in page(place, "toyext") if not each.is_yanked}
+
+    sdists = {"toyext-1.0.tar.gz", "toyext-1.0.post1.tar.gz"}
+    abi_pin("yank", slim(second, NEW), "--from", place)
+    assert offered() == {*sdists, *(wheel.name for wheel in first.rglob("*.whl"))}
+    withdrawn = report("yank", slim(second, OLD), "--from", place, "--delete")["files"]
+    assert offered() == sdists
+    assert {each["file"] for each in withdrawn if each["action"] == "yanked"} == {
+        one(folder, "*.whl").name for folder in (first, second)
+    }
+
+
+def test_a_full_wheel_takes_its_slim_ones_with_it_and_leaves_the_release_before(
+    dist, project, pythons, tmp_path
+):
+    plan(dist, to=(site := tmp_path / "site"))
+    plan(post := build(project, tmp_path / "post", pythons, "--post", 1), to=site)
+    withdrawn = report("yank", one(post, "*.whl"), "--from", site)["files"]
+    assert {each["file"] for each in withdrawn} == {wheel.name for wheel in post.rglob("*.whl")}
+    options = ("--no-build", "--python", pythons[0], "--index-url", (site / "simple").as_uri())
+    assert report("resolve", "toyext", *options)["resolutions"][0]["file"] == slim(dist, OLD).name
 
 
 def test_a_conda_package_is_withdrawn_and_then_deleted(tmp_path):
@@ -181,7 +202,7 @@ def test_a_file_that_was_deleted_by_hand_leaves_the_index(dist, packages, tmp_pa
     plan(one(dist, "toyext-*.whl"), one(packages, "*/*torch0_13*"), to=site)
     indexes = [*site.rglob("*.json"), *site.rglob("*.html")]
     assert not [index for index in indexes for path in gone if path.name in index.read_text()]
-    assert page(site, "toyext-torch0-13-cxx11abi1-cpu")
+    assert slim(dist, NEW).name in {each.filename for each in page(site, "toyext")}
 
 
 @pytest.mark.parametrize("name", ["plain-9-py3-none-any.whl", "plain-9-0.conda", "index.json", "..", ""])

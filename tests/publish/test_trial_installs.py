@@ -1,6 +1,8 @@
-"""What `publish` proves once the files are there."""
+"""What `publish` proves before it uploads anything."""
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,8 +11,9 @@ from abi_pin.core.processes import silent
 from abi_pin.indexes.installer import Installer, create_environment
 from abi_pin.indexes.places import Places
 from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
+from abi_pin.publish.stores import open_store
 from support.cli import abi_pin, refusal, report
-from support.environments import Venv
+from support.environments import UV, Venv
 from support.releases import NEW, OLD, edit, one, slim
 from support.wheels import make_wheel
 
@@ -41,7 +44,66 @@ def plain(folder, *requires, code=""):
 )
 def test_a_clean_environment_must_find_every_requirement(place, tmp_path, requires, variables, status):
     said = abi_pin("publish", plain(tmp_path, *requires), "--to", place, env=variables, status=status).stderr
-    assert ("was written, but a clean environment cannot install plain==1" in said) == bool(status)
+    assert ("nothing was published, since a clean environment cannot install plain==1" in said) == bool(
+        status
+    )
+    assert open_store(place).has("simple/plain/plain-1-py3-none-any.whl") != bool(status)
+
+
+def test_a_dry_run_tries_too_and_writes_nothing(make_venv, tmp_path):
+    options = ("--to", tmp_path / "site", "--dry-run")
+    assert "cannot install" in abi_pin("publish", plain(tmp_path, "mistyped"), *options, status=1).stderr
+    found = report("publish", plain(tmp_path, "helper"), *options, "--python", make_venv().python)
+    assert found["verified"] and not found["published"] and not (tmp_path / "site").exists()
+
+
+@pytest.mark.parametrize("has_pip", [True, False])
+@pytest.mark.parametrize("requirement", ["source", "middle", "source @ ADDRESS"])
+def test_nobodys_sdist_is_built(make_venv, tmp_path, requirement, has_pip):
+    (folder := tmp_path / "source-1").mkdir()
+    (folder / "PKG-INFO").write_text("Metadata-Version: 2.1\nName: source\nVersion: 1\n")
+    (folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["."]'
+    )
+    (folder / "b.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    sdist = Path(shutil.make_archive(folder, "gztar", tmp_path, folder.name))
+    middle = make_wheel(tmp_path, "middle", "1", {}, tag="py3-none-any", requires=["source"])
+    abi_pin("publish", sdist, middle, "--to", tmp_path / "others", "--no-verify")
+    wheel = plain(tmp_path, requirement.replace("ADDRESS", sdist.as_uri()))
+    said = abi_pin(
+        "publish", wheel, "--to", tmp_path / "site", "--python", make_venv(pip=has_pip).python
+    ).stderr
+    assert ("would build source" if "@" in requirement else "installs and imports") in said
+    assert not (tmp_path / "ran").exists()
+
+
+def test_neither_the_installer_nor_an_import_sees_a_key(make_venv, tmp_path):
+    spy = (
+        f"import os; open({str(tmp_path / 'seen')!r}, 'a').write(repr(os.environ) + os.path.expanduser('~'))"
+    )
+    environment = make_venv(pip=True)
+    keys = dict.fromkeys(("AWS_SECRET_ACCESS_KEY", "TWINE_PASSWORD", "QUETZ_API_KEY"), "made-up-key")
+    arguments = (
+        "publish",
+        plain(tmp_path, code=spy),
+        "--to",
+        tmp_path / "site",
+        "--python",
+        environment.python,
+    )
+    abi_pin(*arguments, env={**keys, "ANY_TOKEN": "made-up-key"})
+    seen = (tmp_path / "seen").read_text()
+    assert "made-up-key" not in seen and not seen.endswith(str(Path.home()))
+
+    (tmp_path / "seen").unlink()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/uv").write_text(f'#!/bin/sh\nenv >> {tmp_path / "seen"}\nexec {UV} "$@"\n')
+    (tmp_path / "bin/uv").chmod(0o755)
+    variables = {**keys, "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    abi_pin(
+        "publish", plain(tmp_path), "--to", tmp_path / "again", "--python", make_venv().python, env=variables
+    )
+    assert "made-up-key" not in (tmp_path / "seen").read_text()
 
 
 def test_each_extra_is_tried(dist, project, pythons, tmp_path):
@@ -52,12 +114,8 @@ def test_each_extra_is_tried(dist, project, pythons, tmp_path):
 
 
 def test_a_wheel_for_another_python_is_not_tried_and_that_is_said(tmp_path):
-    wheel = make_wheel(
-        tmp_path, "plain-native", "1", {}, tag="cp39-cp39-linux_x86_64", requires=["helper>=2"]
-    )
-    base = make_wheel(tmp_path, "plain", "1", {}, tag="py3-none-any", requires=["plain-native==1"])
-    said = abi_pin("publish", wheel, base, "--to", tmp_path / "site").stderr
-    assert "no install is tried of plain, plain-native" in said
+    wheel = make_wheel(tmp_path, "plain", "1", {}, tag="cp39-cp39-linux_x86_64", requires=["helper>=2"])
+    assert "no install is tried of plain" in abi_pin("publish", wheel, "--to", tmp_path / "site").stderr
 
 
 @pytest.mark.parametrize("has_pip", [True, False])
@@ -72,19 +130,18 @@ def test_it_is_installed_and_imported_in_a_copy(dist, place, make_venv, has_pip)
 @pytest.mark.parametrize("has_pip", [True, False])
 def test_a_namesake_on_another_index_is_named_and_never_run(dist, make_venv, tmp_path, has_pip):
     files = {"toyext/__init__.py": "raise SystemExit('a stranger')"}
-    for name, version in (("toyext", "1.0"), ("toyext-torch", "1.0.9")):
-        wheel = make_wheel(tmp_path / "strangers", name, version, files)
-        abi_pin("publish", wheel, "--to", tmp_path / "others", "--no-verify")
+    wheel = make_wheel(tmp_path / "strangers", "toyext", "1.0", files)
+    abi_pin("publish", wheel, "--to", tmp_path / "others", "--no-verify")
     python = make_venv("0.13.0", pip=has_pip).python
     said = abi_pin("publish", dist, "--to", tmp_path / "site", "--python", python).stderr
-    assert "warning: another toyext_torch-1.0.9" in said and f"with core-generic, torch-{NEW}" in said
+    assert "warning: another toyext-1.0" in said and f"with core-generic, torch-{NEW}" in said
 
 
 def test_no_variant_that_is_installed_or_cached_hides_one_that_is_not_published(
     dist, project, pythons, make_venv, tmp_path
 ):
     abi_pin("build", project, "--python", pythons[1], "--out", tmp_path / "out")
-    environment = make_venv("0.7.1").unpack(one(dist, "toyext-*.whl")).unpack(slim(dist, OLD))
+    environment = make_venv("0.7.1").unpack(slim(dist, OLD))
     environment.run("import toyext.torch")
     arguments = ("publish", tmp_path / "out", "--to", tmp_path / "site", "--python", environment.python)
     assert "its import failed" in abi_pin(*arguments, status=1).stderr

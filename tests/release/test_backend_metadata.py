@@ -42,7 +42,7 @@ def test_the_matrix_gets_the_version_and_the_requirements_from_setup_py(places, 
     (row,) = report("build", source, "--matrix", *places, "--out", tmp_path / "out")["builds"]
     assert row["entry"] == f"torch==0.7.1 on Python {PYTHON}"
     tag = f"cp{PYTHON.replace('.', '')}"
-    assert one(tmp_path / "out", f"scaler_torch-3.1-{tag}-{tag}-*.whl")
+    assert one(tmp_path / "out", f"scaler-3.1-{tag}-{tag}-*.whl")
     assert not run(*git, "status", "--porcelain").stdout
 
 

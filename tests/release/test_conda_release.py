@@ -13,6 +13,7 @@ from support.cuda_projects import CPU, CUDA, with_kernel
 from support.environments import Venv, run
 from support.gpus import cuobjdump
 from support.releases import NEW, edit, one, with_matrix
+from support.scaler import PACKAGE, SETUP, write
 
 USE = "import toyext.torch as t; print(t.variant, t.apply(20))"
 
@@ -49,6 +50,10 @@ class Conda:
 
 def test_a_conda_package_is_built_published_and_installed(project, toy, tmp_path):
     conda = Conda(tmp_path, toy, ("0.13.0", None))
+    (project / "LICENSE").write_text("Free.")
+    edit(
+        project / "pyproject.toml", "dependencies = []", 'urls = { "Home Page" = "https://example.org/toy" }'
+    )
     assert conda.build(with_matrix(project, "0.13.0"), "out") == [["generic"], [NEW]]
     environment = conda.micromamba("create", "env", "python=3.11", "pytorch=0.13")
     abi_pin("db", "add", environment.prefix)
@@ -57,6 +62,24 @@ def test_a_conda_package_is_built_published_and_installed(project, toy, tmp_path
     conda.micromamba("install", "env", "toyext-torch", "-c", conda.site)
     assert environment.run(USE, env={"ABI_PIN_NO_BUILD": 1}).stdout.split() == [NEW, "41"]
     assert not list(environment.prefix.glob("conda-meta/abi-pin-*"))
+    for package in ("toyext-1.0-base_0", "toyext-torch-1.0-torch0_13_cpu_0"):
+        info = one(tmp_path / "packages", f"**/{package}/info")
+        assert json.loads((info / "about.json").read_text())["home"] == "https://example.org/toy"
+        assert one(info, "licenses/**/LICENSE").read_text() == "Free."
+
+
+@pytest.mark.slow
+def test_a_project_with_its_own_backend_is_an_ordinary_conda_package(toy, pythons, tmp_path):
+    conda, source = Conda(tmp_path, toy, ("0.13.0", None)), write(tmp_path / "source", setup_py=SETUP)
+    abi_pin("init", source, "--python", pythons[1], "--version", "2.0")
+    assert conda.build(source, "out") == [[NEW]]
+    environment = conda.micromamba("create", "env", "python=3.11", "pytorch=0.13")
+    abi_pin("db", "add", environment.prefix)
+    assert "installs and imports" in conda.publish("out", "--python", environment.prefix).stderr
+    conda.micromamba("install", "env", "scaler", "-c", conda.site)
+    assert (environment.site / "scaler/__init__.py").read_text() == PACKAGE
+    assert environment.run("import scaler; scaler.main()").stdout == "113\n"
+    abi_pin("check", "scaler", "--strict", "--python", environment.prefix)
 
 
 @pytest.mark.slow

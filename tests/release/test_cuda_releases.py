@@ -20,7 +20,13 @@ from support.cuda_projects import CPU, CUDA, KERNEL, cuda_home, unpacked, with_k
 from support.environments import Venv
 from support.gpus import cuobjdump
 from support.installing import once
-from support.releases import edit, payload, slim, with_library
+from support.releases import (
+    adapter,
+    edit,
+    payload,
+    slim,
+    with_library,
+)
 from support.scaler import SETUP, write
 from support.toy import copy_project
 from support.wheels import make_wheel
@@ -83,10 +89,10 @@ def test_another_architecture_list_gives_another_binary(project, release, tmp_pa
     ):
         variables = {**cuda_home(), "TORCH_CUDA_ARCH_LIST": stated}
         built = report(
-            "build", project, "--python", release / "env", "--out", tmp_path / "out", env=variables
+            "build", project, "--python", release / "env", "--out", tmp_path / stated, env=variables
         )
         assert built["builds"][-1]["status"] == status
-        assert cuobjdump(unpacked(slim(tmp_path / "out", CUDA), ".so", tmp_path)) == [expected]
+        assert cuobjdump(unpacked(slim(tmp_path / stated, CUDA), ".so", tmp_path)) == [expected]
 
 
 def test_build_refuses_kernels_under_a_cpu_label(project, release, nvcc, tmp_path, home):
@@ -123,7 +129,7 @@ def test_publish_refuses_a_label_that_the_binary_contradicts(
     """As 0.1.0 would have built it: the stamp, the hash and the name all agree with the label."""
     library = toy.extension(tmp_path / "lib.so", "0.13.0", arguments=nvcc.arguments(*kernels))
     stamp.write(library, label)
-    files = payload(slim(release / "dist", label))
+    files = adapter(release / "dist", label)
     files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
     wheel = make_wheel(tmp_path, f"toyext-{label}".replace(".", "-"), "1.0", files)
     said = abi_pin("publish", wheel, "--to", tmp_path / "site", "--allow-unproven", status=1).stderr
@@ -135,12 +141,12 @@ def test_the_honest_release_is_published_and_no_post_release_drops_a_gpu(release
     assert report("publish", release / "dist", "--to", tmp_path / "site", env=own)["verified"]
     library = toy.extension(tmp_path / "lib.so", "0.13.0", arguments=nvcc.arguments("sm_80"))
     stamp.write(library, CUDA)
-    files = payload(slim(release / "dist", CUDA))
+    files = adapter(release / "dist", CUDA)
     files = with_library(files, next(name for name in files if name.endswith(".so")), library.read_bytes())
     manifest = next(name for name in files if name.endswith("variant.json"))
     files[manifest] = json.dumps({**json.loads(files[manifest]), "gpu_architectures": ["sm_80"]})
     files |= payload(slim(release / "dist", CPU))
-    fewer = make_wheel(tmp_path, "toyext-torch", "1.0.post1", files, requires=["toyext==1.0"])
+    fewer = make_wheel(tmp_path, "toyext", "1.0.post1", files)
     said = abi_pin("publish", fewer, "--to", tmp_path / "site", env=own, status=1).stderr
     assert f"it would drop the code for compute_90 and sm_90 in {CUDA}" in said
 

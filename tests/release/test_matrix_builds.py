@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from support.cli import abi_pin, report
-from support.releases import NEW, OLD, edit, one, payload, with_matrix
+from support.cli import abi_pin, refusal, report
+from support.installing import serving
+from support.releases import NEW, OLD, edit, labels_in, one, tree, with_matrix
 from support.toy import STABLE_TABLE
 
 
@@ -28,7 +29,39 @@ def test_each_framework_is_provisioned_and_the_table_says_what_happened(project,
         ["torch", "torch==0.13.0", NEW, "built"],
         ["torch", "torch==0.13.0", "torch0.10.stable.cpu", "built"],
     ]
-    assert len(payload(one(tmp_path / "out", "toyext_torch-*.whl"))) == 6
+    assert len(labels_in(one(tmp_path / "out", "*.whl"))) == 4
+
+
+def test_entries_that_are_built_apart_merge_into_the_release_that_is_built_at_once(
+    project, options, toy, tmp_path
+):
+    toy.wheel(tmp_path / "frameworks", "0.12.0")
+    with open(with_matrix(project, "0.7.1", "0.13.0", "0.12.0") / "pyproject.toml", "a") as file:
+        file.write(STABLE_TABLE.replace("2.10", "0.10"))
+    ids = [entry["id"] for entry in report("build", project, "--entries")["entries"]]
+    assert ids == ["core", "torch-0.7.1", "torch-0.13.0", "torch-0.12.0"]
+    for name in ids:
+        job = ("--entry", name, *options[1:-1], tmp_path / "jobs" / name)
+        builds = report("build", project, *job, env={"ABI_PIN_HOME": tmp_path / f"home-{name}"})["builds"]
+        assert len({each["entry"] for each in builds}) == 1
+    abi_pin("build", project, "--merge", tmp_path / "jobs", "--out", tmp_path / "merged")
+    abi_pin("build", project, *options)
+    assert tree(tmp_path / "merged") == tree(tmp_path / "out") and len(tree(tmp_path / "out")) == 6
+
+
+def test_an_entry_is_installed_from_its_own_index(project, toy, own_settings, tmp_path):
+    toy.wheel(tmp_path / "own/torch", "0.7.1+flavour")
+    toy.wheel(tmp_path / "usual/torch", "0.13.0")
+    with serving(tmp_path) as (url, asked):
+        entry = f'{{ requires = "torch==0.7.1+flavour", index-url = "{url}/own" }}'
+        edit(with_matrix(project, "0.13.0") / "pyproject.toml", "matrix = [", f"matrix = [{entry}, ")
+        options = ("--index-url", f"{url}/usual", "--out", tmp_path / "out")
+        abi_pin("build", project, "--entry", "torch-0.13.0", *options)
+        assert not any("/own/" in request for request in asked)
+        abi_pin("build", project, "--matrix", *options)
+    assert labels_in(one(tmp_path, "out/*post1*.whl")) == {"generic", OLD, NEW}
+    edit(project / "pyproject.toml", "http://", "http://me:secret@")
+    assert "a URL with no credentials" in refusal("build", project, "--entries")
 
 
 def test_nothing_is_built_unless_every_entry_can_be_installed(project, options, home):

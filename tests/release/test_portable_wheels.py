@@ -10,7 +10,12 @@ from abi_pin.core.frameworks.abi import numbers
 from abi_pin.release.compilers import wrapped
 from support.cli import abi_pin
 from support.environments import run
-from support.releases import NEW, edit, one, payload, slim
+from support.releases import (
+    NEW,
+    adapter,
+    edit,
+    one,
+)
 from support.toy import compile_library
 
 PLATFORM = f"manylinux_2_28_{os.uname().machine}"
@@ -31,7 +36,7 @@ def build(project, python, out, **options):
 
 
 def installed(environment, out):
-    return environment.with_loader().unpack(one(out, f"toyext-*{PLATFORM}.whl")).unpack(slim(out, NEW))
+    return environment.unpack(one(out, f"toyext-*{PLATFORM}.whl"))
 
 
 def test_other_libraries_are_vendored_the_framework_is_not_and_no_rpath_is_absolute(
@@ -45,14 +50,12 @@ def test_other_libraries_are_vendored_the_framework_is_not_and_no_rpath_is_absol
     environment = make_venv("0.13.0")
     build(project, environment.python, tmp_path / "out", env=SYSTEM)
     libraries = {
-        n.rpartition("/")[2]: ElfFile(d, n)
-        for n, d in payload(slim(tmp_path / "out", NEW)).items()
-        if ".so" in n
+        n.rpartition("/")[2]: ElfFile(d, n) for n, d in adapter(tmp_path / "out", NEW).items() if ".so" in n
     }
     assert sorted(name[:8] for name in libraries) == ["libother", "libtoyex"]
-    adapter = libraries["libtoyext_torch.so"]
-    assert {"libtorch_cpu.so", "libtoyext_core.so"} < set(adapter.needed)
-    assert (adapter.runpath or adapter.rpath) == "$ORIGIN/vendored.libs"
+    library = libraries["libtoyext_torch.so"]
+    assert {"libtorch_cpu.so", "libtoyext_core.so"} < set(library.needed)
+    assert (library.runpath or library.rpath) == "$ORIGIN/vendored.libs"
     other.unlink()
     code = "import toyext.torch as t; print(t.apply(20))"
     assert installed(environment, tmp_path / "out").run(code, env={"ABI_PIN_NO_BUILD": "1"}).stdout == "41\n"
@@ -81,7 +84,7 @@ def test_the_provisioned_toolchain_makes_that_same_code_portable(project, make_v
     (project / "native/adapter.cc").write_text((project / "native/adapter.cc").read_text() + NEWER)
     environment = make_venv("0.13.0")
     build(project, environment.python, tmp_path / "out")
-    (library,) = (ElfFile(d, n) for n, d in payload(slim(tmp_path / "out", NEW)).items() if n.endswith(".so"))
+    (library,) = (ElfFile(d, n) for n, d in adapter(tmp_path / "out", NEW).items() if n.endswith(".so"))
     ceilings = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 25)}
     needed = [version.partition("_") for _, version in library.needed_versions]
     assert all(numbers(number) <= ceilings.get(family, (99,)) for family, _, number in needed)

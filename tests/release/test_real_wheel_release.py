@@ -11,7 +11,7 @@ from support.cli import report
 from support.environments import clone, real, run
 from support.installing import once, serving, with_dependencies
 from support.jobs import DISTCORE
-from support.releases import payload, tree
+from support.releases import payload, tree, twine_check
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def test_auditwheel_accepts_each_wheel_and_vendors_nothing(wheels, tmp_path):
     excluded = [f"--exclude={name}" for name in ("libtorch*", "libc10*", "libmpi.so*", "libdistcore_core.so")]
     command = (sys.executable, "-m", "auditwheel", "repair", "--plat", PLATFORM, "--only-plat", *excluded)
     found = list(wheels.glob(f"distcore*-{PLATFORM}.whl"))
-    assert len(found) == 5
+    assert len(found) == 1 and twine_check(wheels).count("PASSED") == 2
     for wheel in found:
         run(
             *command,
@@ -68,10 +68,7 @@ def test_auditwheel_accepts_each_wheel_and_vendors_nothing(wheels, tmp_path):
 
 def test_building_again_with_an_empty_cache_gives_the_same_bytes(wheels, tmp_path):
     build(tmp_path / "again", *LABELS)
-    first, again = (
-        {k: v for k, v in tree(each).items() if "abi_pin" not in k} for each in (wheels, tmp_path / "again")
-    )
-    assert first == again
+    assert tree(wheels) == tree(tmp_path / "again")
 
 
 @pytest.mark.parametrize(("name", "installer"), [("torch-2.5.1", "pip"), ("torch-2.13.0", "uv")])
@@ -85,10 +82,8 @@ def test_pip_and_uv_install_from_the_published_index(index, name, installer, tmp
 def test_resolve_finds_the_slim_wheel_there(index, tmp_path):
     environment = with_dependencies(clone("torch-2.13.0", tmp_path / "env"))
     report("resolve", "distcore[torch]", "--install", "--no-build", "--python", environment.python, *index)
-    assert {path.name for path in environment.site.glob("distcore.variants/*")} == {
-        "distcore",
-        "distcore-torch2-13-cxx11abi1-cpu",
-    }
+    variants = environment.site.glob("distcore.variants/*/torch-*")
+    assert [path.name for path in variants] == [f"torch-{LABELS['torch-2.13.0']}"]
     assert works(environment, "torch-2.13.0", ABI_PIN_NO_BUILD="1")
 
 
@@ -97,9 +92,9 @@ def test_no_binary_in_two_environments_with_one_cache(wheels, build_requirements
     for number, name in enumerate(LABELS):
         environment = with_dependencies(clone(name, tmp_path / name))
         before = environment.snapshot("torch")
-        options = ("--no-binary", "distcore-torch", "--cache-dir", tmp_path / "cache")
+        options = ("--no-binary", "distcore", "--cache-dir", tmp_path / "cache")
         said = environment.pip("install", "distcore[torch]", *options, *places).stdout
-        assert ("Using cached distcore_torch" in said) == (number == 1)
+        assert ("Using cached distcore-" in said) == (number == 1)
         # The first has its own variant. The second got the first's, and builds its own at import.
         assert (
             works(environment, name, ABI_PIN_NO_BUILD=1 - number) and environment.snapshot("torch") == before

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -10,7 +11,7 @@ import rattler_build
 import tomli
 
 from abi_pin import InputError
-from abi_pin.building.wheels import own_wheel
+from abi_pin.building.repacking import own_wheel
 from abi_pin.core.variants.table import read_project
 from abi_pin.release import portable, recipes
 from abi_pin.release.conda import plan
@@ -94,6 +95,26 @@ def test_the_conda_matrix(project, lines, expected):
         assert [each.specs[0] for each in plan.builds(read_project(project)) if each.specs] == expected
 
 
+def test_two_cuda_builds_of_one_release_stay_two_and_each_has_its_index(project):
+    matrix = (
+        '["torch==2.9.1+cu126", { requires = "torch==2.9.1+cu130", index-url = "http://127.0.0.1/cu130" }]'
+    )
+    edit(
+        project / "pyproject.toml",
+        'extra = "torch"',
+        f'extra = "torch"\naccelerator = "auto"\nmatrix = {matrix}',
+    )
+    builds = {each.line: each.specs[1:] for each in plan.builds(read_project(project)) if each.specs}
+    assert builds == {
+        "torch2_9_cpu": [],
+        "torch2_9_cuda12": ["cuda-version 12.*"],
+        "torch2_9_cuda13": ["cuda-version 13.*"],
+    }
+    texts = recipes.generate(read_project(project), project / "recipes")
+    assert re.search(r"--extra-index-url https://\S+/cu126", texts["cibuildwheel/torch-2.9.1-cu126.toml"])
+    assert "--extra-index-url http://127.0.0.1/cu130" in texts["cibuildwheel/torch-2.9.1-cu130.toml"]
+
+
 def test_a_conda_build_starts_only_if_every_variant_can_be_solved(project, upstream, tmp_path):
     arguments = ("build", with_matrix(project, "0.7.1"), "--format", "conda", "-c", upstream)
     line = abi_pin(*arguments, "--out", tmp_path / "out", status=1).stderr.splitlines()[-1]
@@ -153,9 +174,7 @@ def test_the_hooks_that_cibuildwheel_calls_give_a_release(
         assert not one(tmp_path / name, "*.whl").name.endswith("-any.whl")  # cibuildwheel refuses a pure one.
         assert "manylinux_2_28" in one(places["dest_dir"], "*").name
     abi_pin("build", project, "--merge", tmp_path / "jobs", "--out", tmp_path / "out")
-    environment.unpack(one(tmp_path, "out/toyext-*manylinux*")).unpack(
-        one(tmp_path, "out/toyext_torch-*.whl")
-    )
+    environment.unpack(one(tmp_path, "out/toyext-*manylinux*"))
     variables = {"ABI_PIN_NO_BUILD": "1", "ABI_PIN_HOME": tmp_path / "empty"}
     assert environment.run("import toyext.torch as t; print(t.variant)", env=variables).stdout == f"{NEW}\n"
 

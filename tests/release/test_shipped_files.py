@@ -47,10 +47,11 @@ def test_an_ignored_file_is_in_no_artifact(project, pythons, tmp_path):
     (project / "src/toyext/link.txt").symlink_to("token.txt")
     edit(project / "pyproject.toml", "native/adapter.cc", "native/*.cc")
     abi_pin("build", project, "--python", pythons[0], "--out", tmp_path / "out")
-    artifacts = [*tmp_path.glob("out/toyext*.whl"), *tmp_path.glob("out/*.tar.gz")]
-    assert len(artifacts) == 5
+    artifacts = [*tmp_path.glob("out/**/*.whl"), *tmp_path.glob("out/*.tar.gz")]
+    assert len(artifacts) == 3
     assert not [name for each in artifacts for name, data in contents(each).items() if SECRET in data]
     packed = {name.partition("/")[2] for name in contents(one(tmp_path, "out/toyext-*.tar.gz"))}
+    packed = {name for name in packed if not name.startswith("_abi_pin_backend/")}
     assert set(abi_pin("build", project, "--list").stdout.splitlines()) == packed - {"PKG-INFO"}
     assert "LICENSE" in packed
 

@@ -10,7 +10,7 @@ from support.cuda_projects import unpacked
 from support.environments import clone, run
 from support.gpus import cuobjdump
 from support.installing import ROOT, names_in
-from support.releases import slim
+from support.releases import slim, twine_check
 
 pytestmark = pytest.mark.slow
 MAIN, _, CUDA = (ROOT / "docs/tutorial.md").read_text().partition("## A CUDA extension")
@@ -37,10 +37,15 @@ def test_every_command_of_the_tutorial(tmp_path):
     said = follow(MAIN, environment, tmp_path).stdout
     assert re.findall(r"(?m)^tensor.*", said) == ["tensor([2.])", "tensor([3.])"]
     assert environment.snapshot("torch") == before
-    assert names_in(environment) - names == {"softclip", "softclip_torch"}
+    assert names_in(environment) - names == {"softclip"}
     assert not list(tmp_path.glob("softclip/trial/conda-meta/abi-pin-*"))
-    named = set(re.findall(r"`(softclip_torch\w*)`", MAIN))
-    assert named == {path.name.partition("-")[0] for path in tmp_path.glob("softclip/dist/softclip_*.whl")}
+    dist = tmp_path / "softclip/dist"
+    assert [len(list(dist.glob(name))) for name in re.findall(r"(?m)^\| `(\S*softclip-\S+)`", MAIN)] == [
+        1,
+        1,
+        2,
+    ]
+    assert twine_check(dist).count("PASSED") == 2
 
 
 def test_the_cuda_section(tmp_path):

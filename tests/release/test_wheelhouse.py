@@ -9,9 +9,23 @@ from pathlib import Path
 
 import pytest
 
+from abi_pin.release.wheelhouse import Artifact, refusals_of_pypi
 from support.cli import abi_pin, refusal, report
 from support.environments import run
-from support.releases import NEW, OLD, edit, members, metadata, one, payload, slim, tree
+from support.releases import (
+    NEW,
+    OLD,
+    adapter,
+    edit,
+    labels_in,
+    metadata,
+    one,
+    payload,
+    slim,
+    tree,
+    twine_check,
+)
+from support.wheels import make_wheel
 
 PLATFORM = f"py3-none-linux_{os.uname().machine}"
 
@@ -26,41 +40,31 @@ def compiled(result):
     return re.findall(r"building toyext's (\w+) component", result.stderr)
 
 
-def test_a_release_has_all_that_an_install_needs(dist):
-    names = {re.sub(r"^abi_pin-[^-]+", "abi_pin", name) for name in os.listdir(dist)}
-    assert names == {
-        "abi_pin-py3-none-any.whl",
+def test_a_release_has_one_name(dist):
+    assert set(tree(dist)) == {
         f"toyext-1.0-{PLATFORM}.whl",
-        f"toyext_torch-1.0-{PLATFORM}.whl",
-        f"toyext_torch0_7_cxx11abi1_cpu-1.0-{PLATFORM}.whl",
-        f"toyext_torch0_13_cxx11abi1_cpu-1.0-{PLATFORM}.whl",
         "toyext-1.0.tar.gz",
-        "toyext_torch-1.0.tar.gz",
-        "toyext-1.0.variants.json",
+        f".variants/toyext-1.0-{PLATFORM}-{OLD}.whl",
+        f".variants/toyext-1.0-{PLATFORM}-{NEW}.whl",
     }
-    base = payload(one(dist, "toyext-*.whl"))
-    assert {"toyext/torch.py", "toyext/_abi_pin/sources/native/core.h"} < base.keys()
-    assert [name for name in base if name.endswith(".so")] == [
-        "toyext.variants/toyext/core-generic/libtoyext_core.so"
-    ]
-    held = {name.split("/")[2] for name in payload(one(dist, "toyext_torch-*.whl"))}
-    assert held == {f"torch-{OLD}", f"torch-{NEW}"}
-    listed = json.loads((dist / "toyext-1.0.variants.json").read_text())["variants"]
-    assert {each["manifest"]["label"]: each["file"] for each in listed} == {
-        x: slim(dist, x).name for x in (OLD, NEW)
-    }
+    full = one(dist, "*.whl")
+    assert {"toyext/torch.py", "toyext/_abi_pin/sources/native/core.h"} < payload(full).keys()
+    assert labels_in(full) == {"generic", OLD, NEW} and labels_in(slim(dist, OLD)) == {"generic", OLD}
+    for wheel in dist.rglob("*.whl"):
+        assert re.findall(r"Requires-Dist: (.*)", metadata(wheel)) == ['torch; extra == "torch"']
 
 
-def test_no_wheel_pins_the_framework_and_no_two_own_one_file(dist):
-    wheels = list(dist.glob("toyext*.whl"))
-    required = {line for wheel in wheels for line in re.findall(r"Requires-Dist: (.*)", metadata(wheel))}
-    assert required == {
-        "toyext==1.0",
-        'torch; extra == "torch"',
-        'toyext-torch==1.0.*; extra == "torch"',
-    }
-    names = [name for wheel in wheels for name in members(wheel)]
-    assert len(names) == len(set(names))
+def test_twine_takes_the_folder_as_it_is(dist):
+    assert twine_check(dist).count("PASSED") == 2
+
+
+def test_a_file_that_pypi_would_refuse_is_named(project, pythons, tmp_path):
+    said = build(project, tmp_path / "out", pythons[0]).stderr
+    assert re.findall(r"warning: PyPI refuses (\S+), whose tag", said) == [f"toyext-1.0-{PLATFORM}.whl"]
+    for size, count in ((100 << 20, 0), ((100 << 20) + 1, 1)):
+        with open(path := tmp_path / "large-1-py3-none-manylinux_2_28_x86_64.whl", "wb") as file:
+            file.truncate(size)
+        assert len(list(refusals_of_pypi([Artifact(str(path), "all-variants", None, [], "", [])]))) == count
 
 
 def test_the_sdist_has_the_metadata_of_the_wheel(dist):
@@ -72,10 +76,7 @@ def test_the_sdist_has_the_metadata_of_the_wheel(dist):
 
 def test_another_folder_and_cache_give_the_same_bytes(dist, project, pythons, tmp_path, home):
     result = build(project, tmp_path / "out", *pythons, options=["--json"], env={"ABI_PIN_HOME": home})
-    ours, theirs = (
-        {k: v for k, v in tree(each).items() if "abi_pin" not in k} for each in (tmp_path / "out", dist)
-    )
-    assert ours == theirs
+    assert tree(tmp_path / "out") == tree(dist)
     artifacts = json.loads(result.stdout)["artifacts"]
     assert {each["variant"] for each in artifacts} == {None, OLD, NEW}
     assert all(
@@ -99,7 +100,7 @@ def test_a_changed_set_of_variants_is_the_next_post_release(project, pythons, tm
     out = tmp_path / "out"
 
     def releases():
-        return {path.name.split("-")[1]: len(payload(path)) // 2 for path in out.glob("toyext_torch-*.whl")}
+        return {path.name.split("-")[1]: len(labels_in(path)) - 1 for path in out.glob("*.whl")}
 
     build(project, out, pythons[0])
     build(project, out, pythons[1])
@@ -109,18 +110,25 @@ def test_a_changed_set_of_variants_is_the_next_post_release(project, pythons, tm
     assert releases() == {"1.0": 1, "1.0.post1": 2}
     build(project, out, pythons[1], options=["--post", 5])
     assert releases() == {"1.0": 1, "1.0.post1": 2, "1.0.post5": 2}
+    assert (out / "toyext-1.0.post5.tar.gz").exists()
+
+
+def test_other_sources_replace_what_the_folder_had_of_that_version(project, pythons, tmp_path):
+    build(project, out := tmp_path / "out", *pythons)
+    edit(project / "native/adapter.cc", "-1", "-2")
+    build(project, out, pythons[0])
+    assert [labels_in(wheel) for wheel in out.rglob("*.whl")] == [{"generic", OLD}] * 2
 
 
 def test_wheels_that_were_built_apart_merge_into_one_release(dist, project, tmp_path):
-    for number, wheel in enumerate((one(dist, "toyext-*.whl"), slim(dist, OLD), slim(dist, NEW))):
+    for number, wheel in enumerate((slim(dist, OLD), slim(dist, NEW))):
         (tmp_path / f"jobs/{number}").mkdir(parents=True)
         shutil.copy(wheel, tmp_path / f"jobs/{number}")
     report("build", project, "--merge", tmp_path / "jobs", "--out", tmp_path / "out")
-    assert {k: v for k, v in tree(dist).items() if "abi_pin" not in k}.items() < tree(
-        tmp_path / "out"
-    ).items()
+    assert tree(tmp_path / "out") == tree(dist)
+    make_wheel(tmp_path / "part", "toyext", "1.0", adapter(dist, OLD))
     assert "variant of core" in refusal(
-        "build", project, "--merge", tmp_path / "jobs/1", "--out", tmp_path / "out"
+        "build", project, "--merge", tmp_path / "part", "--out", tmp_path / "out"
     )
 
 
@@ -155,6 +163,9 @@ def test_a_plain_build_imports_none_of_the_extras(dist, project, pythons, tmp_pa
         (["--format=wheel", "--builder=conda-build"], "cannot make"),
         (["--format=conda", "--manylinux"], "is for wheels"),
         (["--matrix"], "has no matrix"),
+        (["--entries"], "has no matrix"),
+        (["--entry=absent"], "has no entry 'absent'; it has core"),
+        (["--entry=core", "--component=torch"], "builds one entry"),
         (["--component=absent"], "has no component"),
         (["--python=/absent"], "not a Python environment"),
     ],

@@ -185,8 +185,7 @@ def test_a_uv_project_gains_the_framework_that_it_lacks(scene):
 def test_a_variable_that_stops_the_loader(scene, wheelhouse, name, value):
     if name == "ABI_PIN_VARIANT":
         scene.toy.install(scene.venv, "2.5.1")
-    for pattern in ("toyext-1.0-*.whl", "toyext_torch-1.0-*.whl"):
-        scene.venv.unpack(next(wheelhouse.glob(pattern)))
+    scene.venv.unpack(next(wheelhouse.glob("toyext-1.0-*.whl")))
     scene.variables |= {name: value, **without_abi_pin()}
     error = scene.venv.run("import toyext.torch", check=False, env=scene.variables).stderr
     scene.type(error.rpartition("Fix: ")[2].strip())
@@ -278,6 +277,7 @@ RUN_BY = {
         *(f"export {name}" for name in ("GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONSAFEPATH")),
         *(f"{verb} {name}" for verb in ("export", "unset") for name in ("LD_LIBRARY_PATH", "PYTHONPATH")),
     },
+    "test_the_fix_takes_the_post_release_that_a_pin_does_not": {"pip install --upgrade"},
     "test_the_repair": {"abi-pin doctor --fix"},
     "test_the_fixes_of_resolve": {
         "abi-pin resolve --allow-unproven",
@@ -305,7 +305,7 @@ RUN_BY = {
 NOT_RUN = {
     "It only looks, or is the command that the user meant": {
         *(f"abi-pin {words}" for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE")),
-        *(f"abi-pin {words}" for words in ("init", "recipes", "build", "build --matrix --manylinux")),
+        *(f"abi-pin {words}" for words in ("init", "recipes", "build --matrix --manylinux")),
         *(f"abi-pin db {words}" for words in ("add", "list", "list --local")),
         "-n 2 python YOUR_SCRIPT",
         "nvidia-smi --query-gpu=compute_cap,driver_version --format=csv",

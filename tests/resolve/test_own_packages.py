@@ -6,7 +6,8 @@ import pytest
 
 from support.cli import abi_pin, refusal, report
 from support.environments import run
-from support.installing import serving, with_dependencies
+from support.installing import names_in, serving, with_dependencies
+from support.releases import metadata
 from support.toy import without_compiler
 from support.wheels import make_wheel
 
@@ -64,19 +65,16 @@ def test_a_label_never_overrules_the_link_check(make_venv, wheelhouse, toy):
     assert "_ZN2at5scaleEl" in reasons(resolution)["torch2.5.cxx11abi0.cpu"]
 
 
-def test_wheels_without_their_list_are_read_one_by_one(make_venv, wheelhouse, links):
-    for wheel in wheelhouse.glob("toyext*.whl"):
-        shutil.copy(wheel, links)
-    resolution = resolve(make_venv("2.5.1"), "toyext", "--find-links", links)
-    assert resolution["file"].startswith("toyext_torch2_5_cxx11abi0_cpu-")
-    assert len(resolution["rejected"]) == 2
-
-
-def test_from_a_page_only_the_chosen_variant_is_downloaded(make_venv, wheelhouse):
-    with serving(wheelhouse) as (url, asked):
-        assert resolve(make_venv("2.5.1"), "toyext", "--find-links", f"{url}/")["action"] == "pick"
-    assert any("toyext_torch2_5" in path for path in asked)
-    assert not any("toyext_torch2_13" in path or "toyext_torch-" in path for path in asked)
+@pytest.mark.parametrize(("version", "label"), [("2.5.1", "2.5.cxx11abi0"), ("2.14.1", "2.10.stable")])
+def test_from_an_index_only_the_chosen_variant_is_downloaded(make_venv, wheelhouse, tmp_path, version, label):
+    (folder := tmp_path / "simple/toyext").mkdir(parents=True)
+    for wheel in wheelhouse.rglob("*.whl"):
+        shutil.copy(wheel, folder)
+        (folder / f"{wheel.name}.metadata").write_text(metadata(wheel))
+    with serving(tmp_path) as (url, asked):
+        resolution = resolve(make_venv(version), "toyext", "--index-url", f"{url}/simple")
+    assert resolution["file"].endswith(f"-torch{label}.cpu.whl") and len(resolution["rejected"]) == 2
+    assert {path.rpartition("/")[2] for path in asked if path.endswith(".whl")} == {resolution["file"]}
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -109,6 +107,8 @@ def test_install_builds_from_the_shipped_sources_after_an_upgrade(make_venv, whe
 
     assert resolve(venv, "toyext", "--install", "--no-index")["action"] == "build"
     assert venv.run(USE, env=PREBUILT).stdout == "41 torch2.7.cxx11abi1.cpu\n"
+    assert {name for name in names_in(venv) if "toyext" in name} == {"toyext"}
+    assert toy.install(venv, "2.13.0").run(USE, env=PREBUILT).stdout == "41 torch2.13.cxx11abi1.cpu\n"
     venv.pip("check")
 
 
@@ -146,7 +146,7 @@ def test_a_git_url_is_built_and_an_edit_is_noticed(make_venv, project):
 
 def test_a_corrupt_wheel_is_named(make_venv, wheelhouse, tmp_path):
     copy = shutil.copytree(wheelhouse, tmp_path / "copy")
-    (wheel,) = copy.glob("toyext_torch2_5*.whl")
+    (wheel,) = copy.glob("*.whl")
     wheel.write_bytes(wheel.read_bytes()[:900])
     python = make_venv("2.5.1").python
     assert wheel.name in refusal("resolve", "toyext", "--find-links", copy, "--python", python)

@@ -1,7 +1,7 @@
 """The tiny project with a kernel, and the toolkit that compiles it."""
 
 from support.gpus import toolkit
-from support.releases import edit, payload
+from support.releases import edit, variant_files
 
 KERNEL = "__global__ void twice(float* x) { x[threadIdx.x] *= 2; }\n"
 HAS_CUDA = """
@@ -33,8 +33,8 @@ def cuda_home():
 
 
 def unpacked(wheel, suffix, folder):
-    """The one file of the wheel whose name ends so."""
-    ((name, content),) = [each for each in payload(wheel).items() if each[0].endswith(suffix)]
+    """The one file of the wheel's torch variant whose name ends so."""
+    ((name, content),) = [each for each in variant_files(wheel, "torch").items() if each[0].endswith(suffix)]
     path = folder / name.replace("/", "-")
     path.write_bytes(content)
     return path

@@ -8,7 +8,7 @@ from support import services
 from support.cli import abi_pin
 from support.environments import Venv, _cached
 from support.installing import once
-from support.releases import NEW, OLD, conda_package, one, payload, slim
+from support.releases import NEW, OLD, adapter, conda_package, one, without_adapters
 from support.toy import copy_project
 
 VERSIONS = ("0.7.1", "0.13.0")
@@ -48,9 +48,9 @@ def dist(_built, monkeypatch, home):
 def packages(dist, tmp_path):
     """The same release as conda packages."""
     folder = tmp_path / "packages"
-    conda_package(folder, "toyext", "1.0", "base_0", payload(one(dist, "toyext-*.whl")))
+    conda_package(folder, "toyext", "1.0", "base_0", without_adapters(one(dist, "toyext-*.whl")))
     for label, series in ((OLD, "0.7"), (NEW, "0.13")):
-        string, files = f"torch{series.replace('.', '_')}_cpu_0", payload(slim(dist, label))
+        string, files = f"torch{series.replace('.', '_')}_cpu_0", adapter(dist, label)
         conda_package(
             folder, "toyext-torch", "1.0", string, files, ["toyext", "pytorch"], [f"pytorch {series}.*"]
         )

@@ -5,11 +5,14 @@ They are for the tiny framework's 0.x, of which the shipped database knows nothi
 
 import hashlib
 import json
+import re
+import sys
 import zipfile
 from pathlib import Path
 
 from abi_pin.formats.conda_writer import write_package
 from abi_pin.formats.wheel_writer import Wheel
+from support.environments import run
 from support.wheels import make_wheel
 
 OLD, NEW = "torch0.7.cxx11abi1.cpu", "torch0.13.cxx11abi1.cpu"
@@ -38,7 +41,9 @@ def payload(wheel):
 
 
 def metadata(wheel):
-    return next(data for name, data in members(wheel).items() if name.endswith("-info/METADATA")).decode()
+    return next(
+        data for name, data in members(wheel).items() if name.endswith(".dist-info/METADATA")
+    ).decode()
 
 
 def one(folder, pattern):
@@ -47,7 +52,35 @@ def one(folder, pattern):
 
 
 def slim(folder, label):
-    return one(folder, f"*_{label.replace('.', '_')}-*.whl")
+    return one(folder, f".variants/*-{label}.whl")
+
+
+def variant_files(wheel, component):
+    """The files of one component's variants."""
+    return {
+        name: data for name, data in members(wheel).items() if re.search(rf"\.variants/.*/{component}-", name)
+    }
+
+
+def adapter(folder, label):
+    """The files of the tiny project's torch variant with this label."""
+    return variant_files(slim(folder, label), "torch")
+
+
+def without_adapters(wheel):
+    return {
+        name: data for name, data in payload(wheel).items() if "/torch-" not in name and "omitted" not in name
+    }
+
+
+def labels_in(wheel):
+    manifests = (data for name, data in members(wheel).items() if name.endswith("/variant.json"))
+    return {json.loads(data)["label"] for data in manifests}
+
+
+def twine_check(folder):
+    """What `twine check --strict FOLDER/*` says. It must pass."""
+    return run("sh", "-c", '"$0" -m twine --no-color check --strict "$1"/*', sys.executable, folder).stdout
 
 
 def tree(folder):
@@ -57,10 +90,10 @@ def tree(folder):
 
 
 def swapped(honest, other, *, rehash=True):
-    """The files of one slim wheel, with the library of another."""
-    files = payload(honest)
-    library = next(data for name, data in payload(other).items() if name.endswith(".so"))
-    path = next(name for name in files if name.endswith(".so"))
+    """The torch variant of one slim wheel, with the library of another."""
+    files = variant_files(honest, "torch")
+    library = next(data for name, data in payload(other).items() if name.endswith("_torch.so"))
+    path = next(name for name in files if name.endswith("_torch.so"))
     return with_library(files, path, library, rehash=rehash)
 
 

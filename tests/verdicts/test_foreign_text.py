@@ -56,10 +56,10 @@ def test_no_name_starts_a_line_of_a_load_error(forgery):
 )
 def test_a_manifest_may_hold_anything(text, shared, toy, make_venv, tmp_path):
     venv = make_venv("2.5.1")
-    (source,) = toy_wheelhouse(shared, toy).glob("toyext_torch2_5_*.whl")
+    (source,) = toy_wheelhouse(shared, toy).glob(".variants/*torch2.5*.whl")
     with zipfile.ZipFile(source) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    (name,) = (name for name in members if name.endswith("variant.json"))
+    (name,) = (name for name in members if name.endswith("cpu/variant.json"))
     manifest = json.loads(members[name])
     changes = [{field: text} for field, value in manifest.items() if isinstance(value, str)]
     changes += [{"links": [text]}, {"python": text}, {"files": {**manifest["files"], text: text}}]

@@ -2,8 +2,8 @@
 
 import pytest
 
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.machine import Machine
-from abi_pin.formats.gpu_code import GpuCode
 from abi_pin.verdicts.kernels import Kernels
 
 

@@ -8,17 +8,13 @@ from abi_pin.doctor.examination import examine
 from support.cli import report
 from support.installing import toy_wheelhouse
 from support.judging import installed_target, verdict_of, words
+from support.releases import conda_package, variant_files
 
 
 @pytest.fixture(scope="module")
 def wheels(shared, toy):
     house = toy_wheelhouse(shared, toy)
-    patterns = {
-        "base": "toyext-1*",
-        "all": "toyext_torch-1*",
-        "2.5": "toyext_torch2*5*",
-        "2.13": "toyext_torch2*13*",
-    }
+    patterns = {"all": "toyext-1*", "2.5": ".variants/*torch2.5*", "2.13": ".variants/*torch2.13*"}
     return {name: next(house.glob(f"{pattern}.whl")) for name, pattern in patterns.items()}
 
 
@@ -31,21 +27,26 @@ def wheels(shared, toy):
     ],
 )
 def test_one_variant_must_fit(make_venv, wheels, release, label):
-    verdict = verdict_of(wheels["all"], make_venv(release), wheels["base"])
-    assert (verdict.verdict, verdict.variants, verdict.frameworks) == ("compatible", (label,), ("torch",))
-    assert [each.loads for each in verdict.binaries if each.counts] == [True]
+    verdict = verdict_of(wheels["all"], make_venv(release))
+    assert (verdict.verdict, verdict.variants, verdict.frameworks) == (
+        "compatible",
+        ("generic", label),
+        ("torch",),
+    )
+    assert [each.loads for each in verdict.binaries if each.counts] == [True, True]
     assert "Assumed" not in words(verdict)
 
 
-def test_the_base_wheel_is_assumed_when_it_is_not_given(make_venv, wheels):
-    verdict = verdict_of(wheels["2.5"], make_venv("2.5.1"))
+def test_what_a_variant_links_is_assumed_when_another_package_has_it(make_venv, wheels, tmp_path):
+    package = conda_package(tmp_path, "toyext-torch", "1.0", files=variant_files(wheels["2.5"], "torch"))
+    verdict = verdict_of(package, make_venv("2.5.1"))
     assert verdict.verdict == "compatible" and "Assumed: libtoyext_core.so comes with" in words(verdict)
 
 
 def test_a_manifest_of_another_line(make_venv, wheels):
     environment = make_venv("2.7.1")
-    assert verdict_of(wheels["2.13"], environment, wheels["base"]).verdict == "unproven"
-    assert verdict_of(wheels["2.5"], environment, wheels["base"]).verdict == "incompatible"
+    assert verdict_of(wheels["2.13"], environment).verdict == "unproven"
+    assert verdict_of(wheels["2.5"], environment).verdict == "incompatible"
     assert verdict_of(wheels["2.5"], make_venv("2.5.1", cxx11=True)).kind == "cxx11-abi"
 
 
@@ -61,7 +62,7 @@ def test_a_replaced_library(make_venv, wheels, tmp_path):
 
 
 def test_doctor_wants_one_loadable_variant_from_any_distribution(make_venv, wheels):
-    environment = make_venv("2.13.0").unpack(wheels["base"]).unpack(wheels["2.5"])
+    environment = make_venv("2.13.0").unpack(wheels["2.5"])
     (problem,) = examine(installed_target(environment)).problems
     assert (problem.subject, problem.kind) == ("toyext", "framework-version")
     assert (

@@ -1,4 +1,4 @@
-"""The copy of `core/` that a base wheel carries, so that its users need nothing of abi-pin's."""
+"""The copy of `core/` that a wheel carries, so that its users need nothing of abi-pin's."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from abi_pin import core
+from abi_pin.core.environment import normalize
+from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_text
+from abi_pin.core.inert import lines
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.wheel_writer import files_under
 
@@ -19,11 +23,15 @@ _OLDEST_PYTHON = ">=3.10"
 
 
 def files(project: Project) -> dict[str, bytes]:
-    found = files_under(Path(core.__file__).parent, project.loader_name)
+    return files_under(Path(core.__file__).parent, project.loader_name) | licence(project.loader_name)
+
+
+def licence(folder: str) -> dict[str, bytes]:
+    """Return abi-pin's licence, as a file of `folder`. In an sdist's backend it lies beside the code."""
+    text = read_text(str(Path(core.__file__).parent.with_name("LICENSE")))
     with suppress(metadata.PackageNotFoundError):
-        if licence := metadata.distribution("abi-pin").read_text("licenses/LICENSE"):
-            found[f"{project.loader_name}/LICENSE"] = licence.encode()
-    return found
+        text = text or metadata.distribution("abi-pin").read_text("licenses/LICENSE") or ""
+    return {f"{folder}/LICENSE": text.encode()} if text else {}
 
 
 def requires_python(stated: SpecifierSet | None) -> SpecifierSet:
@@ -34,23 +42,40 @@ def requires_python(stated: SpecifierSet | None) -> SpecifierSet:
     return stated
 
 
-def imports_abi_pin(code: str, project: Project) -> bool:
-    """Whether it imports abi-pin other than as a checkout's stand-in for the carried loader."""
+def require_independent(project: Project, requirements: Iterable[Requirement]) -> None:
+    """Raise if the package's users would need abi-pin, whose name anybody could register on an index."""
+    if any(normalize(requirement.name) == "abi-pin" for requirement in requirements):
+        raise InputError(f"{project.name} carries its own loader: remove abi-pin from its dependencies")
+    for path in _modules(project):
+        if imports_abi_pin(read_text(str(path))):
+            raise InputError(
+                lines(
+                    f"{path} imports abi_pin, which {project.name}'s users do not have. Write this instead:",
+                    "try:",
+                    f"    from {project.loader_name} import runtime",
+                    "except ModuleNotFoundError:  # In a source checkout.",
+                    "    from abi_pin import runtime",
+                )
+            )
+
+
+def imports_abi_pin(code: str) -> bool:
+    """Return whether the code fails where abi-pin is not installed."""
     try:
-        return "abi_pin" in code and _imports("abi_pin", [ast.parse(code)], unless=project.loader_name)
+        return "abi_pin" in code and _imports_it([ast.parse(code)])
     except (SyntaxError, ValueError):
         return False  # Nor could Python run it.
 
 
-def _imports(top: str, nodes: Iterable[ast.AST], unless: str | None = None) -> bool:
-    """Not counting what only a type checker sees, or what stands in when importing `unless` fails."""
+def _imports_it(nodes: Iterable[ast.AST]) -> bool:
+    """What only a type checker sees does not count, nor does either side of a `try` for an import."""
     for node in nodes:
         inside: Iterable[ast.AST] = ast.iter_child_nodes(node)
         if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
             inside = node.orelse
-        elif isinstance(node, ast.Try) and unless and _imports(unless, node.body):
-            inside = [*node.body, *node.orelse, *node.finalbody]
-        if top in (name.partition(".")[0] for name in _imported(node)) or _imports(top, inside, unless):
+        elif isinstance(node, ast.Try) and node.handlers and any(map(_imported, node.body)):
+            inside = [*node.orelse, *node.finalbody]
+        if "abi_pin" in (name.partition(".")[0] for name in _imported(node)) or _imports_it(inside):
             return True
     return False
 
@@ -65,11 +90,10 @@ def _imported(node: ast.AST) -> list[str]:
     return []
 
 
-def importers_of_abi_pin(project: Project) -> list[Path]:
-    """The package's modules that make it require abi-pin itself."""
+def _modules(project: Project) -> list[Path]:
     if project.whole:
         sources = map(Path, project.whole.files)
         paths = [project.root / each for each in sources if project.package in (*each.parts, each.stem)]
     else:
         paths = sorted(Path(project.package_dir).rglob("*"))
-    return [path for path in paths if path.suffix == ".py" and imports_abi_pin(read_text(str(path)), project)]
+    return [path for path in paths if path.suffix == ".py"]

@@ -48,7 +48,7 @@ def run_snippet(
     *,
     target: str = "",
     cwd: str | None = None,
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str | None] | None = None,
     timeout: float = SECONDS,
     progress: Progress = processes.silent,
 ) -> Run:

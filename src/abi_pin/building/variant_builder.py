@@ -12,7 +12,7 @@ from pathlib import Path
 import abi_pin
 from abi_pin.building import carried_loader
 from abi_pin.building.smoke import record, run_snippet
-from abi_pin.building.wheels import package_files, requires_abi_pin, variant_files
+from abi_pin.building.wheels import package_files, variant_files
 from abi_pin.core import processes
 from abi_pin.core.compile import Toolchain, build_variant
 from abi_pin.core.compile.cached import discard
@@ -169,13 +169,6 @@ def _line_of(component: Component, abi: ABI | None, target: Target) -> str:
     return f"{label}-{target.environment.python_abi}" if component.builder else label
 
 
-def _may_import_abi_pin(project: Project) -> bool:
-    """Otherwise its test runs as for a user who has none, and shows an import that was overlooked."""
-    if os.path.isfile(os.path.join(project.root, "pyproject.toml")):
-        return requires_abi_pin(project)
-    return True  # It is installed, and its requirements with it.
-
-
 def smoke_test(
     project: Project,
     variant: Variant,
@@ -202,7 +195,7 @@ def smoke_test(
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as stage:
         unpack({**package_files(project, variant), **variant_files([*linked, variant], "staged")}, stage)
         unpack(carried_loader.files(project), stage)
-        if carried_loader.imports_abi_pin(code, project) or _may_import_abi_pin(project):
+        if carried_loader.imports_abi_pin(code):  # Otherwise it runs as for a user, who has none.
             os.symlink(Path(abi_pin.__file__).resolve().parent, os.path.join(stage, "abi_pin"))
         run = run_snippet(code, target.environment, stage, cwd=stage, variables=variables, progress=progress)
     # Only an operation is evidence. That a library merely loads is a link outcome.

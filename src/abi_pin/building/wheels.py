@@ -1,64 +1,111 @@
-"""A project's three kinds of wheel, and abi-pin's own.
+"""A project's wheels.
 
-None pins the framework or has a local version: either makes pip replace the user's framework.
+None pins the framework or has a local version: either makes pip replace the user's framework. None requires
+a name that the project does not state, since anybody could register that name.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from pyproject_metadata import ConfigurationError, StandardMetadata
+from packaging.version import Version
+from pyproject_metadata import ConfigurationError, Readme, StandardMetadata
 
-import abi_pin
 from abi_pin.building import carried_loader, stub_wheel
 from abi_pin.core.environment import normalize
-from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.core.errors import InputError
 from abi_pin.core.machine import this_machine
 from abi_pin.core.variants import manifest, store
 from abi_pin.core.variants.ignored import is_ignored
 from abi_pin.core.variants.manifest import Variant
-from abi_pin.core.variants.naming import all_variants_name, slim_name
 from abi_pin.core.variants.project import SHIPPED, SHIPPED_SOURCES, Project
 from abi_pin.core.variants.pyproject import read_pyproject
 from abi_pin.formats.built_package import KEYWORD
-from abi_pin.formats.matchspec import MatchSpec
-from abi_pin.formats.wheel_writer import PURE, Wheel, files_under
+from abi_pin.formats.wheel_writer import PURE, Wheel, files_under, stem
 
 ANY_PYTHON = (None, "abi3")
 
 
-def base_wheel(
+def project_wheel(
     project: Project,
     variants: Sequence[Variant],
     platform: str | None = None,
-    *,
-    self_contained: bool = False,
-    sample: Variant | None = None,
+    version: str | None = None,
+    info: Mapping[str, bytes] | None = None,
 ) -> Wheel:
-    """The Python package, its loader and native sources, and the variants of the components with no extra.
+    """Return the wheel with the Python package, its loader and native sources, and these variants.
 
-    One that is `self_contained` requires no all-variants wheel. Of a project that its own backend builds,
-    only a built variant knows the metadata: `sample`, else one of `variants`, else one in the cache.
+    `version` is for a post release. `info` is the `.dist-info` of a project that has been packed before.
     """
-    files = variant_files(variants, normalize(project.name)) | carried_loader.files(project)
-    if project.whole:
-        sample = sample or next(iter(variants), None) or stub_wheel.cached_variant(project)
-        if sample is None:
-            raise InputError(f"{project.name} must be built before it can be packed", fix="abi-pin build")
-        info = stub_wheel.info_files(sample, _added_requirements(project, self_contained))
-        files |= package_files(project, sample) | stub_wheel.data_files(project, sample)
-    else:
-        info = info_files(project, self_contained=self_contained)
-        files |= package_files(project)
-    return Wheel(project.name, project.version, _tag(variants, platform), files, info)
+    version = version or project.version
+    sample = variants[0] if project.whole else None
+    files = package_files(project, sample) | carried_loader.files(project)
+    files |= variant_files(variants, normalize(project.name))
+    if sample:
+        files |= stub_wheel.data_files(sample, stem(project.name, version))
+    info = info or info_files(project, version, sample)
+    return Wheel(project.name, version, _tag(variants, platform), files, info)
 
 
-def info_files(project: Project, *, self_contained: bool = False) -> dict[str, bytes]:
-    """The base wheel's `.dist-info`."""
-    metadata = project_metadata(project, self_contained=self_contained)
+def one_variant_wheels(
+    project: Project, full: Wheel, variants: Sequence[Variant]
+) -> list[tuple[Wheel, list[Variant]]]:
+    """Return `full` cut down to each label of an extra's variants, with the variants that each holds.
+
+    The label is in the file's name, so pip and uv pass over it: https://peps.python.org/pep-0825/
+    """
+    optional = [each for each in variants if each.framework and project.component(each.component).extra]
+    distribution, found = normalize(project.name), []
+    for label in sorted({variant.label for variant in optional}):
+        omitted = [variant for variant in optional if variant.label != label]
+        places = tuple(f"{store.installed_place(variant, distribution)}/" for variant in omitted)
+        files = {name: content for name, content in full.files.items() if not name.startswith(places)}
+        files[store.omitted_place(project.package, distribution)] = store.list_of(omitted)
+        held = [variant for variant in variants if variant not in omitted]
+        found.append((full._replace(files=files, label=label), held))
+    return found
+
+
+def for_each_python(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """Return what each wheel of a release holds. An installer takes the one whose tag fits best."""
+    for_any = [each for each in variants if each.python in ANY_PYTHON]
+    pythons = sorted({str(each.python) for each in variants if each not in for_any})
+    groups = [[each for each in variants if each in for_any or each.python == python] for python in pythons]
+    return [for_any, *groups] if for_any else groups
+
+
+def variants_wheel(project: Project, name: str, version: str, variants: Sequence[Variant]) -> Wheel:
+    """Return a distribution of variants alone, for a package that conda or a checkout supplies."""
+    lines = (
+        "Metadata-Version: 2.2",
+        f"Name: {name}",
+        f"Version: {version}",
+        f"Summary: Native code for {project.name}",
+        f"Requires-Dist: {project.name}=={project.version}",
+    )
+    info = {"METADATA": "".join(f"{line}\n" for line in lines).encode()}
+    return Wheel(name, version, _tag(variants, None), variant_files(variants, name), info)
+
+
+def plain_wheel(project: Project, variant: Variant) -> Wheel:
+    """Return what the project's own backend built, where the backend put it, with its manifest."""
+    files = stub_wheel.package_of(variant)
+    in_place = variant._replace(files={name: variant.files[name] for name in files}, in_place=True)
+    place = store.installed_place(variant, normalize(project.name))
+    files[f"{place}/{manifest.FILE_NAME}"] = in_place.manifest()
+    files |= stub_wheel.data_files(variant, stem(project.name, project.version))
+    info = info_files(project, project.version, variant)
+    return Wheel(project.name, project.version, _tag([variant], None), files, info)
+
+
+def info_files(project: Project, version: str, sample: Variant | None = None) -> dict[str, bytes]:
+    """Return the `.dist-info`. Where the project's own backend builds it, only a `sample` knows that."""
+    if sample:
+        return stub_wheel.info_files(sample, version, project.extras)
+    metadata = project_metadata(project)
+    metadata.version = Version(version)
     info = {"METADATA": bytes(metadata.as_rfc822())}
     groups = {
         "console_scripts": metadata.scripts,
@@ -75,63 +122,6 @@ def info_files(project: Project, *, self_contained: bool = False) -> dict[str, b
     for path in metadata.license_files or ():
         info[f"licenses/{path.as_posix()}"] = Path(project.root, path).read_bytes()
     return info
-
-
-def all_variants_wheel(
-    project: Project, extra: str, variants: Sequence[Variant], post: int = 0, platform: str | None = None
-) -> Wheel:
-    if post and (".post" in project.version or ".dev" in project.version):
-        raise InputError(
-            f"a changed set of variants needs a .post{post}, which cannot follow {project.version}: "
-            "build them all into an empty folder, with no --post"
-        )
-    version = f"{project.version}.post{post}" if post else project.version
-    return variants_wheel(project, all_variants_name(project, extra), version, variants, platform)
-
-
-def slim_wheel(project: Project, variant: Variant, platform: str | None = None) -> Wheel:
-    return variants_wheel(project, slim_name(project, variant), project.version, [variant], platform)
-
-
-def for_each_python(variants: Sequence[Variant]) -> list[list[Variant]]:
-    """What each all-variants wheel holds. An installer takes the one whose tag fits best."""
-    for_any = [each for each in variants if each.python in ANY_PYTHON]
-    pythons = sorted({str(each.python) for each in variants if each not in for_any})
-    groups = [[each for each in variants if each in for_any or each.python == python] for python in pythons]
-    return [for_any, *groups] if for_any else groups
-
-
-def variants_wheel(
-    project: Project, name: str, version: str, variants: Sequence[Variant], platform: str | None = None
-) -> Wheel:
-    lines = (
-        "Metadata-Version: 2.2",
-        f"Name: {name}",
-        f"Version: {version}",
-        f"Summary: Native code for {project.name}",
-        f"Requires-Dist: {project.name}=={project.version}",
-    )
-    info = {"METADATA": "".join(f"{line}\n" for line in lines).encode()}
-    return Wheel(name, version, _tag(variants, platform), variant_files(variants, name), info)
-
-
-def own_wheel() -> Wheel:
-    """abi-pin itself, repacked from the running copy, since no public index has it."""
-    from importlib import metadata
-
-    try:
-        distribution = metadata.distribution("abi-pin")
-    except metadata.PackageNotFoundError as error:
-        raise ExternalError("abi-pin runs from a folder, not installed, so it cannot pack itself") from error
-    package = Path(abi_pin.__file__).resolve().parent
-    files = files_under(package, "abi_pin")
-    if not (package / "abi_db").is_dir():  # An editable install.
-        files |= files_under(package.parent.parent / "abi_db", "abi_pin/abi_db")
-    texts = {
-        name: distribution.read_text(name) for name in ("METADATA", "entry_points.txt", "licenses/LICENSE")
-    }
-    info = {name: text.encode() for name, text in texts.items() if text}
-    return Wheel("abi-pin", distribution.version, PURE, files, info)
 
 
 def declared_metadata(project: Project) -> StandardMetadata:
@@ -153,35 +143,38 @@ def declared_metadata(project: Project) -> StandardMetadata:
     return metadata
 
 
-def project_metadata(project: Project, *, self_contained: bool = False) -> StandardMetadata:
-    """The `[project]` table, with each extra requiring its all-variants wheel."""
+def licence_files(project: Project) -> list[str]:
+    """Return the licences that `[project]` names, or else the files with a licence's usual name."""
     metadata = declared_metadata(project)
+    stated = [getattr(metadata.license, "file", None), *(metadata.license_files or ())]
+    if any(stated):
+        return [os.path.relpath(Path(project.root, path), project.root) for path in stated if path]
+    usual = (name for name in os.listdir(project.root) if name.startswith(("LICENSE", "LICENCE", "COPYING")))
+    kept = (name for name in usual if not is_ignored(name, project.ignored, project.root))
+    return sorted(name for name in kept if Path(project.root, name).is_file())
+
+
+def project_metadata(project: Project) -> StandardMetadata:
+    """Return the `[project]` table as it is published, or raise if that would harm its users."""
+    metadata = declared_metadata(project)
+    path = os.path.join(project.root, "pyproject.toml")
     metadata.keywords = [*metadata.keywords, KEYWORD]
     metadata.requires_python = carried_loader.requires_python(metadata.requires_python)
+    if metadata.readme is None:  # `twine check --strict` refuses a file with no long description.
+        metadata.readme = Readme(metadata.description or project.name, None, "text/plain")
+    carried_loader.require_independent(project, metadata.dependencies)
     for requirements in (metadata.dependencies, *metadata.optional_dependencies.values()):
         for at, requirement in enumerate(requirements):
             if project.whole:
                 requirements[at] = stub_wheel.unpinned(requirement)
             elif stub_wheel.unpinned(requirement) != requirement:
                 raise InputError(
-                    f"{os.path.join(project.root, 'pyproject.toml')} requires {requirement}, which would "
-                    f"make pip replace the user's {requirement.name}: drop the pin, and list versions in "
-                    "the component's matrix"
+                    f"{path} requires {requirement}, which would make pip replace the user's "
+                    f"{requirement.name}: drop the pin, and list versions in the component's matrix"
                 )
-    for extra, added in _added_requirements(project, self_contained).items():
-        requirements = (
-            metadata.optional_dependencies.setdefault(extra, []) if extra else metadata.dependencies
-        )
-        present = {normalize(each.name) for each in requirements}
-        requirements += (each for each in added if each.name not in present)
+    for extra in project.extras:
+        metadata.optional_dependencies.setdefault(extra, [])
     return metadata
-
-
-def requires_abi_pin(project: Project) -> bool:
-    """Whether the project says so, or its code shows it. The loader that it carries needs nothing."""
-    stated = [normalize(each.name) for each in declared_metadata(project).dependencies]
-    stated += [MatchSpec.parse(each).name for each in project.conda_requires or ()]
-    return "abi-pin" in stated or bool(carried_loader.importers_of_abi_pin(project))
 
 
 def package_files(project: Project, sample: Variant | None = None) -> dict[str, bytes]:
@@ -223,22 +216,8 @@ def variant_files(variants: Iterable[Variant], distribution: str) -> dict[str, b
     return files
 
 
-def _added_requirements(project: Project, self_contained: bool) -> dict[str, list[Requirement]]:
-    """By extra, where "" stands for every install."""
-    added = {"": [Requirement("abi-pin")] if carried_loader.importers_of_abi_pin(project) else []}
-    final = project.version.replace(".", "").isdigit()  # PEP 440 allows ".*" only after a plain release.
-    versions = f"=={project.version}.*" if final else f">={project.version}"
-    for extra in project.extras:
-        added[extra] = []
-        if not self_contained:
-            # Where the variant is the whole package, an install without it would be of no use.
-            wanted = Requirement(all_variants_name(project, extra) + versions)
-            added["" if project.whole else extra].append(wanted)
-    return added
-
-
 def _tag(variants: Sequence[Variant], platform: str | None) -> str:
-    if not variants:
+    if not variants and not platform:
         return PURE
     python = next((each.python for each in variants if each.python not in ANY_PYTHON), None)
     interpreter = f"{python.rstrip('tm')}-{python}" if python else "py3-none"

@@ -150,9 +150,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def error(failure: AbiPinError, *, as_json: bool) -> None:
     from abi_pin.core.log import without_credentials
 
-    message = without_credentials(str(failure)).replace("\n", " ")
+    message = without_credentials(str(failure))
+    if not any(isinstance(text, Lines) for text in failure.args):
+        message = message.replace("\n", " ")
     fix = without_credentials(failure.fix) if failure.fix else None
-    note(f"abi-pin: error: {message}" + (f". Fix: {fix}" if fix else ""))
+    first, *rest = message.split("\n")
+    for line in (f"abi-pin: error: {first}" + (f". Fix: {fix}" if fix else ""), *rest):
+        note(line)
     if as_json:
         emit_json({"error": {"message": message, "fix": fix, "exit_code": failure.exit_code}})
 

@@ -18,17 +18,15 @@ from abi_pin.publish.publisher import Publication
 @click.option(
     "--to", "place", required=True, metavar="PLACE", help="A folder, s3://BUCKET/PATH, or a conda server."
 )
-@click.option("--dry-run", is_flag=True, help="Run the gate and show the plan. Write nothing.")
+@click.option("--dry-run", is_flag=True, help="Run the gate and the trial, and show the plan.")
 @click.option(
     "-c", "--channel", "channels", multiple=True, help="To verify with. Default: conda-forge. Repeatable."
 )
 @click.option(
     "--allow-unproven", is_flag=True, help="Accept a binary that there is nothing to check against."
 )
-@click.option("--no-verify", is_flag=True, help="Try no install afterwards, as when the rest is yet to come.")
-@click.option(
-    "--python", metavar="PATH", help="Afterwards, install and import it in a copy of this environment."
-)
+@click.option("--no-verify", is_flag=True, help="Try no install first, as when the rest is yet to come.")
+@click.option("--python", metavar="PATH", help="First install and import it in a copy of this environment.")
 @output.common_options
 def command(
     artifacts: tuple[Path, ...],
@@ -42,14 +40,12 @@ def command(
 ) -> int:
     """Check wheels, sdists and conda packages (files or folders), and add them to an index or a channel.
 
-    A server is quetz+https://HOST/CHANNEL, prefix+https://HOST/CHANNEL,
+    A server is quetz+https://HOST/CHANNEL, prefix+https://HOST/[NAMESPACE/]CHANNEL,
     artifactory+https://HOST/artifactory/CHANNEL, cloudsmith+https://HOST/OWNER/REPOSITORY or
     anaconda://OWNER/LABEL. If one file is refused, none is published.
     """
-    if python and (no_verify or dry_run):
-        raise InputError(
-            "--python installs what was published, so it cannot go with --no-verify or --dry-run"
-        )
+    if python and no_verify:
+        raise InputError("--python tries an install, so it cannot go with --no-verify")
     trial = Environment.locate(python) if python else None
     items = collect(artifacts, output.note)
     publication = Publication(items, place, allow_unproven=allow_unproven, progress=output.note)
@@ -58,14 +54,16 @@ def command(
     for each in publication.objections:
         fix = f". Fix: {each.fix}" if each.fix else ""
         output.note(f"{each.subject} is refused: {each.detail}{fix}".replace("\n", " "))
+    if verified := not (no_verify or publication.objections):
+        publication.try_out(channels, trial)
     if publishes := not (dry_run or publication.objections):
-        publication.carry_out(channels, verify=not no_verify, trial=trial)
+        publication.carry_out()
     addresses = [each.address for each, _ in publication.destinations]
     if as_json:
         described = [
             {
                 "path": str(item.path.absolute()),
-                "variant": labels[0] if len(labels) == 1 else None,
+                "variant": item.label or (labels[0] if len(labels) == 1 else None),
                 "variants": labels,
                 "sha256": item.sha256,
                 "action": action,
@@ -73,7 +71,6 @@ def command(
             }
             for item, labels, action in publication.steps
         ]
-        verified = publishes and not no_verify
         output.emit_json(
             {"artifacts": described, "to": addresses, "published": publishes, "verified": verified}
         )

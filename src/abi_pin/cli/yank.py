@@ -16,11 +16,11 @@ from abi_pin.publish.yanking import yank
 @output.common_options
 def command(files: tuple[str, ...], place: str, reason: str, delete: bool, as_json: bool) -> int:
     """Withdraw published wheels, sdists or conda packages, so that installers no longer choose them."""
-    names = yank(files, place, reason=reason, delete=delete, progress=output.note)
-    action = "deleted" if delete else "yanked"
+    withdrawn = yank(files, place, reason=reason, delete=delete)
+    actions = {name: "deleted" if is_deleted else "yanked" for name, is_deleted in withdrawn.items()}
     if as_json:
-        output.emit_json({"files": [{"file": name, "action": action} for name in names]})
+        output.emit_json({"files": [{"file": name, "action": action} for name, action in actions.items()]})
     else:
-        for name in names:
+        for name, action in actions.items():
             output.say(f"{action.capitalize()} {name}")
     return 0

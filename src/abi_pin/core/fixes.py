@@ -132,6 +132,12 @@ class Fixes:
             return self._in_project("add", *requirements)
         return self.pip("install", *requirements)
 
+    def upgrade(self, requirement: str) -> str:
+        """That package alone. uv's plain `--upgrade` would replace the framework too."""
+        if self._project or self._is_for_uv:
+            return self.pin("--upgrade-package", name_in(requirement), requirement)
+        return self.pip("install", "--upgrade", requirement)
+
     def reinstall(self, name: str, version: str | None = None, *, by_conda: bool = False) -> str | None:
         """That very build, by default of the installed version. None where nothing can supply it."""
         if by_conda:
@@ -243,9 +249,7 @@ class Fixes:
         environment = self._environment
         if words[0] == "install":
             words = with_places(words, self._environment)
-        if tools.is_for_uv(environment) and (
-            tools.find_uv(environment) or not environment.find_package("pip")
-        ):
+        if self._is_for_uv:
             words = tuple(word for word in words if word != "-y")
             return command_line(["uv", "pip", *words, "--python", environment.python])
         program = ["pip"] if self._is_active else [environment.python, "-m", "pip"]
@@ -290,6 +294,13 @@ class Fixes:
         """A build with a label such as `+cpu` is on no other index."""
         pages = pages_for(name, None, version, None)
         return ["--index-url", pages[0].address] if pages else []
+
+    @property
+    def _is_for_uv(self) -> bool:
+        environment = self._environment
+        if not tools.is_for_uv(environment):
+            return False
+        return bool(tools.find_uv(environment)) or not environment.find_package("pip")
 
     @cached_property
     def _project(self) -> tools.UvProject | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .loader import opened, receipts
-from .loader.failure import LoadError, also_as_released
+from .loader.failure import LoadError
 from .loader.opened import Loaded, Opener
 
 if TYPE_CHECKING:
@@ -24,12 +24,10 @@ def load(package: str, component: str, *, opener: Opener | None = None) -> Loade
 
     `opener` is given the library's path, in place of `ctypes.CDLL`. A second call returns the first's result.
     """
-    if (package, component) not in opened.loaded:
-        with also_as_released():
-            if not receipts.replay(package, component, opener):
-                from .loader import loading
+    if (package, component) not in opened.loaded and not receipts.replay(package, component, opener):
+        from .loader import loading
 
-                loading.load(package, component, opener)
+        loading.load(package, component, opener)
     return opened.loaded[package, component]
 
 

@@ -1,4 +1,4 @@
-"""Importing a package that exists once for each variant. The base wheel's generated stubs call this."""
+"""Importing a package that exists once for each variant. The wheel's generated stubs call this."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 from .loader import opened
-from .loader.failure import LoadError, also_as_released, reason
+from .loader.failure import LoadError, reason
 from .problems import Kind
 from .runtime import load
 
 
-@also_as_released()
 def replace(name: str, package: str, component: str) -> None:
     """Put the variant's top-level module `name` in place of the stub that is being imported.
 

@@ -48,7 +48,8 @@ def unserved(project: Project, target: Target) -> Iterator[Reason]:
                 subject=project.name, fix=choice.doubt.fix or _resolve(project, target)
             )
         elif choice.chosen is None:
-            is_wanted = component in installed or component.framework is None
+            # The wheel has the variants of every extra, and so shows nothing of which the user asked for.
+            is_wanted = component.framework is None or (component in installed and component.extra is None)
             is_wanted |= _is_adapter(component) and not has_adapter
             yield _none_fits(project, component, choice, target).weighing(
                 Severity.ERROR if is_wanted else Severity.WARNING

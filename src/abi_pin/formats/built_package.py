@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import os
-import re
+from pathlib import Path
 
-from abi_pin.core.environment import Distribution, Environment, header_values, normalize
+from abi_pin.core.environment import Distribution, Environment, header_values
 from abi_pin.core.variants.project import SHIPPED, Project
 
 KEYWORD = "native-variants"
-"""In a base wheel's metadata, so that no other package is downloaded to find out."""
+"""In a wheel's metadata, so that no other package is downloaded to find out."""
 
 
 def may_have_variants(metadata: str) -> bool:
     """Whether its core metadata makes it worth looking for a project among its files."""
-    if any(KEYWORD in line.split(",") for line in header_values(metadata, "Keywords")):
-        return True
-    requirements = header_values(metadata, "Requires-Dist")  # All that 0.1.0 built requires abi-pin.
-    return any(normalize(re.split(r"[^\w.-]", line)[0]) == "abi-pin" for line in requirements)
+    return any(KEYWORD in line.split(",") for line in header_values(metadata, "Keywords"))
+
+
+def project_in(wheel: Path) -> Project | None:
+    """Return the project that a wheel describes. Its folders are not on disk."""
+    from abi_pin.formats.wheel import WheelArchive
+
+    with WheelArchive(str(wheel)) as archive:
+        for name in archive.members:
+            if name.partition("/")[2] == SHIPPED:
+                return Project.parse(archive.read_small(name), f"{name} in {wheel}", "")
+    return None
 
 
 def installed_project(distribution: Distribution | None, environment: Environment) -> Project | None:

@@ -32,6 +32,10 @@ class Wheel(NamedTuple):
     files: Mapping[str, bytes]
     info: Mapping[str, bytes]
     """METADATA and whatever else goes in `.dist-info`, but for WHEEL and RECORD."""
+    build: str = ""
+    """A build tag, which tells wheels of one version apart. Installers take the highest."""
+    label: str = ""
+    """A variant's label."""
 
     @property
     def stem(self) -> str:
@@ -39,12 +43,14 @@ class Wheel(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        return f"{self.stem}-{self.tag}.whl"
+        return "-".join(filter(None, (self.stem, self.build, self.tag, self.label))) + ".whl"
 
     def members(self) -> dict[str, bytes]:
         folder = f"{self.stem}.dist-info"
         pure = str(self.tag.endswith("-any")).lower()
         about = f"Wheel-Version: 1.0\nGenerator: abi-pin\nRoot-Is-Purelib: {pure}\nTag: {self.tag}\n"
+        if self.build:
+            about += f"Build: {self.build}\n"
         info = {f"{folder}/{name}": data for name, data in {**self.info, "WHEEL": about.encode()}.items()}
         members = dict(sorted(self.files.items()) + sorted(info.items()))
         record = io.StringIO()

@@ -7,14 +7,14 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, urlsplit
 
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import list_folder, read_bytes
 from abi_pin.core.processes import Progress, silent
 from abi_pin.indexes import listing
-from abi_pin.indexes.addresses import file_url, last_name, local_path, printable, with_suffix
+from abi_pin.indexes.addresses import file_url, local_path, printable, with_suffix
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.fetcher import Fetcher
 from abi_pin.indexes.listing import IndexFile
@@ -28,7 +28,6 @@ from abi_pin.indexes.transfers import Allowance
 __all__ = ["Index", "IndexFile"]
 
 _LARGEST_PAGE = 128 << 20
-_LARGEST_SIDE_FILE = 16 << 20
 
 
 class _Answer(NamedTuple):
@@ -159,11 +158,12 @@ class Index(Fetcher):
     def is_any_down(self, name: str) -> bool:
         return any(self._is_broken(page) for _, page in self._pages(normalize(name)))
 
-    def side_file(self, name: str, filename: str) -> list[bytes]:
-        """Each copy of the small file `filename` that lies beside a page or in a folder that lists `name`."""
-        pages = [page for _, page in self._pages(normalize(name)) if not self._is_broken(page)]
-        copies = (self._read_beside(page, filename) for page in pages)
-        return [each for each in copies if each is not None]
+    def labelled(self, full: IndexFile) -> list[IndexFile]:
+        """The wheels with one variant each that lie beside this wheel on its page, and are not yanked."""
+        listed = self._answer(full.page).by_name.get(full.name, [])
+        return [
+            file for file in listed if file.label and file.plain_name == full.filename and not file.yanked
+        ]
 
     def _look_in(self, index_urls: Sequence[str], find_links: Sequence[str]) -> None:
         self._index_urls = [self._credentials.take(url) for url in dict.fromkeys(index_urls)]
@@ -183,7 +183,7 @@ class Index(Fetcher):
         indexed: set[object] = set()
         turn = 0  # The files of a find-links place go with those of the first index that has any.
         for index_url, page in self._pages(name):
-            files = self._answer(page).by_name.get(name, [])
+            files = [file for file in self._answer(page).by_name.get(name, []) if not file.label]
             if index_url is not None and self.settings.tool == "uv":  # It takes a release from one index.
                 files = [file for file in files if file.version not in indexed]
                 indexed |= {file.version for file in files}
@@ -270,25 +270,6 @@ class Index(Fetcher):
             if isinstance(failure, Unreachable):
                 self._unreachable[server] = failure
             return _Answer({}, False, failure, status)
-
-    def _read_beside(self, place: str, filename: str) -> bytes | None:
-        if (path := local_path(place)) is not None:
-            beside = os.path.join(os.path.dirname(path) if os.path.isfile(path) else path, filename)
-            return read_bytes(beside, _LARGEST_SIDE_FILE) if os.path.isfile(beside) else None
-        from abi_pin.indexes.transport import Refused
-
-        if not self.transport.is_safe(place):
-            return None
-        if "." not in last_name(place) and not place.partition("?")[0].endswith("/"):
-            place = with_suffix(place, "/")
-        try:
-            page = self.transport.page(urljoin(place, quote(filename)), _LARGEST_SIDE_FILE)
-        except Refused as refusal:
-            if refusal.status == 401:
-                raise
-            return None
-        # Some servers answer every unknown path with their front page.
-        return None if "html" in page.content_type and not filename.endswith(".html") else page.content
 
 
 def _project_page(index_url: str, name: str) -> str:

@@ -37,7 +37,7 @@ class Installer:
         progress: Progress = processes.silent,
         on_behalf_of: Environment | None = None,
         project: str | None = None,
-        variables: Mapping[str, str] | None = None,
+        variables: Mapping[str, str | None] | None = None,
     ) -> None:
         """`on_behalf_of` is the user's environment, whose tool then installs what builds `project`."""
         self._environment = environment
@@ -49,7 +49,12 @@ class Installer:
         self._command, self._is_uv = find_installer(environment, self._owner)
 
     def install(
-        self, requirements: Sequence[str], *, constraints: Sequence[str] = (), dry_run: bool = False
+        self,
+        requirements: Sequence[str],
+        *,
+        constraints: Sequence[str] = (),
+        dry_run: bool = False,
+        only_wheels: bool = False,
     ) -> None:
         """Let the installer resolve `requirements`, with what they require."""
         if not requirements:
@@ -60,6 +65,8 @@ class Installer:
         self._require_readable(name_in(each) for each in requirements if "/" not in each)
         before = set(self._environment.reread().distributions)
         options = ["--dry-run"] if dry_run else []
+        if only_wheels:
+            options.append("--only-binary=:all:")
         policy = self._of_build.policy
         # For uv the option takes the place of the variable, where for pip it adds to it.
         files = [

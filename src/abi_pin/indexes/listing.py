@@ -46,6 +46,8 @@ class IndexFile(NamedTuple):
     """Why the user's configuration does not allow it."""
     size: int | None = None
     """As the page states it."""
+    label: str = ""
+    """A variant's, at the end of the file's name. No installer takes such a wheel."""
 
     @property
     def is_wheel(self) -> bool:
@@ -54,6 +56,11 @@ class IndexFile(NamedTuple):
     @property
     def is_pure(self) -> bool:
         return self.is_wheel and all(tag.platform == "any" for tag in self.tags)
+
+    @property
+    def plain_name(self) -> str:
+        """Its name without a variant's label."""
+        return self.filename.replace(f"-{self.label}.whl", ".whl") if self.label else self.filename
 
     @property
     def sha256(self) -> str | None:
@@ -73,12 +80,14 @@ class IndexFile(NamedTuple):
         return f"IndexFile({self.address})"
 
 
-def from_name(filename: str, url: str) -> IndexFile | None:
+def from_name(filename: str, url: str, *, labelled: bool = False) -> IndexFile | None:
     """None for anything that is not a wheel or an sdist. The name will be used as a path."""
     if "/" in filename or not filename.isprintable() or len(os.fsencode(filename)) > 255:
         return None
     if has_variant_label(filename):
-        return None
+        plain, _, label = filename.removesuffix(".whl").rpartition("-")
+        file = from_name(f"{plain}.whl", url) if labelled and label else None
+        return file and file._replace(filename=filename, label=label)
     try:
         if filename.endswith(".whl"):
             name, version, build, tags = parse_wheel_filename(filename)
@@ -119,6 +128,6 @@ def from_page(url: str, content_type: str, content: bytes) -> list[IndexFile]:
         is_local = link.url.startswith("file:") and not is_remote(url)
         if not is_local and not is_remote(link.url):
             continue
-        if file := from_name(link.filename, link.url):
+        if file := from_name(link.filename, link.url, labelled=True):
             found.append(file._replace(**link._asdict()))
     return found

@@ -66,6 +66,8 @@ class _Gate:
                 reasons.append(Reason.error(Kind.MISLABELLED, f"{variant.label}: {lie}"))
             elif variant.framework:
                 reasons.append(self._link(package, variant, list(own.values())))
+        if item.label not in ("", *(variant.label for variant in variants)):
+            reasons.append(Reason.error(Kind.MISLABELLED, f"its name says {item.label}, which it lacks"))
         for binary in unlisted:
             for framework in frameworks.of_libraries(binary.open().needed):
                 reasons.append(self._unlisted(item, package, binary, framework))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +14,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
-from abi_pin.core.variants import release_list as variants_listing
-from abi_pin.core.variants.manifest import Variant
 from abi_pin.formats import conda_package, sdist
 from abi_pin.formats.package import CONDA_SUFFIXES, header
 from abi_pin.formats.wheel import WheelArchive
 from abi_pin.indexes import listing
+from abi_pin.release.wheelhouse import SLIM_FOLDER
 
 _SUFFIXES = (".whl", ".tar.gz", *CONDA_SUFFIXES)
 
@@ -49,9 +47,14 @@ class Item(NamedTuple):
     @property
     def file(self) -> listing.IndexFile:
         """A wheel or an sdist, as an index would list it."""
-        file = listing.from_name(self.file_name, "")
+        file = listing.from_name(self.file_name, "", labelled=True)
         assert file is not None
         return file
+
+    @property
+    def label(self) -> str:
+        """The variant's label in a wheel's name."""
+        return self.file.label if self.kind == "wheel" else ""
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -71,21 +74,6 @@ class Item(NamedTuple):
         return content
 
 
-class Role(Enum):
-    BASE = auto()
-    """Also any file that is not one of a project's wheels of variants."""
-    SLIM = auto()
-    ALL_VARIANTS = auto()
-
-
-def role_of(item: Item, variants: Mapping[str, Sequence[Variant]]) -> Role:
-    """`variants` are by the name of the file that holds them."""
-    held = variants.get(item.file_name, ())
-    if item.kind != "wheel" or not held or item.name == normalize(held[0].project):
-        return Role.BASE
-    return Role.SLIM if len(held) == 1 and item.name.endswith(normalize(held[0].label)) else Role.ALL_VARIANTS
-
-
 def collect(given: Sequence[Path], progress: Progress) -> list[Item]:
     """The packages among these files, and anywhere in these folders."""
     items: dict[str, Item] = {}
@@ -102,19 +90,20 @@ def _paths(given: Sequence[Path], progress: Progress) -> Iterator[Path]:
     for path in given:
         if path.is_dir():
             for each in sorted(path.rglob("*")):
-                is_hidden = any(part.startswith(".") for part in each.relative_to(path).parts)
+                parts = each.relative_to(path).parts
+                is_hidden = any(part.startswith(".") and part != SLIM_FOLDER for part in parts)
                 if each.name.endswith(_SUFFIXES) and not is_hidden:
                     yield each
         elif not path.is_file():
             raise InputError(f"{path} does not exist")
         elif path.name.endswith(_SUFFIXES):
             yield path
-        elif not path.name.endswith(variants_listing.SUFFIX):  # That is made afresh from the wheels.
+        else:
             progress(f"{path} is not a package, and is left out")
 
 
 def _distribution(path: Path) -> Item:
-    file = listing.from_path(str(path))
+    file = listing.from_name(path.name, "", labelled=True)
     if file is None or not re.fullmatch(r"[A-Za-z0-9][\w.+!-]*", path.name, re.ASCII):
         raise InputError(f"{path} is not named like a wheel or an sdist")
     metadata = _wheel_metadata(path) if file.is_wheel else _sdist_metadata(path)

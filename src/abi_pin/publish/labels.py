@@ -43,7 +43,8 @@ def contradictions(
 
 
 def _of_files(variant: Variant, binaries: Mapping[str, Binary]) -> Iterator[str]:
-    if variant.label != variant.derived_label or not variant.folder.endswith(f"/{variant.folder_name}"):
+    is_in_its_folder = variant.in_place or variant.folder.endswith(f"/{variant.folder_name}")
+    if variant.label != variant.derived_label or not is_in_its_folder:
         yield f"its manifest describes {variant.derived_label}, and its folder is {variant.folder}"
     if variant.library not in binaries:
         yield f"{variant.library} is missing"

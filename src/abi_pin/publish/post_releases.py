@@ -1,4 +1,4 @@
-"""An installer takes only the newest all-variants wheel of a release, so that must hold every line."""
+"""An installer takes only the newest wheel of a release, so that wheel must hold every line."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from packaging.version import Version
 from abi_pin.building.wheels import ANY_PYTHON
 from abi_pin.core.problems import Kind, Reason
 from abi_pin.core.variants.manifest import Variant
-from abi_pin.formats.opening import open_package
 from abi_pin.formats.wheel_tags import fits_architecture
 from abi_pin.indexes.listing import IndexFile
-from abi_pin.publish.items import Item, Role, role_of
+from abi_pin.publish.items import Item
 from abi_pin.publish.simple_index import StaticIndex
-from abi_pin.verdicts.shipped_variants import variants_of
 
 _NO_ABI = "none"
 
@@ -22,51 +20,67 @@ _NO_ABI = "none"
 def objections(
     index: StaticIndex, items: Sequence[Item], variants: Mapping[str, Sequence[Variant]]
 ) -> Iterator[Reason]:
-    given = [each for each in items if role_of(each, variants) is Role.ALL_VARIANTS]
+    """Yield a reason against each new file that would take a line from users, or that nobody would get."""
+    given = [item for item in items if not item.label]
     for item in given:
         listed = _of_its_release(index, item)
         if item.file_name in (file.filename for file in listed):
             continue
-        published = [file for file in listed if not file.yanked and index.store.has(file.url)]
-        new = [each.file for each in given if each.name == item.name and _are_one_release(each.file, item)]
-        held = variants[item.file_name]
-        for python in sorted({tag.abi for file in (*published, *new) for tag in file.tags}):
-            rival = _taken(published, python, held[0].machine)
-            if rival is None or _taken(new, python, held[0].machine) != item.file:
-                continue
-            with index.store.fetched(rival.url) as path, open_package(path) as package:
-                theirs = [each for each in variants_of(package) if each.python in (*ANY_PYTHON, python)]
-                if list(package.requires) != item.header("Requires-Dist"):
-                    continue  # The project's own version is a post release, and each goes with its own base.
-            if reason := _compared(index, item, held, rival, theirs):
-                yield reason.about(item.file_name)
-                break
+        published = [
+            file for file in listed if file.is_wheel and not file.yanked and index.store.has(file.url)
+        ]
+        new = [other.file for other in given if _are_one_release(other.file, item)]
+        if item.kind == "sdist":
+            reason = _against_sdist(index, item, published, new)
+        else:
+            reason = _against_wheel(index, item, variants[item.file_name], published, new)
+        if reason:
+            yield reason.about(item.file_name)
 
 
 def next_build(index: StaticIndex, item: Item) -> str:
-    """The command that gives this all-variants wheel a higher version than any that is published."""
+    """Return the command that gives this release a higher version than any that is published."""
     highest = max((file.version.post or 0 for file in _of_its_release(index, item)), default=0)
     return f"abi-pin build --matrix --post {highest + 1}"
 
 
-def _compared(
-    index: StaticIndex, item: Item, ours: Sequence[Variant], rival: IndexFile, theirs: Sequence[Variant]
+def _against_wheel(
+    index: StaticIndex,
+    item: Item,
+    ours: Sequence[Variant],
+    published: Sequence[IndexFile],
+    new: Sequence[IndexFile],
 ) -> Reason | None:
-    if rival.version > item.file.version:
-        if unseen := _missing(ours, theirs):
-            detail = f"nobody would get {unseen}, since installers take {rival.filename}"
+    pythons = {tag.abi for file in (*published, *new) for tag in file.tags}
+    for python in sorted(pythons) if ours else ():
+        rival = _taken(published, python, ours[0].machine)
+        if rival is None or _taken(new, python, ours[0].machine) != item.file:
+            continue
+        theirs = [variant for variant in index.variants_in(rival) if variant.python in (*ANY_PYTHON, python)]
+        if rival.version > item.file.version:
+            if unseen := _missing(ours, theirs):
+                detail = f"nobody would get {unseen}, since installers take {rival.filename}"
+                return Reason.error(Kind.EXCLUDED, detail, next_build(index, item))
+        elif dropped := _missing(theirs, ours):
+            detail = (
+                f"it would drop {dropped}, which users now get from {rival.filename}. "
+                "To drop a line on purpose, yank that file first"
+            )
             return Reason.error(Kind.EXCLUDED, detail, next_build(index, item))
-        return None
-    sources = {each.component: each.sources_sha256 for each in theirs}
-    if any(sources.get(each.component, each.sources_sha256) != each.sources_sha256 for each in ours):
-        detail = f"it would replace {rival.filename}, which is from other sources: raise the version"
-        return Reason.error(Kind.EXCLUDED, detail)
-    if dropped := _missing(theirs, ours):
-        detail = (
-            f"it would drop {dropped}, which users now get from {rival.filename}. "
-            "To drop a line on purpose, yank that file first"
-        )
-        return Reason.error(Kind.EXCLUDED, detail, next_build(index, item))
+    return None
+
+
+def _against_sdist(
+    index: StaticIndex, item: Item, published: Sequence[IndexFile], new: Sequence[IndexFile]
+) -> Reason | None:
+    """An installer prefers a newer sdist to an older wheel."""
+    version = item.file.version
+    current = [file for file in (*published, *new) if file.version >= version]
+    for older in (file for file in published if file.version < version):
+        for variant in index.variants_in(older)[:1]:
+            if _taken(current, variant.python or _NO_ABI, variant.machine) is None:
+                detail = f"users of {older.filename} would have to compile it: publish their wheel with it"
+                return Reason.error(Kind.EXCLUDED, detail)
     return None
 
 
@@ -94,11 +108,11 @@ def _taken(files: Sequence[IndexFile], python: str, machine: str) -> IndexFile |
 
 
 def _of_its_release(index: StaticIndex, item: Item) -> list[IndexFile]:
-    return [file for file in index.files(item.name) if file.is_wheel and _are_one_release(file, item)]
+    return [file for file in index.files(item.name) if not file.label and _are_one_release(file, item)]
 
 
 def _are_one_release(file: IndexFile, item: Item) -> bool:
-    return _release_of(file.version) == _release_of(item.file.version)
+    return file.name == item.name and _release_of(file.version) == _release_of(item.file.version)
 
 
 def _release_of(version: Version) -> Version:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from abi_pin.indexes.addresses import printable
 from abi_pin.publish.items import Item
 from abi_pin.release.conda.solving import NoIndexError, Solver
 
+_INDEX_SECONDS = 120
 _URL = r"(?P<url>https?://[^@\s]+)"
 _NAME = r"[\w.-]+"
 
@@ -37,7 +39,13 @@ _KINDS = {
     "quetz": _Kind(
         "+https://HOST/CHANNEL", _CHANNEL, "{url}/get/{name}", "QUETZ_API_KEY", _by_url("api_key")
     ),
-    "prefix": _Kind("+https://HOST/CHANNEL", _CHANNEL, "{url}/{name}", "PREFIX_API_KEY", _by_url("api_key")),
+    "prefix": _Kind(
+        "+https://HOST/[NAMESPACE/]CHANNEL",
+        rf"\+(?P<url>https?://[^@\s/]+)/(?P<name>(?:{_NAME}/)?{_NAME})",
+        "{url}/{name}",
+        "PREFIX_API_KEY",
+        _by_url("api_key"),
+    ),
     "artifactory": _Kind(
         "+https://HOST/artifactory/CHANNEL",
         _CHANNEL,
@@ -61,6 +69,8 @@ _KINDS = {
     ),
 }
 
+KEYS = tuple(kind.key for kind in _KINDS.values())
+
 
 def is_server(place: str) -> bool:
     return place.startswith(tuple(name + joint for name in _KINDS for joint in ("+", "://")))
@@ -77,6 +87,8 @@ class Server:
             )
         extras.require(f"publishing to {self._name}", "conda", "rattler", "rattler_build")
         self._match = match
+        self.has_index = False
+        """Known once it has been asked what it lists. A channel gets one with its first package."""
         self.address = self._kind.channel.format(**match.groupdict())
 
     def listed(self, items: Sequence[Item]) -> dict[str, str | None]:
@@ -88,9 +100,18 @@ class Server:
             )
         except NoIndexError:
             return {}
+        self.has_index = True
         return {
             f"{each.subdir}/{each.file_name}": each.sha256.hex() if each.sha256 else None for each in records
         }
+
+    def index(self, items: Sequence[Item]) -> None:
+        """Wait until the server lists them, since it indexes when it likes."""
+        deadline = time.monotonic() + _INDEX_SECONDS
+        while not {item.place for item in items} <= self.listed(items).keys():
+            if time.monotonic() > deadline:
+                raise ExternalError(f"{self.address} has not indexed the packages in {_INDEX_SECONDS} s")
+            time.sleep(1)
 
     def upload(self, item: Item) -> None:
         import rattler_build

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 from typing import Any
 from urllib.parse import quote
 
-from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError, require_format
-from abi_pin.core.variants import release_list
 from abi_pin.core.variants.manifest import Variant, parse_json
+from abi_pin.formats.opening import open_package
 from abi_pin.indexes import listing
 from abi_pin.indexes.listing import IndexFile
-from abi_pin.publish.items import Item, Role, role_of
+from abi_pin.publish.items import Item
 from abi_pin.publish.stores import Store
+from abi_pin.verdicts.shipped_variants import variants_of
 
 _API = "1.1"
 
@@ -29,10 +29,9 @@ _API = "1.1"
 class StaticIndex:
     """It lies in `simple/`, unless the place itself is so named."""
 
-    def __init__(self, store: Store, variants: Mapping[str, Sequence[Variant]]) -> None:
+    def __init__(self, store: Store) -> None:
         self.store = store
         self.root = "" if store.address.endswith("/simple") else "simple/"
-        self._variants = variants
         self.address = f"{store.address}/{self.root}".rstrip("/")
 
     def key(self, item: Item) -> str:
@@ -53,7 +52,9 @@ class StaticIndex:
         """What the project's page lists. The `url` of each is its key."""
         found = []
         for entry in self._read(self._folder(name), "files")["files"]:
-            if file := listing.from_name(entry["filename"], self._folder(name) + entry["filename"]):
+            if file := listing.from_name(
+                entry["filename"], self._folder(name) + entry["filename"], labelled=True
+            ):
                 found.append(
                     file._replace(hashes=tuple(entry["hashes"].items()), yanked=bool(entry.get("yanked")))
                 )
@@ -62,26 +63,13 @@ class StaticIndex:
     def is_yanked(self, item: Item) -> bool:
         return any(file.yanked and file.filename == item.file_name for file in self.files(item.name))
 
+    def variants_in(self, file: IndexFile) -> list[Variant]:
+        with self.store.fetched(file.url) as path, open_package(path) as package:
+            return variants_of(package)
+
     def index(self, items: Sequence[Item]) -> None:
-        """An install starts from the base project's page, so that comes after all that it leads to."""
-        variants = [variant for item in items for variant in self._variants.get(item.file_name, ())]
-        bases = {normalize(variant.project) for variant in variants}
-        # The pages of a project's other wheels are written too, since a file may have been deleted by hand.
-        kin = (name for name in self.projects() if name.startswith(tuple(f"{base}-" for base in bases)))
-        names = sorted({*kin, *(item.name for item in items)})
-        for name in (name for name in names if name not in bases):
-            self._write_page(self._folder(name), "files", partial(self._add_files, name, items))
-        releases: dict[tuple[str, str], list[release_list.Entry]] = {}
-        for item in items:
-            held = self._variants.get(item.file_name, ())
-            if role_of(item, self._variants) is Role.SLIM:
-                entry = release_list.Entry(item.name, item.file_name, held[0])
-                releases.setdefault((held[0].project, item.version), []).append(entry)
-            elif held and self.store.has(self._listing(held[0].project, item.version)):
-                releases.setdefault((held[0].project, item.version), [])
-        for (project, version), entries in sorted(releases.items()):
-            self._write_listing(project, version, entries)
-        for name in (name for name in names if name in bases):
+        names = sorted({item.name for item in items})
+        for name in names:
             self._write_page(self._folder(name), "files", partial(self._add_files, name, items))
 
         def add_projects(page: dict[str, Any]) -> None:
@@ -101,51 +89,20 @@ class StaticIndex:
                 _set_files(page, [entry for entry in page["files"] if entry["filename"] != file.filename])
 
         self._write_page(self._folder(file.name), "files", change)
-        if project := self.project_of_slim(file):
-            self._write_listing(project, str(file.version), [])
         if delete:
             self.store.delete(f"{file.url}.metadata")
             self.store.delete(file.url)
 
     def find(self, file_name: str) -> IndexFile | None:
         """The file of that name, if it is listed, or if it is still there after a deletion was cut short."""
-        if (file := listing.from_name(file_name, "")) is None:
+        if (file := listing.from_name(file_name, "", labelled=True)) is None:
             return None
         file = file._replace(url=self._folder(file.name) + file_name)
         is_listed = any(each.filename == file_name for each in self.files(file.name))
         return file if is_listed or self.store.has(file.url) else None
 
-    def project_of_slim(self, file: IndexFile) -> str | None:
-        """The project whose list of variants names this file."""
-        for project in (name for name in self.projects() if file.name.startswith(f"{name}-")):
-            key = self._listing(project, str(file.version))
-            content = self.store.content(key)
-            if content and any(each.file_name == file.filename for each in release_list.parse(content, key)):
-                return str(json.loads(content)["name"])
-        return None
-
     def _folder(self, name: str) -> str:
         return f"{self.root}{name}/"
-
-    def _listing(self, project: str, version: str) -> str:
-        return self._folder(normalize(project)) + release_list.file_name(project, version)
-
-    def _write_listing(self, project: str, version: str, entries: Sequence[release_list.Entry]) -> None:
-        """It names only the slim wheels that their pages offer."""
-        key = self._listing(project, version)
-
-        def merged(old: bytes | None) -> bytes:
-            by_file = {
-                each.file_name: each for each in (*(release_list.parse(old, key) if old else ()), *entries)
-            }
-            offered = []
-            for name, entry in by_file.items():
-                files = self.files(normalize(entry.distribution))
-                if any(file.filename == name and not file.yanked for file in files):
-                    offered.append(entry)
-            return release_list.dump(project, version, offered)
-
-        self.store.update(key, merged)
 
     def _add_files(self, name: str, items: Sequence[Item], page: dict[str, Any]) -> None:
         """What is listed already may have been yanked since, or deleted by hand."""

@@ -191,4 +191,9 @@ def open_store(place: str) -> Store:
             f"cannot write to {printable(place)!r}: name a folder, s3://BUCKET/PATH, or a server, "
             "such as quetz+https://HOST/CHANNEL"
         )
+    if place.lower() in ("pypi", "testpypi") and not os.path.isdir(place):
+        raise InputError(
+            f"abi-pin does not upload to {place}: twine does. For a folder of that name, write ./{place}",
+            f"twine upload --repository {place.lower()} dist/*",
+        )
     return Folder(os.path.expanduser(place) if place.startswith("~") else path)

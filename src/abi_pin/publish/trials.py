@@ -1,4 +1,7 @@
-"""Installing from a published place as its users will: a dry run, or for real in a copy of an environment."""
+"""Installing from a staged place as its users will: a dry run, or for real in a copy of an environment.
+
+Whoever publishes holds the keys to do so. So a trial builds nobody's sdist, and no program gets those keys.
+"""
 
 from __future__ import annotations
 
@@ -10,38 +13,45 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from abi_pin.building.smoke import run_snippet
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, ExternalError
+from abi_pin.core.machine import this_machine
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.database import catalog
-from abi_pin.formats.wheel_tags import admits_python, tag_rank
+from abi_pin.formats.built_package import project_in
 from abi_pin.indexes.addresses import printable
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.index import Index
 from abi_pin.indexes.installer import Installer, create_environment
 from abi_pin.indexes.places import Places
 from abi_pin.indexes.usable import usable_files
-from abi_pin.publish import serving
+from abi_pin.publish import servers, unbuilt
 from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
-from abi_pin.publish.items import Item, Role, role_of
+from abi_pin.publish.items import Item
 from abi_pin.publish.simple_index import StaticIndex
 from abi_pin.release.conda.solving import Solver, UnsolvableError
 from abi_pin.resolve.import_test import Importer
 
 Variants = Mapping[str, Sequence[Variant]]
 """By the file's name."""
+_KEYS = ("AWS_", "TWINE_", "UV_PUBLISH_", "ACTIONS_", "GITHUB_TOKEN", "RATTLER_AUTH_", *servers.KEYS)
+"""How the variables begin that an installer does not get. It keeps those for its own indexes."""
+_FOR_IMPORTS = ("PATH", "LANG", "LC_", "LD_", "TMPDIR", "CUDA_", "NVIDIA_")
+"""How the only variables begin that an import gets, since it runs the code of every dependency."""
 
 
 class TrialError(AbiPinError):
     """What a user would meet."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"nothing was published, since {problem}")
 
 
 class Request(NamedTuple):
@@ -63,6 +73,7 @@ class Request(NamedTuple):
 
 class WheelTrials(NamedTuple):
     place: StaticIndex
+    address: str
     items: Sequence[Item]
     variants: Variants
     progress: Progress
@@ -84,9 +95,10 @@ class WheelTrials(NamedTuple):
         for request in _for_its_frameworks(requests, original):
             with _empty(original) as copy:
                 with as_if_installed(copy, others):
-                    self._install(request, copy, original, constraints=held)
-                link_the_rest(original, copy, ours)
-                _import(request, copy.reread(), self.progress)
+                    is_installed = self._install(request, copy, original, constraints=held)
+                if is_installed:
+                    link_the_rest(original, copy, ours)
+                    _import(request, copy.reread(), self.progress)
 
     def _install(
         self,
@@ -96,88 +108,79 @@ class WheelTrials(NamedTuple):
         constraints: Sequence[str] = (),
         *,
         dry_run: bool = False,
-    ) -> None:
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        variables = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (direct, serving.HOST))))
+    ) -> bool:
+        """Return whether it could be tried."""
+        variables: dict[str, str | None] = {name: None for name in os.environ if name.startswith(_KEYS)}
         if not dry_run:
             variables |= {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
-        with serving.served(self.place.store) as address:
-            url = f"{address}/{self.place.root}"
-            places = Places(extra_index_urls=[url])
-            if settings_of(owner).no_index:
-                page = "index.html" if self.place.store.serves_folders else ""
-                places = Places(find_links=[f"{url}{name}/{page}" for name in self.place.projects()])
-            held = {
-                name: f"{address}/{quote(key)}" for name, key in self._with_namesakes(request.item, owner)
-            }
-            # pip 23.2 cannot meet a request for an extra with a constraint that is an address.
-            own = held.pop(request.item.name, None)
-            wanted = f"{request.name} @ {own}" if own else request.text
-            constraints = [*constraints, *(f"{name} @ {file}" for name, file in held.items())]
-            installer = Installer(environment, places, self.progress, on_behalf_of=owner, variables=variables)
-            try:
-                installer.install([wanted], constraints=constraints, dry_run=dry_run)
-            except ExternalError as error:
-                where = "a clean environment" if dry_run else f"a copy of {owner.prefix}"
-                raise TrialError(f"{where} cannot install {request.text}: {error}") from error
+        url = f"{self.address}/{self.place.root}"
+        places = Places(extra_index_urls=[url])
+        if settings_of(owner).no_index:
+            places = Places(find_links=[f"{url}{name}/" for name in self.place.projects()])
+        held = dict(self._with_namesakes(owner))
+        # pip 23.2 cannot meet a request for an extra with a constraint that is an address.
+        own = held.pop(request.item.name, None)
+        wanted = f"{request.name} @ {own}" if own else request.text
+        constraints = [*constraints, *(f"{name} @ {file}" for name, file in held.items())]
 
-    def _with_namesakes(self, item: Item, owner: Environment) -> Iterator[tuple[str, str]]:
-        """Each name for which pip might take, and so run, another index's file, with the key of ours."""
-        others, release = Index.from_settings(environment=owner), item.file.version.base_version
-        for name in self.place.projects():
-            if name != item.name and not name.startswith(f"{item.name}-"):
-                continue
-            files = [each for each in self.place.files(name) if each.version.base_version == release]
-            if name == item.name:
-                files = [each for each in files if each.version == item.file.version]
-            usable = usable_files(files, owner, SpecifierSet(f"=={item.version}"))
-            if (ours := next(iter(usable.wheels or usable.sdists), None)) is None:
-                continue
-            hashes = {each.sha256 for each in files}
-            rivals = (each for each in others.offered(name) if each.sha256 not in hashes)
-            if rival := next((each for each in rivals if each.version >= Version(release)), None):
+        index = Index.from_settings(places, environment=owner)
+        stated = map(str, request.item.requirements)
+        sources = unbuilt.find(stated, [request.extra], index, environment.reread())
+        for name, version in sources.items():
+            if version is None:
+                self.progress(f"note: no install is tried of {request.text}, since it would build {name}")
+                return False
+            self.progress(f"note: {name} {version} has no wheel, so the trial counts it as installed")
+        installer = Installer(environment, places, self.progress, on_behalf_of=owner, variables=variables)
+        try:
+            with as_if_installed(environment, {name: str(version) for name, version in sources.items()}):
+                installer.install([wanted], constraints=constraints, dry_run=dry_run, only_wheels=True)
+        except ExternalError as error:
+            where = "a clean environment" if dry_run else f"a copy of {owner.prefix}"
+            raise TrialError(f"{where} cannot install {request.text}: {error}") from error
+        return True
+
+    def _with_namesakes(self, owner: Environment) -> Iterator[tuple[str, str]]:
+        """Each name for which pip might take, and so run, another index's file, with the address of ours."""
+        others = Index.from_settings(environment=owner)
+        for name, item in self._newest(owner).items():
+            hashes, release = {file.sha256 for file in self.place.files(name)}, item.file.version.base_version
+            rivals = (file for file in others.offered(name) if file.sha256 not in hashes)
+            if rival := next((file for file in rivals if file.version >= Version(release)), None):
                 self.progress(
                     f"warning: another {rival.filename} is at {printable(rival.page)}. "
                     "With --extra-index-url, pip may take that in place of yours"
                 )
-                yield name, ours.url
+                yield name, f"{self.address}/{quote(self.place.key(item))}"
+
+    def _newest(self, environment: Environment) -> dict[str, Item]:
+        """Return the wheel of each name that an installer would take there."""
+        wheels = {
+            item.file._replace(requires_python=next(iter(item.header("Requires-Python")), None)): item
+            for item in self.items
+            if item.kind == "wheel" and not item.label
+        }
+        return {file.name: wheels[file] for file in reversed(usable_files(wheels, environment).wheels)}
 
     def _requests(self, environment: Environment) -> list[Request]:
-        """The newest of each name, with each extra that brings variants. Its other wheels come with it."""
-        wheels = [each for each in self.items if each.kind == "wheel" and each.name != "abi-pin"]
-        fitting = [each for each in wheels if self._is_for(each, environment)]
-        newest = {each.name: each for each in sorted(fitting, key=lambda each: each.file.version)}
-        if untried := sorted({each.name for each in wheels} - newest.keys()):
+        """Return the newest of each name, once with each extra that has variants."""
+        newest = self._newest(environment)
+        if untried := sorted({item.name for item in self.items if item.kind == "wheel"} - newest.keys()):
             self.progress(
-                f"note: no install is tried of {', '.join(untried)}, for another Python or platform"
+                f"note: no install is tried of {', '.join(untried)}, which has no wheel for this Python"
             )
-        carriers = {n: each for n, each in newest.items() if role_of(each, self.variants) is not Role.BASE}
-        owners = {
-            name: normalize(self.variants[each.file_name][0].project) for name, each in carriers.items()
-        }
         requests = []
-        for name, item in newest.items():
-            own = self.variants[item.file_name]
-            extras = [
-                each for each in item.header("Provides-Extra") if f"{name}-{normalize(each)}" in carriers
-            ]
-            for extra in extras:
-                brought = self.variants[carriers[f"{name}-{normalize(extra)}"].file_name]
-                requests.append(Request(item, extra, [*own, *brought]))
-            if not extras and owners.get(name) not in newest:
-                requests.append(Request(item, "", own))
+        for item in newest.values():
+            project, held = project_in(item.path), self.variants[item.file_name]
+            by_extra: dict[str, list[Variant]] = {}
+            for variant in held:
+                extra = project.component(variant.component).extra if project else None
+                by_extra.setdefault(extra or "", []).append(variant)
+            common = by_extra.pop("", [])
+            requests += [Request(item, extra, [*common, *own]) for extra, own in by_extra.items()]
+            if not by_extra:
+                requests.append(Request(item, "", common))
         return requests
-
-    def _is_for(self, item: Item, environment: Environment) -> bool:
-        """A base wheel may be for every Python, and require variants that were built for some."""
-        if not admits_python(next(iter(item.header("Requires-Python")), None), environment.python_version):
-            return False
-        needed = (normalize(each.name) for each in item.requirements if each.marker is None)
-        own = (self.place.files(name) for name in needed if name.startswith(f"{item.name}-"))
-        for files in ([item.file], *own):
-            if files and all(tag_rank(file.tags, environment) is None for file in files):
-                return False
-        return True
 
     def _frameworks(self) -> dict[str, str]:
         """A release of each that the wheels require. Users have theirs, and a dry run may download one."""
@@ -208,6 +211,24 @@ class WheelTrials(NamedTuple):
         return names
 
 
+def solve_channel(channels: Sequence[str], items: Sequence[Item], variants: Variants) -> None:
+    """Raise unless each package can be installed beside the framework of its line."""
+    solver = Solver(channels, fresh=True)
+    for item in items:
+        if item.record is None or item.record["subdir"] not in ("noarch", this_machine().conda_subdir):
+            continue
+        held = variants[item.file_name]
+        specs = [f"{item.name} =={item.version} {item.record['build']}"]
+        for variant in held if len(held) == 1 else ():
+            if variant.framework and (framework := frameworks.get(variant.framework)).needs_evidence:
+                versions = f">={variant.series}" if variant.stable else f"{variant.series}.*"
+                specs.append(f"{framework.conda_packages[0]} {versions}")
+        try:
+            solver.solve(specs, cuda=any(variant.accelerator != "cpu" for variant in held))
+        except UnsolvableError as error:
+            raise TrialError(f"{item.file_name} cannot be installed: {error}") from error
+
+
 def try_channel(
     channels: Sequence[str],
     items: Sequence[Item],
@@ -219,11 +240,7 @@ def try_channel(
     names = ["python", *(name for each in frameworks.every() for name in each.conda_packages)]
     installed = original.conda_packages
     held = [f"{name} =={' '.join(installed[name])}" for name in names if name in installed]
-    requests = {}
-    for item in items:
-        own = variants[item.file_name]
-        if item.name != "abi-pin":
-            requests[item.name] = Request(item, "", own)
+    requests = {item.name: Request(item, "", variants[item.file_name]) for item in items}
     for request in _for_its_frameworks(list(requests.values()), original):
         spec = f"{request.item.name} =={request.item.version}"
         bases = {normalize(each.project) for each in request.variants}  # A part does not require its base.
@@ -257,12 +274,14 @@ def _import(request: Request, environment: Environment, progress: Progress) -> N
     modules = list(packages) or Importer(environment, 0, progress).modules(request.item.name)
     lines = [f"import {module}" for module in modules]
     for each in request.variants:
-        if each.framework is None or target.abis(each.framework):
+        if not each.in_place and (each.framework is None or target.abis(each.framework)):
             loader = f"_{each.package}_abi_pin"
-            loader = loader if environment.find_package(loader) else "abi_pin"
             lines.append(f"from {loader} import runtime; runtime.load({each.package!r}, {each.component!r})")
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
-        variables = {"ABI_PIN_HOME": empty, "ABI_PIN_NO_BUILD": "1", "ABI_PIN_VARIANT": "", "PYTHONPATH": ""}
+        variables: dict[str, str | None] = {
+            name: None for name in os.environ if not name.startswith(_FOR_IMPORTS)
+        }
+        variables |= {"HOME": empty, "ABI_PIN_HOME": empty, "ABI_PIN_NO_BUILD": "1"}
         code = "\n".join(dict.fromkeys(lines))
         run = run_snippet(code, environment, "", cwd=empty, variables=variables, progress=progress)
     if run.failure:

@@ -23,7 +23,7 @@ from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.explain.failed_build import explaining
 from abi_pin.indexes.places import Places
-from abi_pin.release.matrix_entries import entries_of, serves, with_dependencies
+from abi_pin.release.matrix_entries import Entry, entries_of, on_each_python, serves, with_dependencies
 from abi_pin.release.provision import Provision
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
 from abi_pin.release.toolkits import with_host_compiler, with_toolkit
@@ -36,10 +36,12 @@ class Scope(NamedTuple):
     components: Sequence[str] = ()
     matrix: bool = False
     provision: bool = True
-    """Whether to fetch what the base wheel links, even without `matrix`."""
+    """Whether to fetch what the components with no extra link, even without `matrix`."""
     places: Places = Places()
     variables: Mapping[str, str] = {}
     """For the environments that are provisioned, as `Environment.variables`."""
+    entry: str | None = None
+    """The id of the only entry of the matrix to build."""
 
 
 class Job(NamedTuple):
@@ -58,8 +60,11 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
     component = project.whole
     places = scope.environments if scope.environments or scope.matrix else [Environment.locate()]
     jobs = [job for each in places for job in _in_environment([component], each, scope)]
-    # Planning the matrix reads the metadata, which takes a version.
-    jobs += _from_matrix(project._replace(version="0"), component, scope._replace(matrix=True), progress)
+    unversioned = project._replace(version="0")  # Planning the matrix reads the metadata, which takes one.
+    if scope.entry:
+        jobs = _for_one_entry(unversioned, scope, progress)
+    else:
+        jobs += _from_matrix(unversioned, component, scope._replace(matrix=True), progress)
     if not jobs:
         raise InputError(
             f"only {project.name}'s backend knows its version, and it needs {component.framework}"
@@ -71,6 +76,8 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
 
 def plan(project: Project, scope: Scope, progress: Progress) -> list[Job]:
     """Each wanted component, for each environment that has its framework, and for its matrix."""
+    if scope.entry:
+        return _for_one_entry(project, scope, progress)
     wanted = project.wanted(scope.components)
     needed = list(dict.fromkeys(each.framework for each in wanted if each.framework))
     jobs = []
@@ -113,9 +120,9 @@ def _in_environment(wanted: Sequence[Component], environment: Environment, scope
 def _as_its_entries_build(component: Component, environment: Environment) -> list[Component]:
     """An environment stands for the entries that it satisfies, and so gets their settings."""
     found: list[Component] = []
-    for entry, each in entries_of(component):
-        if serves(environment, entry, each) and each not in found:
-            found.append(each)
+    for entry in entries_of(component):
+        if serves(environment, entry.requires, entry.component) and entry.component not in found:
+            found.append(entry.component)
     return found or [component]
 
 
@@ -160,35 +167,46 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
 
 
 def _from_matrix(project: Project, component: Component, scope: Scope, progress: Progress) -> Iterator[Job]:
-    for entry, own in _entries(component, scope):
-        for python in _pythons(project, component):
-            given = scope.environments
-            if component.builder and python:
-                given = [each for each in given if each.python_version.startswith(f"{python}.")]
-            if any(serves(each, entry, own) for each in given):
-                continue
-            provision = Provision(
-                with_dependencies(project, component, entry), python, scope.places, scope.variables, progress
-            )
-            title = " ".join(entry[:1])
-            if component.builder and python:
-                title += f" on Python {python}"
-            yield Job(own, title, provision)
-
-
-def _entries(component: Component, scope: Scope) -> Sequence[tuple[Sequence[str], Component]]:
     if component.framework is None:
-        return [] if scope.environments else [([], component)]
-    # Every install gets the base wheel, so its lines are fetched unasked, if that is quick.
-    is_small = component.extra is None and not frameworks.get(component.framework).is_slow_to_fetch
-    return entries_of(component) if scope.matrix or (is_small and scope.provision) else []
+        is_wanted = not scope.environments
+    else:
+        # Every install gets a component with no extra, so its lines are fetched unasked, if that is quick.
+        is_small = component.extra is None and not frameworks.get(component.framework).is_slow_to_fetch
+        is_wanted = scope.matrix or (is_small and scope.provision)
+    for entry in on_each_python(project, [component]) if is_wanted else ():
+        if not _given_for(entry, scope):
+            yield _provisioned(project, entry, scope, progress)
 
 
-def _pythons(project: Project, component: Component) -> Sequence[str | None]:
-    """Only an extension module is built for each. None is abi-pin's own."""
-    if not project.pythons:
-        return [None]
-    return project.pythons if component.builder else project.pythons[:1]
+def _for_one_entry(project: Project, scope: Scope, progress: Progress) -> list[Job]:
+    entries = {entry.id: entry for entry in on_each_python(project, project.components.values())}
+    if (entry := entries.get(scope.entry or "")) is None:
+        raise InputError(f"{project.name}'s matrix has no entry {scope.entry!r}; it has {', '.join(entries)}")
+    if environment := _given_for(entry, scope):
+        jobs = _in_environment([entry.component], environment, scope)
+        return [job._replace(component=entry.component) for job in jobs][:1]
+    return [_provisioned(project, entry, scope, progress)]
+
+
+def _given_for(entry: Entry, scope: Scope) -> Environment | None:
+    """Return one of the user's environments in which the entry can be built."""
+    for environment in scope.environments:
+        python = minor_series(environment.python_version)
+        has_python = not entry.component.builder or entry.python in (None, python)
+        if has_python and serves(environment, entry.requires, entry.component):
+            return environment
+    return None
+
+
+def _provisioned(project: Project, entry: Entry, scope: Scope, progress: Progress) -> Job:
+    places = scope.places._replace(extra_index_urls=[entry.index_url]) if entry.index_url else scope.places
+    requirements = with_dependencies(project, entry.component, entry.requires)
+    title = " ".join(entry.requires[:1])
+    if entry.component.builder and entry.python:
+        title += f" on Python {entry.python}"
+    return Job(
+        entry.component, title, Provision(requirements, entry.python, places, scope.variables, progress)
+    )
 
 
 def _with_toolkit(

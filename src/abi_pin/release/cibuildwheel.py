@@ -1,6 +1,6 @@
 """Building each variant in a manylinux container. cibuildwheel has no framework axis, so each is a run.
 
-Its repair step is abi-pin's: that gives the variant's slim wheel, and the wheels of all runs are merged.
+Its repair step is abi-pin's: that gives a wheel with the one variant, and the wheels of all runs are merged.
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -18,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from abi_pin.building import wheels
+from abi_pin.building import repacking, wheels
 from abi_pin.building.sdists import source_files
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.core import frameworks, home, processes
@@ -28,12 +27,19 @@ from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
-from abi_pin.core.variants.project import Component, Project
+from abi_pin.core.variants.project import Project
+from abi_pin.core.wheel_pages import pages_for
 from abi_pin.formats.wheel_writer import unpack
 from abi_pin.indexes import extras
 from abi_pin.release import portable, wheelhouse
 from abi_pin.release.conda.recipes import HEADER
-from abi_pin.release.matrix_entries import backend_requirements, requirements_of, with_dependencies
+from abi_pin.release.matrix_entries import (
+    Entry,
+    backend_requirements,
+    entries_of,
+    requirements_of,
+    with_dependencies,
+)
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
 from abi_pin.release.wheelhouse import Artifact
 
@@ -42,41 +48,33 @@ _STABLE = ":stable"
 
 
 class Run(NamedTuple):
-    id: str
-    component: Component
-    entry: Sequence[str]
+    entry: Entry
     stable: bool = False
-    key: str = ""
-    """Of its entry's own settings, if it has any."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.entry.component.name}-stable" if self.stable else self.entry.id
 
 
 def runs(project: Project) -> Iterator[Run]:
     for component in project.components.values():
-        if component.framework is None:
-            yield Run(component.name, component, [])
-        for at, entry in enumerate(component.matrix):
-            name = re.sub(r"[^a-z0-9.]+", "-", entry[0].lower()).strip("-.")
-            if not name.startswith(f"{component.name}-"):
-                name = f"{component.name}-{name}"
-            key = f"matrix.{at}"
-            settings = component.entry_settings.get(key, {})
-            if "accelerator" in settings:
-                name += f"-{settings['accelerator']}"
-            yield Run(name, component.for_entry(key), entry, key=key if settings else "")
+        entries = entries_of(component)
+        yield from map(Run, entries)
         since = numbers(component.stable_since or "")
-        if since and (recent := [entry for entry in component.matrix if _version(entry) >= since]):
-            yield Run(f"{component.name}-stable", component, min(recent, key=_version), stable=True)
+        if since and (recent := [entry for entry in entries if _version(entry) >= since]):
+            yield Run(min(recent, key=_version), stable=True)
 
 
 def configuration(project: Project, run: Run) -> str:
     """It expects abi-pin's wheel in `wheels/`, in the folder that cibuildwheel is started from."""
-    component = run.component
+    entry, component = run.entry, run.entry.component
     pythons = project.pythons if component.builder else project.pythons[:1]
-    needed = ["auditwheel", "patchelf", *with_dependencies(project, component, run.entry)]
+    needed = ["auditwheel", "patchelf", *with_dependencies(project, component, entry.requires)]
     needed += map(str, backend_requirements(project) if component.builder else ())
     step = component.name + (_STABLE if run.stable else "")
-    if run.key:
-        step += f" --entry {run.key}"
+    if entry.key:
+        step += f" --entry {entry.key}"
+    needed += _index_options(entry)
     settings = {
         "build": json.dumps(
             [f"cp{each.replace('.', '')}-manylinux_*" for each in pythons or [_USUAL_PYTHON]]
@@ -95,7 +93,8 @@ def configuration(project: Project, run: Run) -> str:
         pairs = (f"{name} = {_text(shlex.quote(value))}" for name, value in component.variables)
         settings["environment"] = f"{{ {', '.join(pairs)} }}"
     else:
-        settings["config-settings"] = f"{{ components = {_text(component.name)} }}"
+        # The repair step builds the variant, with the compiler and the toolkit that it needs.
+        settings["config-settings"] = '{ components = "none" }'
     return HEADER + "[tool.cibuildwheel]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items())
 
 
@@ -114,9 +113,10 @@ def run_step(
     )
     variant = builder.make(component, abis[0], target, stable=step.endswith(_STABLE))
     out.mkdir(parents=True, exist_ok=True)
-    return wheelhouse.artifact(
-        wheels.slim_wheel(project, variant, portable.platform()).write(out), "slim", [variant]
-    )
+    # cibuildwheel takes no label in a wheel's name, and all its runs may share a folder.
+    wheel = wheels.project_wheel(project, builder.variants, portable.platform())
+    wheel = wheel._replace(build=f"0{variant.component}.{variant.label}".replace("-", "_"))
+    return wheelhouse.artifact(wheel.write(out), "slim", [variant], variant.label)
 
 
 def build(
@@ -130,8 +130,10 @@ def build(
 
     def make(run: Run, stage: str) -> Done:
         Path(stage, f".{run.id}.toml").write_text(configuration(project, run))
-        own = run.component
-        inputs = json.dumps([own.sources_sha256, own.accelerator, own.cuda_archs, own.variables, run.entry])
+        own = run.entry.component
+        inputs = json.dumps(
+            [own.sources_sha256, own.accelerator, own.cuda_archs, own.variables, run.entry.requires]
+        )
         key = hashlib.sha256(inputs.encode()).hexdigest()[:24]
         done = Path(home.folder("cibuildwheel-v1", key), project.version, run.id)
         if not (cached := done.exists()):
@@ -149,23 +151,36 @@ def build(
 
     folders: list[Path] = []
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
-        own = wheels.own_wheel()
+        own = repacking.own_wheel()
         unpack(
             {**source_files(project), f"wheels/{own.file_name}": own.content()}, stage := f"{scratch}/source"
         )
         tasks = [
-            Task(run.component.name, " ".join(run.entry[:1]), partial(make, run, stage))
+            Task(run.entry.component.name, " ".join(run.entry.requires[:1]), partial(make, run, stage))
             for run in runs(project)
-            if run.component.name in {each.name for each in wanted}
+            if run.entry.component.name in {each.name for each in wanted}
         ]
         results = run_tasks(tasks, parallel)
     failed = any(result.error for result in results)
     return results, [] if failed else wheelhouse.merge(project, sorted(folders), out, post)
 
 
-def _version(entry: Sequence[str]) -> tuple[int, ...]:
-    own = (each for each in requirements_of(entry) if frameworks.of_distribution(each.name))
-    return next((numbers(clause.version) for each in own for clause in each.specifier), ())
+def _index_options(entry: Entry) -> list[str]:
+    """A container has none of the user's settings, and a build such as `+cu126` is on no usual index."""
+    if entry.index_url:
+        return ["--extra-index-url", entry.index_url]
+    name, version = _pin(entry)
+    return [word for page in pages_for(name, None, version, None)[:1] for word in (page.option, page.address)]
+
+
+def _pin(entry: Entry) -> tuple[str, str]:
+    """Return the name and the version of the entry's framework."""
+    own = (each for each in requirements_of(entry.requires) if frameworks.of_distribution(each.name))
+    return next(((each.name, clause.version) for each in own for clause in each.specifier), ("", ""))
+
+
+def _version(entry: Entry) -> tuple[int, ...]:
+    return numbers(_pin(entry)[1])
 
 
 def _text(value: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -13,6 +15,20 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.target import Target
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.core.variants.pyproject import read_pyproject
+
+
+class Entry(NamedTuple):
+    id: str
+    """Unique in its project, and fit to name a file or a CI's job."""
+    component: Component
+    """With the entry's own settings."""
+    requires: Sequence[str] = ()
+    key: str = ""
+    """For `Component.for_entry`, if it has settings of its own."""
+    index_url: str | None = None
+    """Where its framework is, if the usual index lacks that build."""
+    python: str | None = None
+    """None is abi-pin's own."""
 
 
 def requirements_of(entry: Sequence[str]) -> list[Requirement]:
@@ -30,9 +46,36 @@ def satisfies(environment: Environment, entry: Sequence[str]) -> bool:
     )
 
 
-def entries_of(component: Component) -> list[tuple[Sequence[str], Component]]:
-    """The requirements of each entry of its matrix, and the component as that entry builds it."""
-    return [(entry, component.for_entry(f"matrix.{at}")) for at, entry in enumerate(component.matrix)]
+def entries_of(component: Component) -> list[Entry]:
+    """Return the entries of its matrix. A component with no framework has one, which requires nothing."""
+    if component.framework is None:
+        return [Entry(component.name, component)]
+    entries: list[Entry] = []
+    for at, requires in enumerate(component.matrix):
+        key = f"matrix.{at}"
+        settings = component.entry_settings.get(key, {})
+        name = re.sub(r"[^a-z0-9.]+", "-", requires[0].lower()).strip("-.")
+        if not name.startswith(f"{component.name}-"):
+            name = f"{component.name}-{name}"
+        if "accelerator" in settings:
+            name += f"-{settings['accelerator']}"
+        if any(entry.id == name for entry in entries):
+            name += f"-{at + 1}"
+        own = component.for_entry(key)
+        entries.append(Entry(name, own, requires, key if settings else "", settings.get("index_url")))
+    return entries
+
+
+def on_each_python(project: Project, components: Iterable[Component]) -> list[Entry]:
+    """Return one entry for each build. Only an extension module is built for more than one Python."""
+    entries = [entry for component in components for entry in entries_of(component)]
+    if not (project.whole and project.pythons):
+        return [entry._replace(python=next(iter(project.pythons), None)) for entry in entries]
+    return [
+        entry._replace(id=f"{entry.id}-py{python}", python=python)
+        for entry in entries
+        for python in project.pythons
+    ]
 
 
 def serves(environment: Environment, entry: Sequence[str], component: Component) -> bool:
@@ -47,8 +90,7 @@ def with_dependencies(project: Project, component: Component, entry: Sequence[st
     """The entry, and what else a smoke test may import. The entry alone says which framework."""
     metadata = declared_metadata(project)
     stated = (*metadata.dependencies, *metadata.optional_dependencies.get(component.extra or "", ()))
-    own = (each for each in stated if normalize(each.name) != "abi-pin")
-    return [*entry, *(str(each) for each in own if not frameworks.of_distribution(each.name))]
+    return [*entry, *(str(each) for each in stated if not frameworks.of_distribution(each.name))]
 
 
 def backend_requirements(project: Project) -> list[Requirement]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abi_pin.building import carried_loader, wrappers
-from abi_pin.building.sdists import source_files
+from abi_pin.building import wrappers
+from abi_pin.building.sdists import project_sdist, source_files
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.building.wheels import native_files, project_metadata
 from abi_pin.core.environment import Environment
@@ -19,6 +19,7 @@ from abi_pin.core.variants.table import read_project
 from abi_pin.indexes.git import source_folder
 from abi_pin.indexes.places import Places
 from abi_pin.release import build, wheelhouse
+from abi_pin.release.matrix_entries import Entry, on_each_python
 from abi_pin.release.tasks import Result
 from abi_pin.release.wheelhouse import Artifact
 
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     post: int = 0
     cuda_home: Path | None = None
     nccl_home: Path | None = None
+    entry: str | None = None
 
 
 class Release(NamedTuple):
@@ -63,18 +65,19 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
     if options.format == "conda" and not options.builder:
         options = options._replace(builder="rattler-build")
     _require_consistent(options)
+    if options.entry:
+        options = options._replace(matrix=True)
     scope, out = _scope(options), options.out
     jobs = options.jobs or max(2, len(os.sched_getaffinity(0)) // 2)
     with source_folder(source, progress) as folder:
-        project = build.with_version(read_project(folder, to_ship=True), scope, progress)
-        project_metadata(project)  # A mistake there should not wait for the builds.
-        if importers := carried_loader.importers_of_abi_pin(project):
-            progress(
-                f"note: {project.name} will require abi-pin, since {importers[0]} imports it. "
-                f"To need none, try `from {project.loader_name} import runtime` first"
-            )
+        project = read_project(folder, to_ship=True)
         if options.merge:
             return Release([], wheelhouse.merge(project, options.merge, out, options.post))
+        project = build.with_version(project, scope, progress)
+        # A mistake in the metadata should not wait for the builds.
+        project_metadata(project)
+        if project.ships_sources and not project.whole:
+            project_sdist(project, project.version)
         if options.builder is None:
             return _wheels(project, scope, options, jobs, progress)
         if FORMATS[options.builder] == "wheel":
@@ -87,6 +90,16 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
 
         channel = Channel(out, options.builder, options.channels, progress)
         return Release(channel.fill(project, scope, jobs), channel.artifacts)
+
+
+def matrix_entries(source: str, components: Sequence[str], progress: Progress) -> list[Entry]:
+    """Return what `--matrix` would build, as entries that separate jobs can build."""
+    with source_folder(source, progress) as folder:
+        project = read_project(folder)
+    entries = on_each_python(project, project.wanted(components))
+    if not any(entry.requires for entry in entries):
+        raise InputError(f'{project.name} has no matrix: give a component one, as matrix = ["torch==X.Y.Z"]')
+    return entries
 
 
 def shipped_files(source: str, progress: Progress) -> list[str]:
@@ -112,6 +125,10 @@ def _require_consistent(options: Options) -> None:
         raise InputError("--channel is for --format conda")
     if builder == "cibuildwheel" and options.pythons:
         raise InputError("cibuildwheel builds the matrix, and takes no --python")
+    if options.entry and (builder or options.merge or options.components):
+        raise InputError(
+            "--entry builds one entry's wheels, so it takes no --builder, --merge or --component"
+        )
     if options.merge and (builder or options.pythons or options.matrix or options.components):
         raise InputError("--merge builds nothing, so it stands alone")
 
@@ -131,6 +148,7 @@ def _scope(options: Options) -> build.Scope:
         provision=not options.no_provision,
         places=Places(options.index_url, (), options.find_links, options.no_index),
         variables=variables,
+        entry=options.entry,
     )
 
 

@@ -24,9 +24,7 @@ def generate(project: Project, out: Path) -> dict[str, str]:
             texts = recipes.files(project, build, builder, source)
             files |= {f"{folder}/{name}": text for name, text in texts.items()}
     for run in cibuildwheel.runs(project):
-        if (name := f"cibuildwheel/{run.id}.toml") in files:
-            raise InputError(f"two entries of {run.component.name}'s matrix begin with {run.entry[0]}")
-        files[name] = cibuildwheel.configuration(project, run)
+        files[f"cibuildwheel/{run.id}.toml"] = cibuildwheel.configuration(project, run)
     return files
 
 

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from abi_pin.building import sdists, wheels
 from abi_pin.core.errors import InputError
+from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.machine import this_machine
-from abi_pin.core.variants import release_list
 from abi_pin.core.variants.fitness import outdated
 from abi_pin.core.variants.manifest import Variant, file_sha256
 from abi_pin.core.variants.project import Project
+from abi_pin.formats.built_package import project_in
 from abi_pin.formats.package import is_manifest_name
 from abi_pin.formats.wheel import WheelArchive
-from abi_pin.formats.wheel_writer import Wheel, unpack, write_if_changed
+from abi_pin.formats.wheel_tags import in_file_name
+from abi_pin.formats.wheel_writer import stem, unpack
+
+SLIM_FOLDER = ".variants"
+"""For the wheels with one variant. PyPI refuses their names, and `twine upload OUT/*` skips this folder."""
+_PYPI_LIMIT = 100 << 20
 
 
 class Artifact(NamedTuple):
@@ -33,118 +41,140 @@ class Artifact(NamedTuple):
 def write_release(
     project: Project, variants: Sequence[Variant], out: Path, platform: str | None = None, post: int = 0
 ) -> list[Artifact]:
-    """The base, slim and all-variants wheels, the sdists, abi-pin's own wheel, and last the list of variants.
+    """Write the wheels and the sdist.
 
-    Slim wheels of the same sources that are already in `out` stay part of the release, so that a
-    wheelhouse can be filled one environment at a time.
+    Variants of the same sources that are already in `out` stay part of the release, so that it can be
+    filled one environment at a time. One that is new makes it the next post release.
     """
-    in_base = [variant for variant in variants if project.component(variant.component).extra is None]
-    base = wheels.base_wheel(project, in_base, platform, sample=next(iter(variants), None))
-    planned = [("abi-pin", wheels.own_wheel(), []), ("base", base, in_base)]
-    extras = project.extras
+    platform = platform or this_machine().platform
+    latest, earlier = _latest_in(project, out, platform)
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
-        earlier = variants_in(project, _earlier(project, out, platform), Path(scratch))
-        slim = {variant.folder_name: variant for variant in (*earlier, *variants) if variant not in in_base}
-        entries = []
-        for _, variant in sorted(slim.items()):
-            wheel = wheels.slim_wheel(project, variant, platform)
-            planned.append(("slim", wheel, [variant]))
-            entries.append(release_list.Entry(wheel.name, wheel.file_name, variant))
-        for extra in extras:
-            own = [e.variant for e in entries if project.component(e.variant.component).extra == extra]
-            for held in wheels.for_each_python(own):
-                wheel = _next_release(project, extra, held, out, platform, post)
-                planned.append(("all-variants", wheel, held))
-    sources = []
-    if project.ships_sources and not project.whole:
-        sources = [
-            sdists.base_sdist(project),
-            *(sdists.extra_sdist(project, each) for each in project.extras),
-        ]
-    out.mkdir(parents=True, exist_ok=True)
-    artifacts = [artifact(wheel.write(out), kind, held) for kind, wheel, held in planned]
-    artifacts += (artifact(each.write(out), "sdist", []) for each in sources)
-    path = out / release_list.file_name(project.name, project.version)
-    write_if_changed(path, release_list.dump(project.name, project.version, entries))
+        kept = variants_in(project, earlier, Path(scratch))
+        by_name = {variant.folder_name: variant for variant in (*kept, *variants)}
+        variants = [by_name[name] for name in sorted(by_name)]
+        had = {_line(variant) for path in earlier for variant in _manifests(path).values()}
+        if earlier and not had.issuperset(map(_line, variants)):
+            latest += 1
+        version = _version(project, max(post, latest))
+
+        planned = []
+        for held in wheels.for_each_python(variants):
+            full = wheels.project_wheel(project, held, platform, version)
+            planned += [(full, held), *wheels.one_variant_wheels(project, full, held)]
+        sdist = None
+        if sdists.has_sdist(project, version):
+            sdist = sdists.project_sdist(project, version, variants[0] if project.whole else None)
+
+    artifacts = []
+    for wheel, held in planned:
+        folder, kind = (out / SLIM_FOLDER, "slim") if wheel.label else (out, "all-variants")
+        folder.mkdir(parents=True, exist_ok=True)
+        artifacts.append(artifact(wheel.write(folder), kind, held, wheel.label or None))
+    if sdist:
+        artifacts.append(artifact(sdist.write(out), "sdist", []))
+    # What is left of this version is from other sources.
+    written, pattern = {each.path for each in artifacts}, f"{stem(project.name, version)}-*-{platform}*.whl"
+    for path in (*out.glob(pattern), *out.glob(f"{SLIM_FOLDER}/{pattern}")):
+        if str(path.absolute()) not in written:
+            path.unlink()
     return artifacts
 
 
 def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -> list[Artifact]:
-    """One release from the variants in wheels that were built elsewhere, such as one for each job."""
+    """Write one release from the variants in wheels that were built elsewhere, such as one for each job."""
+    variants: list[Variant] = []
+    platforms, versions = set(), set()
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
-        found = [
-            (path.stem.rpartition("-")[2], variant)
-            for folder in folders
-            for path in sorted(folder.rglob("*.whl"))
-            for variant in variants_in(project, [path], Path(scratch))
-        ]
-        variants = {variant.folder_name: variant for _, variant in found}
-        built = {variant.component for variant in variants.values()}
+        for path in (path for folder in folders for path in sorted(folder.rglob("*.whl"))):
+            if held := list(variants_in(project, [path], Path(scratch))):
+                variants += held
+                platforms.add((in_file_name(path.name) or "").rpartition("-")[2])
+                packed = None if project.version else project_in(path)
+                versions.add(packed.version if packed else project.version)
+        built = {variant.component for variant in variants}
         linked = {each.name for each in project.with_links(built)}
         if not built or linked - built:
             missing = ", ".join(sorted(linked - built)) or project.name
             raise InputError(
                 f"there is no wheel to merge that has a variant of {missing}, from these sources"
             )
-        if len(platforms := sorted({platform for platform, _ in found})) > 1:
-            raise InputError(f"the wheels to merge are for several platforms: {', '.join(platforms)}")
-        return write_release(project, [variants[name] for name in sorted(variants)], out, platforms[0], post)
+        for what, found in (("platforms", platforms), ("versions", versions)):
+            if len(found) > 1:
+                raise InputError(f"the wheels to merge are for several {what}: {', '.join(sorted(found))}")
+        # Of two builds of one variant the last stays, and the one against the older release serves both.
+        variants.sort(key=lambda each: numbers(str((each.built_against or {}).get("version"))), reverse=True)
+        return write_release(project._replace(version=versions.pop()), variants, out, platforms.pop(), post)
 
 
-def artifact(path: Path, kind: str, variants: Sequence[Variant]) -> Artifact:
+def refusals_of_pypi(artifacts: Iterable[Artifact]) -> Iterator[str]:
+    """Yield why PyPI would refuse a file that `twine upload OUT/*` would send."""
+    for path in (Path(each.path) for each in artifacts if each.kind in ("all-variants", "sdist")):
+        if re.search(r"-linux_\w+\.whl$", path.name):
+            yield f"PyPI refuses {path.name}, whose tag names no glibc: build with --manylinux"
+        if (size := path.stat().st_size) > _PYPI_LIMIT:
+            yield (
+                f"PyPI refuses {path.name}, of {size >> 20} MiB, unless it has raised the project's limit of "
+                f"{_PYPI_LIMIT >> 20} MiB: ask for that, or build fewer lines or GPU architectures"
+            )
+
+
+def artifact(path: Path, kind: str, variants: Sequence[Variant], label: str | None = None) -> Artifact:
     labels = [variant.label for variant in variants]
-    is_one = len(labels) == 1 and kind not in ("base", "all-variants")
     architectures = sorted({each for variant in variants for each in variant.gpu_architectures})
-    label = labels[0] if is_one else None
     return Artifact(str(path.absolute()), kind, label, labels, file_sha256(path), architectures)
 
 
 def variants_in(project: Project, paths: Iterable[Path], scratch: Path) -> Iterator[Variant]:
-    """Those that were built from the project's present sources, unpacked under `scratch`."""
+    """Yield those that were built from the project's present sources, unpacked under `scratch`."""
     for path in paths:
-        try:
-            with WheelArchive(str(path)) as wheel:
-                yield from _current_variants(project, wheel, scratch)
-        except (InputError, KeyError) as error:
-            raise InputError(f"{path} is corrupt: {error}", fix=shlex.join(["rm", str(path)])) from error
+        for place, variant in _manifests(path).items():
+            component = project.components.get(variant.component)
+            if variant.package != project.package or component is None or outdated(variant, component):
+                continue
+            folder = tempfile.mkdtemp(dir=scratch)
+            with _opened(path) as wheel:
+                unpack({name: wheel.read(f"{place}/{name}") for name in variant.files}, folder)
+            yield variant._replace(folder=folder)
 
 
-def _current_variants(project: Project, wheel: WheelArchive, scratch: Path) -> Iterator[Variant]:
-    for manifest in filter(is_manifest_name, wheel.members):
-        variant = Variant.parse(wheel.read_small(manifest), f"{manifest} in {wheel.source}")
-        component = project.components.get(variant.component)
-        if variant.package != project.package or component is None or outdated(variant, component):
-            continue
-        place, folder = manifest.rpartition("/")[0], tempfile.mkdtemp(dir=scratch)
-        unpack({name: wheel.read(f"{place}/{name}") for name in variant.files}, folder)
-        yield variant._replace(folder=folder)
+def _manifests(path: Path) -> dict[str, Variant]:
+    """Return a wheel's variants, by their folders inside it."""
+    with _opened(path) as wheel:
+        return {
+            name.rpartition("/")[0]: Variant.parse(wheel.read_small(name), f"{name} in {path}")
+            for name in filter(is_manifest_name, wheel.members)
+        }
 
 
-def _earlier(project: Project, out: Path, platform: str | None) -> Iterator[Path]:
-    """The slim wheels for this platform that the list of variants in `out` names."""
-    listed = out / release_list.file_name(project.name, project.version)
-    if not listed.exists():
-        return
-    ending = f"-{platform or this_machine().platform}.whl"
-    for entry in release_list.parse(listed.read_bytes(), str(listed)):
-        component = project.components.get(entry.variant.component)
-        path = out / Path(entry.file_name).name
-        if component and component.extra and path.name.endswith(ending) and path.exists():
-            yield path
+@contextmanager
+def _opened(path: Path) -> Iterator[WheelArchive]:
+    try:
+        with WheelArchive(str(path)) as wheel:
+            yield wheel
+    except (InputError, KeyError) as error:
+        raise InputError(f"{path} is corrupt: {error}", fix=shlex.join(["rm", str(path)])) from error
 
 
-def _next_release(
-    project: Project, extra: str, variants: Sequence[Variant], out: Path, platform: str | None, lowest: int
-) -> Wheel:
-    """A changed set of variants gets the next `.postN`, so that installers take it for newer."""
-    first = wheels.all_variants_wheel(project, extra, variants, 0, platform)
-    post = lowest
-    for earlier in out.glob(f"{first.stem}[-.]*.whl"):
-        number = earlier.name.removeprefix(first.stem).partition("-")[0].removeprefix(".post")
-        if number.isdigit():
-            post = max(post, int(number))
-    latest = wheels.all_variants_wheel(project, extra, variants, post, platform)
-    path = out / latest.file_name
-    if not path.exists() or path.read_bytes() == latest.content():
-        return latest
-    return wheels.all_variants_wheel(project, extra, variants, post + 1, platform)
+def _latest_in(project: Project, out: Path, platform: str) -> tuple[int, list[Path]]:
+    """Return the number of the release's last post release in `out`, and its wheels for this platform."""
+    name = re.compile(rf"{re.escape(stem(project.name, project.version))}(?:\.post(\d+))?-.*-{platform}\.whl")
+    by_number: dict[int, list[Path]] = {}
+    for path in sorted(out.glob("*.whl")):
+        if match := name.fullmatch(path.name):
+            by_number.setdefault(int(match[1] or 0), []).append(path)
+    return max(by_number.items(), default=(0, []))
+
+
+def _line(variant: Variant) -> tuple[str, ...]:
+    return variant.folder_name, *variant.gpu_architectures
+
+
+def _version(project: Project, post: int) -> str:
+    if project.version.endswith(f".post{post}"):  # As when the version comes from a tag.
+        return project.version
+    if post and (".post" in project.version or ".dev" in project.version):
+        raise InputError(
+            f"a changed set of variants needs a .post{post}, which cannot follow {project.version}: "
+            "build them all into an empty folder, with no --post"
+        )
+    return f"{project.version}.post{post}" if post else project.version

@@ -1,15 +1,16 @@
-"""The base distribution of an abi-pin package: installed, in a wheel, or in a source folder."""
+"""The copies of an abi-pin package: installed, in a wheel, or in a source folder."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from abi_pin.core.environment import header_values, normalize
+from abi_pin.core.environment import Distribution, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder
+from abi_pin.core.frameworks.abi import numbers, without_cuda
 from abi_pin.core.variants.project import SHIPPED, Project
 from abi_pin.formats.built_package import installed_project, may_have_variants
 from abi_pin.formats.requirements import admits
@@ -26,31 +27,70 @@ class Base(NamedTuple):
     project: Project
     requires: Sequence[str]
     places: Index
-    """Where its variants are looked for."""
-    installed: bool = False
+    """Where its wheels are looked for."""
+    info: str = ""
+    """Its `.dist-info`, installed or unpacked. Empty if it is yet to be packed from the source folder."""
     file: IndexFile | None = None
-    """Its wheel. With neither this nor `installed`, it is packed from the source folder."""
+    """Its release's full wheel, unless it is installed."""
+    slim: IndexFile | None = None
+    """The wheel with one variant that stands in for `file`."""
 
     @property
     def is_source(self) -> bool:
-        return not self.installed and self.file is None
+        return not self.info
+
+    @property
+    def installed(self) -> bool:
+        return bool(self.info) and self.file is None
+
+    @property
+    def site(self) -> str:
+        return os.path.dirname(self.info)
+
+    @property
+    def version(self) -> str:
+        """The project's, or that of a post release which has added lines to it."""
+        return Distribution(*os.path.split(self.info)).version if self.info else self.project.version
+
+    @property
+    def carriers(self) -> dict[str, str]:
+        """By extra, the other project in which abi-pin 0.2.0 published its variants."""
+        names = {extra: normalize(f"{self.project.name}-{extra}") for extra in self.project.extras}
+        pins = {line.partition(";")[0].replace(" ", "") for line in self.requires}
+        ours = (f"=={self.project.version}.*", f">={self.project.version}")
+        return {extra: name for extra, name in names.items() if any(name + pin in pins for pin in ours)}
+
+    def is_release(self, file: IndexFile) -> bool:
+        return _is_release(file, self.project)
 
 
-def bases(request: Request, context: Context) -> Iterator[Base]:
-    """The releases to try, the installed one first. Nothing, if this is not an abi-pin package."""
+def releases(request: Request, context: Context) -> Iterator[Iterable[Base]]:
+    """Yield the copies of each release to try, the installed release first and the cheapest copy first.
+
+    It yields nothing if this is not an abi-pin package.
+    """
     existing = _existing(request, context)
-    if request.project is None:
+    if (project := request.project) is None:
         yield from existing
         return
     from abi_pin.building.wheels import package_files, project_metadata
 
     # What was built earlier stands for the source folder only if it has exactly the same files.
-    metadata, wanted = project_metadata(request.project).as_rfc822(), package_files(request.project)
-    requires = [str(line) for line in metadata.get_all("Requires-Dist") or ()]
-    for base in existing:
-        if base.project.version == request.project.version and package_files(base.project) == wanted:
-            yield base
-    yield Base(request.project, requires, context.explicit)
+    metadata, wanted = project_metadata(project).as_rfc822(), package_files(project)
+    for copies in existing:
+        yield (
+            base
+            for base in copies
+            if base.project.version == project.version and package_files(base.project) == wanted
+        )
+    yield [Base(project, [str(line) for line in metadata.get_all("Requires-Dist") or ()], context.explicit)]
+
+
+def is_from_a_wheel(distribution: Distribution) -> bool:
+    """Return whether another wheel may take its place, which conda's package and a checkout's may not."""
+    return distribution.installer != "conda" and not distribution.direct_url.get("dir_info", {}).get(
+        "editable"
+    )
 
 
 def unpack(index: Index, file: IndexFile, context: Context) -> str:
@@ -61,45 +101,86 @@ def unpack(index: Index, file: IndexFile, context: Context) -> str:
     return folder
 
 
-def _existing(request: Request, context: Context) -> Iterator[Base]:
+def _existing(request: Request, context: Context) -> Iterator[Iterable[Base]]:
     distribution = context.environment.distributions.get(request.name)
     project = installed_project(distribution, context.environment)
     # A package that lies where the user pointed, or that is being developed, is looked for nowhere else.
     is_local = request.project is not None or _is_pointed_at(request, context)
     index = context.explicit if is_local and not request.file else context.index_for(request.name)
-    for_variants = context.explicit if request.file else index
-    if distribution and project and admits(request.requirement, project.version) and not request.file:
-        yield Base(project, distribution.headers("Requires-Dist"), for_variants, installed=True)
+    if distribution and project and admits(request.requirement, distribution.version) and not request.file:
+        installed = Base(project, distribution.headers("Requires-Dist"), index, distribution.info)
+        yield _installed_then_fuller(installed, distribution, request, context)
     elif distribution and not project and admits(request.requirement, distribution.version) and not is_local:
         return
+    for file in _wheels(index, request, context):
+        if request.project and not _is_release(file, request.project):
+            continue
+        if not may_have_variants(index.metadata(file)):
+            return
+        yield _copies(index, file, context)
+
+
+def _installed_then_fuller(
+    installed: Base, distribution: Distribution, request: Request, context: Context
+) -> Iterator[Base]:
+    """Yield the installed copy, and then its release's newest wheels, which may have more lines."""
+    yield installed
+    if not is_from_a_wheel(distribution):
+        return
+    # What came from a file or a folder may have a stranger's namesake on an index.
+    index = context.explicit if distribution.origin else installed.places
+    newest = next(filter(installed.is_release, _wheels(index, request, context)), None)
+    if newest and may_have_variants(index.metadata(newest)):
+        yield from _copies(index, newest, context)
+
+
+def _wheels(index: Index, request: Request, context: Context) -> list[IndexFile]:
     files = without_namesakes(index.offered(request.name), context, asked=True)
-    wheels = usable_files(files, context.environment).wheels
+    wheels = usable_files(files, context.environment, request.requirement.specifier).wheels
     specifier = request.requirement.specifier & context.constraint_on(request.name)
     matching = list(specifier.filter(dict.fromkeys(file.version for file in wheels), prereleases=True))
     allowed = set(prereleases.in_order(matching, specifier, context.prereleases_of(request.name), bool))
-    for file in wheels:
-        if request.project and str(file.version) != request.project.version:
-            continue
-        if file.version in allowed:
-            if (base := _from_wheel(index, file, context)) is None:
-                return
-            yield base._replace(places=for_variants)
+    return [file for file in wheels if file.version in allowed]
+
+
+def _is_release(file: IndexFile, project: Project) -> bool:
+    return str(file.version) == project.version or str(file.version).startswith(f"{project.version}.post")
+
+
+def _copies(index: Index, full: IndexFile, context: Context) -> Iterator[Base]:
+    """Yield each wheel with one variant that may serve, and then the full wheel."""
+    requires = header_values(index.metadata(full), "Requires-Dist")
+    # The user's list of hashes names the full wheel.
+    for slim in [*([] if index.settings.policy.hashes else _slim_wheels(index, full, context)), None]:
+        site = unpack(index, slim or full, context)
+        folders = [os.path.join(site, name) for name in list_folder(site)]
+        packages = [folder for folder in folders if Path(folder, SHIPPED).is_file()]
+        infos = [folder for folder in folders if folder.endswith(".dist-info")]
+        if not packages or (project := Project.of_package(packages[0])) is None:
+            return
+        if normalize(project.name) != full.name or not infos:
+            raise InputError(f"{(slim or full).address} is corrupt: it does not hold {full.name}")
+        yield Base(project, requires, index, infos[0], full, slim)
+
+
+def _slim_wheels(index: Index, full: IndexFile, context: Context) -> list[IndexFile]:
+    """Return those whose labels may fit, the best first. Beside two of its frameworks, none would do."""
+    by_label = {file.label: file for file in index.labelled(full)}
+    for_each_framework = []
+    for abi in context.target.every_abi if by_label else ():
+        if own := [label for label in by_label if label.startswith(abi.name)]:
+            stable = [
+                label
+                for label in own
+                if ".stable." in label and numbers(label.removeprefix(abi.name))[:2] <= numbers(abi.series)
+            ]
+            for_each_framework.append([abi.label, without_cuda(abi.label), *stable])
+    if len(for_each_framework) != 1:
+        return []
+    return [by_label[label] for label in dict.fromkeys(for_each_framework[0]) if label in by_label]
 
 
 def _is_pointed_at(request: Request, context: Context) -> bool:
     if request.file or context.index.is_confined(request.name):
         return bool(request.file)
     return bool(context.explicit.offered(request.name))
-
-
-def _from_wheel(index: Index, file: IndexFile, context: Context) -> Base | None:
-    metadata = index.metadata(file)
-    if not may_have_variants(metadata):
-        return None
-    site = unpack(index, file, context)
-    packages = [name for name in list_folder(site) if Path(site, name, SHIPPED).is_file()]
-    if not packages or (project := Project.of_package(os.path.join(site, packages[0]))) is None:
-        return None
-    if normalize(project.name) != file.name:
-        raise InputError(f"{file.address} is corrupt: it does not hold {file.name}")
-    return Base(project, header_values(metadata, "Requires-Dist"), index, file=file)

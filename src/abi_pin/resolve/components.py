@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -16,10 +16,9 @@ from abi_pin.core.problems import Fact, Kind, Reason
 from abi_pin.core.variants import fitness
 from abi_pin.core.variants.chooser import Chooser, none_fits
 from abi_pin.core.variants.manifest import Variant
-from abi_pin.core.variants.naming import all_variants_name
 from abi_pin.core.variants.project import Component
 from abi_pin.formats.requirements import applicable
-from abi_pin.resolve.base_packages import Base, bases
+from abi_pin.resolve.base_packages import Base, releases
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.offered_variants import Offer, Offers
 from abi_pin.resolve.request import Request
@@ -45,9 +44,8 @@ class ComponentPlan(NamedTuple):
     resolution: Resolution
 
     def dependencies(self, context: Context) -> list[Requirement]:
-        """What the package requires, but for its all-variants wheels: the chosen variants stand in."""
-        project = self.base.project
-        own = {all_variants_name(project, extra) for extra in project.extras}
+        """What the package requires, but for other wheels of its variants: the chosen ones stand in."""
+        own = self.base.carriers.values()
         requires = applicable(self.base.requires, context.environment, self.request.requirement.extras)
         return [each for each in requires if normalize(each.name) not in own]
 
@@ -55,13 +53,10 @@ class ComponentPlan(NamedTuple):
 def plan_components(request: Request, context: Context) -> ComponentPlan | None:
     """The first release for which every component has a variant or can get one. None for other packages."""
     failed: list[ComponentPlan] = []
-    for base in bases(request, context):
-        plan = _plan(request, base, context)
+    for plan in filter(None, (_best(request, copies, context) for copies in releases(request, context))):
         if plan.resolution.action != "none":
             earlier = [
-                excluded(each.resolution.reason, Fact.NONE).about(
-                    f"{request.name} {each.base.project.version}"
-                )
+                excluded(each.resolution.reason, Fact.NONE).about(f"{request.name} {each.base.version}")
                 for each in failed
             ]
             return plan._replace(
@@ -69,6 +64,18 @@ def plan_components(request: Request, context: Context) -> ComponentPlan | None:
             )
         failed.append(plan)
     return failed[0] if failed else None
+
+
+def _best(request: Request, copies: Iterable[Base], context: Context) -> ComponentPlan | None:
+    """Return the plan for the first copy that needs no build, or else for the first that is not slim."""
+    fallback = None
+    for base in copies:
+        plan = _plan(request, base, context)
+        if plan.resolution.action in ("keep", "pick"):
+            return plan
+        if fallback is None and base.slim is None:
+            fallback = plan
+    return fallback
 
 
 def _plan(request: Request, base: Base, context: Context) -> ComponentPlan:
@@ -80,7 +87,7 @@ def _plan(request: Request, base: Base, context: Context) -> ComponentPlan:
         if component.framework and abi is None:
             steps[component.name] = _without_framework(component, offers.of(component), context)
             continue
-        step = _decide(component, abi, linked, offers, context)
+        step = _decide(component, abi, linked, offers, base, context)
         # An MPI that merely lies on this machine is no reason to compile, or to fail.
         if not (abi and abi.origin == "system" and step.offer is None and component.extra is None):
             steps[component.name] = step
@@ -112,28 +119,31 @@ def _abi(component: Component, context: Context) -> ABI | None:
 
 
 def _decide(
-    component: Component, abi: ABI | None, linked: Sequence[Step], offers: Offers, context: Context
+    component: Component,
+    abi: ABI | None,
+    linked: Sequence[Step],
+    offers: Offers,
+    base: Base,
+    context: Context,
 ) -> Step:
-    on_offer, fetched = offers.of(component), list[Offer]()
+    on_offer = offers.of(component)
 
     def fetch(variant: Variant) -> Variant | Reason:
         if any(step.offer is None for step in linked):
             return Reason.error(Kind.STALE_BUILD, "what it links must be built, so it is built too")
-        offer = offers.fetch(next(each for each in on_offer if each.variant is variant))
-        if isinstance(offer, Reason):
-            return offer
-        fetched.append(offer)
-        return fitness.intact(offer.variant)
+        if not variant.folder:
+            return Reason.error(Kind.NOT_BUILT, "only the release's full wheel has it")
+        return fitness.intact(variant)
 
     chooser = Chooser(context.target, abi).after(step.offer.variant for step in linked if step.offer)
     choice = chooser.among([each.variant for each in on_offer], component, fetch)
-    if offer := next((each for each in fetched if each.variant is choice.chosen), None):
+    if offer := next((each for each in on_offer if each.variant is choice.chosen), None):
         reason = f"it links against {abi.title if abi else 'this machine'}"
         if choice.doubt:
             reason += f", but {choice.doubt.detail}"
-        action: Action = "keep" if offer.installed else "pick"
+        action: Action = "keep" if base.installed else "pick"
         return Step(component, abi, action, offer.variant.label, reason, choice.rejected, offer)
-    if not offers.can_be_built:
+    if not base.project.can_be_built:
         return Step(
             component, abi, "none", None, f"{none_fits(abi)}, and it ships no sources", choice.rejected
         )
@@ -171,7 +181,7 @@ def _without_framework(component: Component, offers: Sequence[Offer], context: C
 def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Context) -> Resolution:
     project = base.project
     parts = [Part(step.component.name, step.action, step.label) for step in steps]
-    nothing = Resolution(project.name, project.version, "none", None, "", components=parts)
+    nothing = Resolution(project.name, base.version, "none", None, "", components=parts)
     extras = list(dict.fromkeys(each.extra for each in project.wanted() if each.extra))
     if extras and not any(step.component.extra for step in steps):
         reason = f"none of its frameworks is installed; an extra installs one: {', '.join(extras)}"
@@ -188,8 +198,8 @@ def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Conte
         if step.component.extra or step is main or step is telling:
             rejected += step.rejected
     resolution = nothing._replace(reason=reason, rejected=list(dict.fromkeys(rejected)))
-    if main.offer and main.offer.file:
-        resolution = resolution._replace(file=main.offer.file.filename)
+    if main.offer and (file := main.offer.file or base.slim or base.file):
+        resolution = resolution._replace(file=file.filename)
 
     action = _overall_action(base, steps, context)
     if action != "none":

@@ -207,7 +207,7 @@ def _buildable_base(request: Request, channels: Channels, context: Context) -> C
         if not admits(request.requirement, file.version) or _excluded(file, context.target):
             continue
         # Only the build strings that abi-pin's recipes give are worth a download.
-        if re.fullmatch(r"(base|\w+_(cpu|cuda\d*)_py\d+)_\d+", file.build) or "abi-pin" in _needs(file):
+        if re.fullmatch(r"(base|\w+_(cpu|cuda\d*)_py\d+)_\d+", file.build):
             with open_package(channels.download(file)) as package:
                 if any(path.endswith(f"/{SHIPPED}") for _, path, _ in archived_files(package)):
                     return file

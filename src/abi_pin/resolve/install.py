@@ -5,24 +5,30 @@ It is one transaction: if anything fails, the environment is put back.
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
-from abi_pin.building import wheels
+from abi_pin.building import repacking, wheels
 from abi_pin.building.variant_builder import VariantBuilder, smoke_test
 from abi_pin.core import frameworks
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.problems import Reason
+from abi_pin.core.variants import store
+from abi_pin.core.variants.manifest import Variant
 from abi_pin.explain.failed_build import explaining
+from abi_pin.formats.wheel_writer import Wheel
 from abi_pin.indexes import listing
 from abi_pin.resolve import after_install, foresight, source_builds, uv_lock
 from abi_pin.resolve.after_install import FailedPackage, FailedRelease
+from abi_pin.resolve.base_packages import Base, is_from_a_wheel
 from abi_pin.resolve.candidate import Candidate
 from abi_pin.resolve.components import ComponentPlan, plan_components
 from abi_pin.resolve.context import Context
 from abi_pin.resolve.harm import harm
-from abi_pin.resolve.offered_variants import replaced_with
 from abi_pin.resolve.plan import Plan, make_plan
 from abi_pin.resolve.request import Request
 from abi_pin.resolve.resolution import ResolveResult
@@ -218,28 +224,43 @@ def _install_package(plan: ComponentPlan, changes: Changes, context: Context) ->
             for step in plan.steps
             if step.action == "build"
         ]
-    in_base = [each for each in made if base.is_source and project.component(each.component).extra is None]
-    packed = [wheels.base_wheel(project, in_base)] if base.is_source else []
-    packed += [wheels.slim_wheel(project, variant) for variant in made if variant not in in_base]
-    paths = [source_builds.keep(wheel.write(context.scratch())) for wheel in packed]
-    if base.file:
-        paths.append(context.index_for(plan.request.name).download(base.file))
-    paths += [base.places.download(step.offer.file) for step in plan.steps if step.offer and step.offer.file]
-    stale = [] if base.installed else replaced_with(base, context)[1:]
-    arriving = {file.name for file in map(listing.from_path, paths) if file}
-    _install(paths, changes, context, remove=[name for name in stale if name not in arriving])
+    paths = [base.places.download(step.offer.file) for step in plan.steps if step.offer and step.offer.file]
+    if made:
+        packed = _with_variants(base, made, context)
+        paths += [source_builds.keep(wheel.write(context.scratch())) for wheel in packed]
+    elif base.slim:  # Installers refuse a label, even in a path.
+        paths.append(os.path.join(context.scratch(), base.slim.plain_name))
+        shutil.copyfile(base.places.download(base.slim), paths[-1])
+    elif base.file:
+        paths.append(base.places.download(base.file))
+    # Other distributions of its variants each require the very version that is leaving.
+    environment, arriving = context.environment, {file.name for file in map(listing.from_path, paths) if file}
+    others = [] if base.installed else map(normalize, store.carriers(project.package, environment.site))
+    stale = [name for name in others if name in environment.distributions and name not in arriving]
+    _install(paths, changes, context, remove=stale)
     return _verify_package(plan, context)
+
+
+def _with_variants(base: Base, made: Sequence[Variant], context: Context) -> list[Wheel]:
+    """Return the wheels that put these newly built variants in the environment."""
+    project, name = base.project, normalize(base.project.name)
+    if base.is_source:
+        return [wheels.project_wheel(project, made)]
+    if base.installed and not is_from_a_wheel(context.environment.distributions[name]):
+        # No index takes a local version, so nobody else can supply what a frozen environment then names.
+        names = (normalize(f"{name}-{variant.folder_name}") for variant in made)
+        pairs = zip(names, made, strict=True)
+        return [
+            wheels.variants_wheel(project, own, f"{project.version}+local", [each]) for own, each in pairs
+        ]
+    return [repacking.with_variants(project, base.info, made)]
 
 
 def _verify_package(plan: ComponentPlan, context: Context) -> ComponentPlan:
     """The variants are chosen afresh from what is now installed, and each runs its smoke test."""
     request = Request(plan.request.requirement)
     now = plan_components(request, context)
-    if (
-        now is None
-        or not now.base.installed
-        or any(step.offer is None or not step.offer.installed for step in now.steps)
-    ):
+    if now is None or not now.base.installed or any(step.offer is None for step in now.steps):
         reason = now.resolution.reason if now else "it cannot be found"
         raise AbiPinError(f"{request.name} was installed, but would not load: {reason}")
     project = now.base.project

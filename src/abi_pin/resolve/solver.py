@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import resolvelib
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
-import abi_pin
 from abi_pin.core import frameworks
-from abi_pin.core.environment import header_values, normalize
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import AbiPinError
 from abi_pin.core.frameworks import Framework
 from abi_pin.formats.requirements import applicable, is_exact
-from abi_pin.indexes import listing, parallel
+from abi_pin.indexes import parallel
 from abi_pin.resolve import examination, limits
 from abi_pin.resolve.candidate import Candidate, exactly
 from abi_pin.resolve.context import Context
@@ -283,10 +280,6 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
     def _candidates(self, name: str, specifier: SpecifierSet, extras: Collection[str]) -> Iterator[Candidate]:
         if name in self._unbuilt:
             return iter([self._unbuilt[name]])
-        if name == "abi-pin" and abi_pin.__version__ in specifier:
-            installed = self._context.environment.distributions.get(name)
-            if installed is None or installed.version not in specifier:
-                return iter([self._own])
         return self.releases(name).matching(specifier, tuple(self._limits[name]), extras)
 
     def _open(self, requirements: Iterable[Requirement], *, is_new: bool = True) -> list[Requirement]:
@@ -330,17 +323,6 @@ class Solver(resolvelib.AbstractProvider[Requirement, _Choice, str]):
         if unbuilt := locate(name, url, context):
             self._unbuilt[name] = unbuilt
         self._releases.pop(name, None)
-
-    @cached_property
-    def _own(self) -> Candidate:
-        """abi-pin itself, repacked from the running copy."""
-        from abi_pin.building.wheels import own_wheel
-        from abi_pin.resolve.source_builds import keep
-
-        wheel = own_wheel()
-        file = listing.from_path(keep(wheel.write(self._context.scratch())))
-        requires = tuple(header_values(wheel.info["METADATA"].decode(), "Requires-Dist"))
-        return Candidate("abi-pin", Version(wheel.version), "pick", requires, "it is required", file)
 
     def _explain(self, causes: Collection[Any]) -> str:
         alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)

@@ -46,6 +46,7 @@ def judge_variants(case: Case, stage: Stage) -> Findings:
     for variant in shelf.own:
         components.setdefault((variant.package, variant.component), []).append(variant)
     rows, reasons, optional, labels = [], [], [], []
+    served, unserved = set(), []
     for variants in components.values():
         chooser, choice = shelf.choose(variants)
         for variant in variants:
@@ -53,6 +54,7 @@ def judge_variants(case: Case, stage: Stage) -> Findings:
         framework = variants[0].framework
         if chosen := choice.chosen:
             labels.append(chosen.label)
+            served.add(framework)
             reasons.append(
                 Reason.evidence(f"The manifest of its {chosen.component} variant names {chosen.label}")
             )
@@ -63,7 +65,12 @@ def judge_variants(case: Case, stage: Stage) -> Findings:
         elif framework and framework not in case.target.importable:
             optional += shelf.failure(variants, chooser, choice)
         else:
-            reasons += shelf.failure(variants, chooser, choice)
+            unserved.append((framework, shelf.failure(variants, chooser, choice)))
+    # One wheel has the variants for all of its frameworks, and its user may want only the one that is served.
+    has_adapter = any(name and frameworks.get(name).is_imported for name in served)
+    for framework, failure in unserved:
+        is_spare = has_adapter and framework not in (None, *served)
+        reasons += [reason.weighing(Severity.WARNING) for reason in failure] if is_spare else failure
     if labels:  # An engine or an adapter for something that is not here does not break the rest.
         optional = [reason.weighing(Severity.NOTE) for reason in optional]
     claimed = {binary.path for variant in shelf.own for binary in shelf.binaries[variant.folder].values()}

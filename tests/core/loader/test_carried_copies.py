@@ -1,12 +1,9 @@
 """Each built package has a copy of the loader, and requires only what its project does."""
 
-import shutil
-
 import pytest
 
 from abi_pin.building.carried_loader import imports_abi_pin
-from abi_pin.core.variants.table import read_project
-from support.cli import abi_pin, report
+from support.cli import abi_pin, refusal, report
 from support.environments import Venv, real, run
 from support.installing import names_in, once, toy_wheelhouse
 from support.releases import edit, metadata, one
@@ -43,7 +40,7 @@ def other_house(shared, toy):
 
 
 def with_wheels(environment, house, name):
-    return environment.unpack(one(house, f"{name}-1.0-*.whl")).unpack(one(house, f"{name}_torch-1.0-*.whl"))
+    return environment.unpack(one(house, f"{name}-1.0-*.whl"))
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -53,7 +50,7 @@ def test_an_install_from_the_published_folder_brings_nothing_else(dist, make_ven
     before = names_in(environment)
     index = (tmp_path / "site/simple").as_uri()
     getattr(environment, installer)("install", "--no-cache-dir", "toyext[torch]", "--index-url", index)
-    assert names_in(environment) - before == {"toyext", "toyext_torch"}
+    assert names_in(environment) - before == {"toyext"}
     variables = {**without_compiler(tmp_path / "bin"), "ABI_PIN_HOME": tmp_path / "empty"}
     assert environment.run(USE, env=variables).stdout == "41\n"
     (resolution,) = report("resolve", "--python", environment.prefix, cwd=tmp_path)["resolutions"]
@@ -102,15 +99,18 @@ except abi_pin.runtime.LoadError as error:
     assert environment.run(code, env=without_compiler(tmp_path / "bin")).stdout == "41 41 3 1\n1\nnot-built\n"
 
 
-def test_code_that_imports_abi_pin_goes_on_requiring_it(house, project, make_venv, tmp_path):
+def test_code_that_needs_abi_pin_is_refused_with_lines_that_work(house, project, make_venv, tmp_path):
     assert requirements(one(house, "toyext-1.0-*.whl")) == [">=3.10"]
     edit(project / "src/toyext/torch.py", "from toyext import runtime", "from abi_pin import runtime")
     environment = make_venv("2.5.1")
-    said = abi_pin("build", project, "--out", tmp_path / "out", "--python", environment.python).stderr
-    assert "will require abi-pin, since" in said and "from _toyext_abi_pin import runtime" in said
-    assert requirements(one(tmp_path / "out", "toyext-1.0-*.whl")) == [">=3.10", "abi-pin"]
-    shutil.rmtree(project)
-    assert with_wheels(environment.with_loader(), tmp_path / "out", "toyext").run(USE).stdout == "41\n"
+    build = ("build", project, "--out", tmp_path / "out", "--python", environment.python)
+    complaint, _, lines = abi_pin(*build, status=2).stderr.partition("\n")
+    assert "toyext/torch.py imports abi_pin" in complaint and not (tmp_path / "out").exists()
+    edit(project / "src/toyext/torch.py", "from abi_pin import runtime\n", lines)
+    abi_pin(*build)
+    assert with_wheels(environment, tmp_path / "out", "toyext").run(USE).stdout == "41\n"
+    edit(project / "pyproject.toml", "dependencies = []", 'dependencies = ["abi_pin>=0.1"]')
+    assert "remove abi-pin from its dependencies" in refusal(*build)
 
 
 CARRIED = (
@@ -122,26 +122,12 @@ CARRIED = (
     ("code", "requires"),
     [
         (CARRIED, False),
+        ("try:\n    import abi_pin.api\nexcept ImportError:\n    pass", False),
         ("# import abi_pin\nif TYPE_CHECKING:\n    import abi_pin", False),
         ("import os, abi_pin.runtime", True),
         ("def load():\n    return import_module('abi_pin.runtime')", True),
         (CARRIED + "from abi_pin import AbiPinError", True),
     ],
 )
-def test_which_imports_need_abi_pin(project, code, requires):
-    assert imports_abi_pin(code, read_project(project)) == requires
-
-
-def test_the_first_releases_error_class_catches_a_carried_loaders_error(house, make_venv):
-    environment = with_wheels(make_venv(), house, "toyext")
-    (environment.site / "abi_pin/runtime").mkdir(parents=True)
-    (environment.site / "abi_pin/runtime/failure.py").write_text("class LoadError(ImportError): pass")
-    code = """
-import toyext
-from abi_pin.runtime.failure import LoadError
-try:
-    import toyext.torch
-except LoadError as error:
-    print(isinstance(error, toyext.runtime.LoadError), error.fix)
-"""
-    assert environment.run(code).stdout == f"True uv pip install torch --python {environment.python}\n"
+def test_which_imports_need_abi_pin(code, requires):
+    assert imports_abi_pin(code) == requires

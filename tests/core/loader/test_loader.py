@@ -25,10 +25,7 @@ except ImportError as error:
 @pytest.fixture
 def installed(make_venv, shared, toy):
     def make(version, **options):
-        venv = make_venv(version, **options)
-        for pattern in ("toyext-1.0-*.whl", "toyext_torch-1.0-*.whl"):
-            venv.unpack(next(toy_wheelhouse(shared, toy).glob(pattern)))
-        return venv
+        return make_venv(version, **options).unpack(next(toy_wheelhouse(shared, toy).glob("*.whl")))
 
     return make
 
@@ -39,7 +36,7 @@ def bare(tmp_path):
 
 
 def folder_of(venv, label):
-    return venv.site / "toyext.variants/toyext-torch" / f"torch-{label}"
+    return venv.site / "toyext.variants/toyext" / f"torch-{label}"
 
 
 def test_one_install_follows_the_framework(installed, toy, bare):

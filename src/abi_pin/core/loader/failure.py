@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from .shared import shared
@@ -30,18 +28,6 @@ class LoadError(ImportError):
 
 if not TYPE_CHECKING:
     LoadError = shared("LoadError", LoadError)
-
-
-@contextmanager
-def also_as_released() -> Iterator[None]:
-    """abi-pin 0.1.0 shares nothing. If a program has imported its `LoadError`, raise one that is both."""
-    try:
-        yield
-    except LoadError as error:
-        released = getattr(sys.modules.get("abi_pin.runtime.failure"), "LoadError", LoadError)
-        if isinstance(error, released):
-            raise
-        raise type("LoadError", (LoadError, released), {})(error.detail, error.kind, error.fix) from None
 
 
 def with_abi_pin(arguments: str) -> str:

@@ -6,10 +6,11 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .. import frameworks
 from ..compile import NoCompilerError, build_variant
-from ..environment import Environment
+from ..environment import Environment, normalize
 from ..errors import AbiPinError
 from ..frameworks import ABI
 from ..inert import lines, one_line
@@ -20,6 +21,12 @@ from ..variants.chooser import Choice, Chooser, forced_label, none_fits, prefere
 from ..variants.manifest import Variant
 from ..variants.project import Component, Project
 from .failure import LoadError, with_abi_pin
+
+
+class _OtherWheel(NamedTuple):
+    advice: str
+    command: str
+    is_certain: bool
 
 
 def build_or_fail(
@@ -63,6 +70,12 @@ def build_or_fail(
     if shipped:
         said.append(f"  It has variants for {_served(shipped)}.")
     said += [f"  {reason.subject}: {reason.detail}" for reason in choice.rejected]
+    if abi and not forced and (newer := _other_wheel(project, component, abi, target)):
+        said.append(f"  {newer.advice}")
+        if newer.is_certain or not fix:
+            fix = newer.command
+        elif fix != resolve:  # That looks for a newer wheel by itself.
+            fix = f"{newer.command} || {fix}"
     if not resolve and (command := _other_framework(shipped, abi, target)):
         said.append(f"  To use one of those variants, you could change the framework: {command}")
     raise LoadError(lines(*said), choice.kind, fix) from None
@@ -97,6 +110,24 @@ def _served(variants: Sequence[Variant]) -> str:
         name = f"{variant.framework} {variant.series}" if variant.series[:1].isdigit() else variant.series
         names.append(f"{name} and later" if variant.stable else name)
     return ", ".join(dict.fromkeys(names))
+
+
+def _other_wheel(project: Project, component: Component, abi: ABI, target: Target) -> _OtherWheel | None:
+    """Return how to get a wheel that has the variant. None unless this one came from an index."""
+    installed = target.environment.distributions.get(normalize(project.name))
+    # A package from a file or a folder may have a stranger's namesake on the index.
+    if not project.is_installed or not installed or installed.origin or installed.installer in ("", "conda"):
+        return None
+    for variant in store.omitted(project.package, installed.name, installed.site):
+        fits = variant.component == component.name and not fitness.misfit(variant, abi, target)
+        if fits and (command := target.fixes.reinstall(installed.name)):
+            advice = f"Its full wheel has {variant.label}: reinstall it from the index that it came from."
+            return _OtherWheel(advice, command, is_certain=True)
+    # With a bound, the command fails where there is nothing newer. `>1.0` would exclude `1.0.post1`.
+    version = installed.version
+    newer = f">{version}" if ".post" in version or ".dev" in version else f">={version}.post1"
+    advice = f"A newer release may have one: upgrade {project.name} from the index that it came from."
+    return _OtherWheel(advice, target.fixes.upgrade(project.name + newer), is_certain=False)
 
 
 def _other_framework(shipped: Sequence[Variant], abi: ABI | None, target: Target) -> str:

@@ -61,6 +61,8 @@ class Variant(NamedTuple):
     """As they were read from its files, such as `sm_80`. Older manifests do not say."""
     settings_sha256: str = ""
     """Of the variables that its entry of the matrix sets, if any."""
+    in_place: bool = False
+    """Whether its files lie in site-packages itself, as in a conda package that has no other variant."""
 
     @property
     def title(self) -> str:
@@ -93,6 +95,8 @@ class Variant(NamedTuple):
             data["gpu_architectures"] = list(self.gpu_architectures)
         if self.settings_sha256:
             data["settings_sha256"] = self.settings_sha256
+        if self.in_place:
+            data["in_place"] = True
         return data
 
     def manifest(self) -> bytes:
@@ -109,11 +113,14 @@ class Variant(NamedTuple):
         architectures = data.get("gpu_architectures", [])
         if not isinstance(architectures, list) or not all(isinstance(each, str) for each in architectures):
             raise InputError(f"{where} has no valid 'gpu_architectures'")
+        if in_place := data.get("in_place") is True:  # The manifest is three folders down.
+            folder = os.path.dirname(os.path.dirname(os.path.dirname(folder)))
         variant = cls(
             **{field: data[field] for field in _TYPES},
             folder=folder,
             gpu_architectures=tuple(architectures),
             settings_sha256=str(data.get("settings_sha256", "")),
+            in_place=in_place,
         )
         texts = (*variant.files.values(), *variant.links)
         if variant.library not in variant.files or not all(isinstance(text, str) for text in texts):

@@ -1,4 +1,4 @@
-"""A project's components, as `[tool.abi-pin]` declares them and as its base wheel carries them."""
+"""A project's components, as `[tool.abi-pin]` declares them and as its wheel carries them."""
 
 from __future__ import annotations
 
@@ -153,7 +153,7 @@ class Project(NamedTuple):
 
     @property
     def loader_name(self) -> str:
-        """Where its base wheel carries the loader: beside the package, so that no checkout hides it."""
+        """Where its wheel carries the loader: beside the package, so that no checkout hides it."""
         return f"_{self.package}_abi_pin"
 
     def library_name(self, component: Component) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable
 
-from ..files import list_folder
-from .manifest import FILE_NAME, Variant
+from ..errors import InputError
+from ..files import list_folder, read_text
+from .manifest import FILE_NAME, Variant, parse_json
 
 SUFFIX = ".variants"
 CACHE = "builds-v1"
@@ -15,6 +17,24 @@ CACHE = "builds-v1"
 def installed_place(variant: Variant, distribution: str) -> str:
     """The variant's folder inside a wheel. Each distribution has its own, so no two own one file."""
     return f"{variant.package}{SUFFIX}/{distribution}/{variant.folder_name}"
+
+
+def omitted_place(package: str, distribution: str) -> str:
+    """Where a wheel with one variant lists the manifests of the others that its release has."""
+    return f"{package}{SUFFIX}/{distribution}/omitted.json"
+
+
+def list_of(variants: Iterable[Variant]) -> bytes:
+    return json.dumps([variant.to_json() for variant in variants], sort_keys=True).encode()
+
+
+def omitted(package: str, distribution: str, site: str) -> list[Variant]:
+    """The variants that the full wheel of this release has, and that the wheel in `site` lacks."""
+    path = os.path.join(site, omitted_place(package, distribution))
+    listed = parse_json((read_text(path) or "[]").encode(), path)
+    if not isinstance(listed, list):
+        raise InputError(f"{path} is not a list of variants")
+    return [Variant.from_json(data, path) for data in listed]
 
 
 def installed(package: str, component: str, path: Iterable[str]) -> list[str]:

@@ -34,11 +34,6 @@ def wheelhouses(folder: str) -> list[str]:
     return [os.path.join(folder, link) for link in table.texts("find-links")] if table else []
 
 
-def carried_extra(folder: str) -> str | None:
-    """The extra whose variants the sdist in `folder` stands for, if it is such an sdist."""
-    return _required_table(folder).text("extra", _NAME, "the name of an extra")
-
-
 def read_project(folder: str, *, to_ship: bool = False) -> Project:
     """The project in `folder`, or the one that its table points to with `project`.
 
@@ -48,7 +43,6 @@ def read_project(folder: str, *, to_ship: bool = False) -> Project:
     table = _required_table(folder)
     if (inner := table.text("project")) is not None:
         table.texts("find-links")
-        table.text("extra")
         table.finish()
         folder = os.path.normpath(os.path.join(folder, inner))
         table = _required_table(folder)
@@ -323,6 +317,10 @@ def _matrix(table: Table, key: str) -> tuple[list[list[str]], dict[str, dict[str
             entry = own.get("requires", object, expected)
             stated: dict[str, Any] = {"accelerator": _accelerator(own), "cuda_archs": _cuda_archs(own)}
             stated["variables"] = _variables(own)
+            if key == "matrix":  # The table ships with the sources, so it may hold no password.
+                stated["index_url"] = own.text(
+                    "index-url", r"(https?|file)://[^@\s]+", "a URL with no credentials"
+                )
             own.finish()
             settings[f"{key}.{number}"] = {field: value for field, value in stated.items() if value}
         if isinstance(entry, str):

@@ -17,7 +17,6 @@ from pathlib import Path
 from abi_pin import __version__
 from abi_pin.building import carried_loader
 from abi_pin.building.sdists import source_files
-from abi_pin.building.wheels import requires_abi_pin
 from abi_pin.core import home, processes
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import ExternalError, InputError
@@ -70,11 +69,8 @@ class Channel:
         solver = Solver(self._upstream)
         self._require_solvable(project, builds, solver)
         self._progress("packing abi-pin for conda")
-        tools = abi_pin_package.write_packages(self._tools, solver)
+        abi_pin_package.write_packages(self._tools, solver)
         _index(self._tools)
-        if requires_abi_pin(project):
-            for path in tools:
-                self.artifacts.append(artifact(self._add(path, path.parent.name), "abi-pin", []))
         _index(self.folder)
         sources, results = source_files(project), list[Result]()
         for roles in _ORDER:
@@ -125,15 +121,14 @@ class Channel:
                     os.replace(Path(scratch, "out", this_machine().conda_subdir, name), kept)
         with open_package(kept) as package:
             variants = variants_of(package)
+        label = variants[0].label if len(variants) == 1 and build.role != "base" else None
         with self._lock:
-            self.artifacts.append(
-                artifact(self._add(kept, this_machine().conda_subdir), build.role, variants)
-            )
+            self.artifacts.append(artifact(self._add(kept), build.role, variants, label))
             _index(self.folder)
         return Done([variant.label for variant in variants], cached)
 
-    def _add(self, package: Path, subdir: str) -> Path:
-        path = self.folder / subdir / package.name
+    def _add(self, package: Path) -> Path:
+        path = self.folder / this_machine().conda_subdir / package.name
         path.parent.mkdir(exist_ok=True)
         home.write_atomically(path, package.read_bytes())
         return path

@@ -1,7 +1,7 @@
 """The conda packages that a project's matrix calls for.
 
 A component with an extra becomes one package with a build for each line, among which the solver
-chooses. The base package gets every line of the other components, as the base wheel does. Those cannot
+chooses. The base package gets every line of the other components, as the wheel does. Those cannot
 share a build, since two MPIs cannot share a prefix, so each is a small package that the base requires.
 """
 
@@ -19,7 +19,6 @@ from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.core.variants.naming import all_variants_name
 from abi_pin.core.variants.project import AUTO, Component, Project
 from abi_pin.formats.matchspec import MatchSpec, plain_form
 from abi_pin.release.matrix_entries import requirements_of
@@ -101,13 +100,15 @@ def _base_and_variants(project: Project) -> Iterator[Build]:
     yield Build(name, "", "base", [each for each in in_base if not each.framework])
     for extra in project.extras:
         own = [each for each in project.components.values() if each.extra == extra]
-        yield from _lines(all_variants_name(project, extra), "variant", own)
+        yield from _lines(normalize(f"{name}-{extra}"), "variant", own)
 
 
 def components_of(project: Project, name: str) -> Sequence[Component]:
     """What the package `name` holds, whichever line it is built for."""
     components = project.components.values()
-    if own := [each for each in components if each.extra and all_variants_name(project, each.extra) == name]:
+    if own := [
+        each for each in components if each.extra and normalize(f"{project.name}-{each.extra}") == name
+    ]:
         return own
     if project.whole and name == normalize(project.name):
         return [project.whole]
@@ -155,16 +156,13 @@ def _with_lines(component: Component, abis: Sequence[ABI], with_matrix: bool) ->
 
 
 def run_requirements(project: Project, build: Build) -> list[str]:
-    """What the project itself requires, by conda's names. The frameworks and abi-pin are not among them."""
+    """What the project itself requires, by conda's names. The frameworks are not among them."""
     metadata = declared_metadata(project)
     own = project.conda_requires
     found = specs_for(metadata.dependencies) if own is None else [plain_form(each) for each in own]
     if build.role == "variant":
         found += specs_for(metadata.optional_dependencies.get(build.components[0].extra or "", ()))
-    skipped = {
-        "abi-pin",
-        *(name for each in frameworks.every() if each.is_never_installed for name in each.conda_packages),
-    }
+    skipped = {name for each in frameworks.every() if each.is_never_installed for name in each.conda_packages}
     return [spec for spec in dict.fromkeys(found) if MatchSpec.parse(spec).name not in skipped]
 
 
@@ -265,15 +263,20 @@ def _entries(component: Component, framework: Framework) -> list[Entry]:
 
 def _from_wheel_matrix(component: Component, framework: Framework) -> list[Entry]:
     """conda has a CPU and a CUDA build of each version, so `auto` calls for both."""
-    derived: dict[tuple[str, str], Entry] = {}
+    derived: dict[tuple[str, ...], Entry] = {}
     for at, entry in enumerate(component.matrix):
         own = [each for each in requirements_of(entry) if framework.owns_distribution(normalize(each.name))]
         if not own:
             continue
-        pins = [each.version for each in own[0].specifier if each.operator in ("==", "~=")]
-        spec = _conda_name(own[0].name) + (f" {minor_series(pins[0])}.*" if pins else "")
-        key = f"matrix.{at}"
-        stated = component.for_entry(key).accelerator
-        for accelerator in ("cpu", "cuda") if stated == AUTO else (stated,):
-            derived.setdefault((spec, accelerator), Entry([spec], key, accelerator))
+        pin = next((each.version for each in own[0].specifier if each.operator in ("==", "~=")), "")
+        spec = _conda_name(own[0].name) + (f" {minor_series(pin)}.*" if pin else "")
+        key, flavour = f"matrix.{at}", pin.partition("+")[2]
+        accelerators = [component.for_entry(key).accelerator]
+        if accelerators == [AUTO]:
+            accelerators = ["cpu"] if flavour == "cpu" else ["cpu", "cuda"]
+        for accelerator in accelerators:
+            specs = [spec]
+            if accelerator == "cuda" and (cuda := re.fullmatch(r"cu(\d+)\d", flavour)):
+                specs.append(f"{_CUDA} {cuda[1]}.*")
+            derived.setdefault((*specs, accelerator), Entry(specs, key, accelerator))
     return list(derived.values())

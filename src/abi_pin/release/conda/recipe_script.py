@@ -38,8 +38,10 @@ def run(
         if not abis:
             raise InputError(f"{environment.prefix} has no {component.framework} from conda")
         variants.append(builder.make(component, abis[0], target))
-    if name == normalize(project.name):
-        wheel = wheels.base_wheel(project, variants, self_contained=True)
+    if project.whole:
+        wheel = wheels.plain_wheel(project, variants[0])
+    elif name == normalize(project.name):
+        wheel = wheels.project_wheel(project, variants)
     else:
         wheel = wheels.variants_wheel(project, name, project.version, variants)
     unpack(wheel._replace(info={**wheel.info, "INSTALLER": b"conda\n"}).members(), environment.site)

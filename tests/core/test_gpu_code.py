@@ -5,7 +5,7 @@ import random
 import pytest
 
 from abi_pin.core.elf import ElfError, ElfFile
-from abi_pin.formats.gpu_code import GpuCode
+from abi_pin.core.gpu_code import GpuCode
 from support.gpus import cuobjdump
 
 

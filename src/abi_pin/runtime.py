@@ -1,4 +1,4 @@
-"""The loader, for a package that is imported from its checkout or that requires abi-pin.
+"""The loader, for a package that is imported from its checkout.
 
 A built package has its own copy, with the same names. All the copies in a process share one `LoadError`,
 and one table of what is loaded.
