@@ -231,6 +231,17 @@ def test_each_recipe_names_its_entry(release):
     assert "--entry matrix.1 --accelerator cuda" in texts["conda-build/toyext-torch-torch0_13_cuda/meta.yaml"]
 
 
+@pytest.mark.slow
+def test_the_step_that_cibuildwheel_runs_fetches_the_toolkit(release, make_venv, tmp_path):
+    environment = make_venv("0.13.0", cuda="13.0")
+    step = ("--run-wheel", "torch", "--entry", "matrix.1", "--python", environment.python)
+    variables = dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), "")
+    said = abi_pin("recipes", release / "toyext", *step, "--out", tmp_path / "job", env=variables).stderr
+    assert f"in {environment.site}/nvidia" in said
+    (wheel,) = (tmp_path / "job").iterdir()
+    assert cuobjdump(unpacked(wheel, ".so", tmp_path)) == ["compute_90", "sm_80", "sm_90"]
+
+
 def test_a_backend_is_shown_cuda_only_for_its_cuda_variant(release, build_requirements, nvcc, tmp_path):
     script = SETUP.replace("setup(\n", AS_THE_VARIABLES_SAY.format([*map(str, nvcc.arguments("sm_80"))]))
     source = write(tmp_path / "source", setup_py=script, kernel_cu=KERNEL)

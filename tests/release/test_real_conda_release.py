@@ -128,3 +128,4 @@ def test_conda_build_makes_the_same_packages(tmp_path):
     ]
     assert report("publish", tmp_path / "out", "--to", tmp_path / "place")["verified"]
     assert two_ranks(tmp_path / "place", "2.4", tmp_path) == ["torch2.4.cxx11abi1.cpu 2 3.0"] * 2
+    assert list(tmp_path.glob("packages/**/distcore-torch-*/info/licenses/**/LICENSE"))

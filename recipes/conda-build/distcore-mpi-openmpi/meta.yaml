@@ -35,3 +35,5 @@ test:
 about:
   summary: "The mpi component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

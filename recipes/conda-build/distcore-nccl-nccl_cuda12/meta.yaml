@@ -44,3 +44,5 @@ test:
 about:
   summary: "The nccl component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

@@ -43,3 +43,5 @@ test:
 about:
   summary: "The tensorflow component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

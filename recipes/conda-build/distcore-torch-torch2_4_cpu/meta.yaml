@@ -42,3 +42,5 @@ test:
 about:
   summary: "The torch component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

@@ -44,3 +44,5 @@ test:
 about:
   summary: "Collective communication for PyTorch, TensorFlow and MXNet that installs on any build of them"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

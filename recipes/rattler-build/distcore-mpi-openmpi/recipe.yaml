@@ -38,3 +38,5 @@ tests:
 about:
   summary: "The mpi component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

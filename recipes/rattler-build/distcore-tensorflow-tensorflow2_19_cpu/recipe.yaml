@@ -47,3 +47,5 @@ tests:
 about:
   summary: "The tensorflow component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

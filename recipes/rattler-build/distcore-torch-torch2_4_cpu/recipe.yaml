@@ -46,3 +46,5 @@ tests:
 about:
   summary: "The torch component of distcore"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

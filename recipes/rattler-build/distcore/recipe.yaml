@@ -48,3 +48,5 @@ tests:
 about:
   summary: "Collective communication for PyTorch, TensorFlow and MXNet that installs on any build of them"
   license: "Apache-2.0"
+  license_file:
+    - "source/LICENSE"

@@ -70,7 +70,7 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
             f"only {project.name}'s backend knows its version, and it needs {component.framework}"
         )
     abi, environment = reach(jobs[0])
-    environment = _with_toolkit(jobs[0], abi, environment, None, progress)
+    environment = with_cuda(jobs[0], abi, environment, None, progress)
     return own_backend.with_version(project, jobs[0].component, Target(environment), scope.places, progress)
 
 
@@ -153,7 +153,7 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
 
     def exact(job: Job) -> Done:
         abi, environment = reach(job)
-        environment = _with_toolkit(job, abi, environment, builder.toolchain, builder.progress)
+        environment = with_cuda(job, abi, environment, builder.toolchain, builder.progress)
         done = make(job, abi, environment)
         if abi and (since := job.component.stable_since) and numbers(abi.series) >= numbers(since):
             targets.append((job, abi, environment))
@@ -209,7 +209,7 @@ def _provisioned(project: Project, entry: Entry, scope: Scope, progress: Progres
     )
 
 
-def _with_toolkit(
+def with_cuda(
     job: Job, abi: ABI | None, environment: Environment, toolchain: Toolchain | None, progress: Progress
 ) -> Environment:
     """Only a matrix gets one. Otherwise the lack of one is an error, with a Fix."""

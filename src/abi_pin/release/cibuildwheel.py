@@ -31,7 +31,9 @@ from abi_pin.core.variants.project import Project
 from abi_pin.core.wheel_pages import pages_for
 from abi_pin.formats.wheel_writer import unpack
 from abi_pin.indexes import extras
+from abi_pin.indexes.places import Places
 from abi_pin.release import portable, wheelhouse
+from abi_pin.release.build import Job, with_cuda
 from abi_pin.release.conda.recipes import HEADER
 from abi_pin.release.matrix_entries import (
     Entry,
@@ -40,6 +42,7 @@ from abi_pin.release.matrix_entries import (
     requirements_of,
     with_dependencies,
 )
+from abi_pin.release.provision import Provision
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
 from abi_pin.release.wheelhouse import Artifact
 
@@ -70,6 +73,8 @@ def configuration(project: Project, run: Run) -> str:
     entry, component = run.entry, run.entry.component
     pythons = project.pythons if component.builder else project.pythons[:1]
     needed = ["auditwheel", "patchelf", *with_dependencies(project, component, entry.requires)]
+    if component.accelerator != "cpu":
+        needed.append("py-rattler")  # It fetches a toolkit that NVIDIA's wheels do not make.
     needed += map(str, backend_requirements(project) if component.builder else ())
     step = component.name + (_STABLE if run.stable else "")
     if entry.key:
@@ -111,6 +116,9 @@ def run_step(
     builder = VariantBuilder(
         project, toolchain=portable.toolchain(progress), finish=portable.repair, progress=progress
     )
+    # The container is not the user's, so it gets a toolkit as a matrix's environment does.
+    job = Job(component, step, Provision([], None, Places(), {}, progress))
+    target = Target(with_cuda(job, abis[0], environment, builder.toolchain, progress))
     variant = builder.make(component, abis[0], target, stable=step.endswith(_STABLE))
     out.mkdir(parents=True, exist_ok=True)
     # cibuildwheel takes no label in a wheel's name, and all its runs may share a folder.
