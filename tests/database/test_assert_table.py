@@ -6,12 +6,13 @@ import pytest
 
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.errors import InputError
-from abi_pin.database import assert_table, catalog, torch_headers
+from abi_pin.database import assert_table, catalog
 from abi_pin.database.assert_table import AssertTable
 from abi_pin.database.errors import DatabaseError
-from abi_pin.database.refresh import refresh_asserts
 from abi_pin.formats.assert_strings import Assert, asserts_in
 from abi_pin.indexes.index import Index
+from refresh_db import torch_headers
+from refresh_db.refresh import refresh_asserts
 from support import asserts
 from support.asserts import RELEASES
 from support.server import Server

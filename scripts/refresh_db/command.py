@@ -1,4 +1,4 @@
-"""`scripts/refresh-db`. It is for abi-pin's own maintainers, and so no subcommand."""
+"""The script's options."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import click
 
 from abi_pin.cli import output
 from abi_pin.core.errors import AbiPinError
-from abi_pin.database.refresh import refresh, refresh_asserts
 from abi_pin.database.shipped import shipped_folder
 from abi_pin.indexes.index import Index
+from refresh_db.refresh import refresh, refresh_asserts
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})

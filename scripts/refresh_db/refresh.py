@@ -14,11 +14,12 @@ from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.machine import Machine
 from abi_pin.core.processes import Progress
-from abi_pin.database import assert_table, bundle, catalog, torch_headers
+from abi_pin.database import assert_table, bundle, catalog
 from abi_pin.database.fetching import CondaRecorder, WheelRecorder
 from abi_pin.database.snapshot import Snapshot
 from abi_pin.indexes.channels import Channels
 from abi_pin.indexes.index import Index, IndexFile
+from refresh_db import torch_headers
 
 _MACHINE = Machine("x86_64", "2.28")
 _PYTHON = "3.11"
