@@ -39,6 +39,18 @@ def installed(environment, out):
     return environment.unpack(one(out, f"toyext-*{PLATFORM}.whl"))
 
 
+def test_an_entrys_flags_reach_the_portable_compiler(project, make_venv, tmp_path):
+    entry = '{ requires = "torch==0.13.0", environment = { CXXFLAGS = "-DSTEP=0" } }'
+    edit(project / "pyproject.toml", 'extra = "torch"', f'extra = "torch"\nmatrix = [{entry}]')
+    edit(project / "native/adapter.cc", "at::scale(value)", "at::scale(value + STEP)")
+    environment = make_venv("0.13.0")
+    build(project, environment.python, tmp_path / "out", env=SYSTEM)
+    assert (
+        installed(environment, tmp_path / "out").run("import toyext.torch as t; print(t.apply(20))").stdout
+        == "41\n"
+    )
+
+
 def test_other_libraries_are_vendored_the_framework_is_not_and_no_rpath_is_absolute(
     project, make_venv, tmp_path
 ):

@@ -53,7 +53,10 @@ def build_variant(
     sources = component.stable_sources if stable else component.sources
     if not sources and project.can_be_built:
         raise InputError(f"the {component.name} component has only .cu sources, so it has no CPU variant")
-    toolchain = toolchain or Toolchain.find(environment, needs_cxx=has_cxx(sources))
+    if toolchain:  # It was chosen for the whole release, and knows nothing of this entry's variables.
+        toolchain = toolchain.with_flags(environment, [pair[0] for pair in component.variables])
+    else:
+        toolchain = Toolchain.find(environment, needs_cxx=has_cxx(sources))
     planned = plan_variant(project, component, abi, target, toolchain.version, stable)
     chooser = Chooser(target, abi).after(linked)
     flags = Flags()

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .. import processes
 from ..environment import Environment
 from ..errors import ExternalError, InputError
 from ..target import Target
+
+_FLAGS = ("CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 
 
 class NoCompilerError(ExternalError):
@@ -35,14 +38,16 @@ class Toolchain(NamedTuple):
         if finished.status != 0:
             problem = f"the compiler {shlex.join(cxx or cc)} does not work: it {finished.ending}"
             raise NoCompilerError(problem, _install_command(environment))
-        preprocessor = _words("CPPFLAGS", environment)
-        return cls(
-            cc,
-            cxx,
-            finished.output.partition("\n")[0].strip(),
-            preprocessor + _words("CFLAGS", environment),
-            preprocessor + _words("CXXFLAGS", environment),
-            _words("LDFLAGS", environment),
+        found = cls(cc, cxx, finished.output.partition("\n")[0].strip())
+        return found.with_flags(environment, _FLAGS)
+
+    def with_flags(self, environment: Environment, names: Collection[str]) -> Toolchain:
+        """Return it with the flags that these of the environment's variables hold, after its own."""
+        stated = {name: _words(name, environment) if name in names else () for name in _FLAGS}
+        return self._replace(
+            cflags=self.cflags + stated["CPPFLAGS"] + stated["CFLAGS"],
+            cxxflags=self.cxxflags + stated["CPPFLAGS"] + stated["CXXFLAGS"],
+            ldflags=self.ldflags + stated["LDFLAGS"],
         )
 
 
