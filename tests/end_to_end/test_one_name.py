@@ -7,7 +7,7 @@ import pytest
 from support.cli import abi_pin, report
 from support.environments import UV, run
 from support.installing import names_in, once, serving, without_abi_pin
-from support.releases import NEW, OLD, one
+from support.releases import NEW, OLD, edit, one
 from support.toy import copy_project, without_compiler
 from support.wheels import make_wheel
 
@@ -51,8 +51,7 @@ def bare(tmp_path):
 def type_the_fix(environment, variables):
     """Return the import's error."""
     error = environment.run(USE, env=variables, check=False).stderr
-    pip = f'pip() {{ {environment.python} -m pip "$@"; }}; '
-    run("sh", "-c", pip + error.rpartition("Fix: ")[2].strip(), env=variables, cwd=environment.prefix)
+    run("sh", "-c", error.rpartition("Fix: ")[2].strip(), env=variables, cwd=environment.prefix)
     return error
 
 
@@ -76,6 +75,8 @@ def test_the_fix_takes_the_post_release_that_a_pin_does_not(
     )
     environment = make_venv("0.13.0", pip=installer == "pip")
     getattr(environment, installer)("install", "toyext[torch]==1.0")
+    namesake = make_wheel(tmp_path / "stranger", "toyext", "9", {"stranger.py": ""}, tag="py3-none-any")
+    abi_pin("publish", namesake, "--to", tmp_path / "site", "--no-verify")
     before = environment.snapshot("torch")
     assert "upgrade toyext" in type_the_fix(environment, bare)
     assert environment.run(USE, env=bare).stdout.split() == [NEW, "41"]
@@ -106,6 +107,14 @@ def test_resolve_takes_a_fuller_wheel_before_it_builds(publish, make_venv, toy, 
     ]
     assert (picked["action"], picked["version"]) == ("pick", "1.0.post1")
     assert environment.run(USE, env=bare).stdout.split() == [NEW, "41"]
+
+
+def test_a_build_is_planned_for_a_name_that_is_not_in_normal_form(make_venv, tmp_path):
+    project = copy_project(tmp_path / "project")
+    edit(project / "pyproject.toml", 'name = "toyext"', 'name = "ToyExt"')
+    options = ("--no-index", "--python", make_venv("0.7.1").python)
+    (planned,) = report("resolve", project, *options)["resolutions"]
+    assert (planned["name"], planned["action"]) == ("toyext", "build")
 
 
 def test_a_package_from_a_file_is_not_sent_to_an_index(releases, make_venv, bare):

@@ -252,11 +252,11 @@ class Fixes:
         if self._is_for_uv:
             words = tuple(word for word in words if word != "-y")
             return command_line(["uv", "pip", *words, "--python", environment.python])
-        program = ["pip"] if self._is_active else [environment.python, "-m", "pip"]
+        program = ["pip"] if self._is_on_path else [environment.python, "-m", "pip"]
         return command_line([*program, *words])
 
     def python(self, *words: str) -> str:
-        return shlex.join(["python" if self._is_active else self._environment.python, *words])
+        return shlex.join(["python" if self._is_on_path else self._environment.python, *words])
 
     def conda(self, verb: str, *words: str, prefix: str | None = None) -> str:
         program = tools.find_conda(self._environment) or "conda"
@@ -319,6 +319,14 @@ class Fixes:
             return True
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
         return os.path.realpath(active) == os.path.realpath(self._environment.prefix)
+
+    @property
+    def _is_on_path(self) -> bool:
+        """Whether a bare `pip` or `python` is this environment's, which running its Python does not show."""
+        if self._environment.is_imagined or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+            return self._is_active
+        found = os.path.dirname(shutil.which("pip") or os.sep)
+        return os.path.realpath(found) == os.path.realpath(os.path.join(self._environment.prefix, "bin"))
 
 
 def _source_of(distribution: Distribution) -> str | None:

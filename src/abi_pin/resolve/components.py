@@ -181,7 +181,7 @@ def _without_framework(component: Component, offers: Sequence[Offer], context: C
 def _summarise(base: Base, steps: Sequence[Step], offers: Offers, context: Context) -> Resolution:
     project = base.project
     parts = [Part(step.component.name, step.action, step.label) for step in steps]
-    nothing = Resolution(project.name, base.version, "none", None, "", components=parts)
+    nothing = Resolution(normalize(project.name), base.version, "none", None, "", components=parts)
     extras = list(dict.fromkeys(each.extra for each in project.wanted() if each.extra))
     if extras and not any(step.component.extra for step in steps):
         reason = f"none of its frameworks is installed; an extra installs one: {', '.join(extras)}"

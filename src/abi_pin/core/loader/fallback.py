@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -123,11 +124,13 @@ def _other_wheel(project: Project, component: Component, abi: ABI, target: Targe
         if fits and (command := target.fixes.reinstall(installed.name)):
             advice = f"Its full wheel has {variant.label}: reinstall it from the index that it came from."
             return _OtherWheel(advice, command, is_certain=True)
-    # With a bound, the command fails where there is nothing newer. `>1.0` would exclude `1.0.post1`.
-    version = installed.version
-    newer = f">{version}" if ".post" in version or ".dev" in version else f">={version}.post1"
-    advice = f"A newer release may have one: upgrade {project.name} from the index that it came from."
-    return _OtherWheel(advice, target.fixes.upgrade(project.name + newer), is_certain=False)
+    # The bounds make the command fail where there is no post release, and keep out a namesake's versions.
+    if not (parts := re.fullmatch(r"([\d.!abrc]+)(?:\.post(\d+))?", installed.version)):
+        return None
+    release, post = parts[1], int(parts[2] or 0) + 1
+    later = f"{project.name}>={release}.post{post},<={release}.post{post + 98}"
+    advice = f"A post release may have one: upgrade {project.name} from the index that it came from."
+    return _OtherWheel(advice, target.fixes.upgrade(later), is_certain=False)
 
 
 def _other_framework(shipped: Sequence[Variant], abi: ABI | None, target: Target) -> str:
