@@ -158,6 +158,9 @@ def test_a_binary_is_withdrawn_from_every_file_that_holds_it(dist, project, pyth
     sdists = {"toyext-1.0.tar.gz", "toyext-1.0.post1.tar.gz"}
     abi_pin("yank", slim(second, NEW), "--from", place)
     assert offered() == {*sdists, *(wheel.name for wheel in first.rglob("*.whl"))}
+    again = build(project, tmp_path / "again", pythons, "--post", 2)
+    assert f"its {NEW} is the binary that was withdrawn" in plan(again, to=place, status=1)[1]
+    assert plan(second, to=place)[0]["toyext-1.0.post1"] == "skip"
     withdrawn = report("yank", slim(second, OLD), "--from", place, "--delete")["files"]
     assert offered() == sdists
     assert {each["file"] for each in withdrawn if each["action"] == "yanked"} == {

@@ -50,6 +50,14 @@ def test_a_clean_environment_must_find_every_requirement(place, tmp_path, requir
     assert open_store(place).has("simple/plain/plain-1-py3-none-any.whl") != bool(status)
 
 
+def test_an_index_that_is_down_stops_the_trial_unless_it_is_skipped(tmp_path):
+    down = (tmp_path / "unmounted").as_uri()
+    words = ("publish", plain(tmp_path / "dist"), "--to", tmp_path / "site")
+    variables = {"PIP_EXTRA_INDEX_URL": down, "UV_EXTRA_INDEX_URL": down}
+    assert "--skip-index" in report(*words, env=variables, status=3)["error"]["fix"]
+    assert report(*words, "--skip-index", down, env=variables)["verified"]
+
+
 def test_a_dry_run_tries_too_and_writes_nothing(make_venv, tmp_path):
     options = ("--to", tmp_path / "site", "--dry-run")
     assert "cannot install" in abi_pin("publish", plain(tmp_path, "mistyped"), *options, status=1).stderr

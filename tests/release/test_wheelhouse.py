@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from abi_pin.release.wheelhouse import Artifact, refusals_of_pypi
+from abi_pin.release.wheelhouse import refusals_of_pypi
 from support.cli import abi_pin, refusal, report
 from support.environments import run
 from support.releases import (
@@ -62,9 +62,9 @@ def test_a_file_that_pypi_would_refuse_is_named(project, pythons, tmp_path):
     said = build(project, tmp_path / "out", pythons[0]).stderr
     assert re.findall(r"warning: PyPI refuses (\S+), whose tag", said) == [f"toyext-1.0-{PLATFORM}.whl"]
     for size, count in ((100 << 20, 0), ((100 << 20) + 1, 1)):
-        with open(path := tmp_path / "large-1-py3-none-manylinux_2_28_x86_64.whl", "wb") as file:
+        with open(tmp_path / "large-1-py3-none-manylinux_2_28_x86_64.whl", "wb") as file:
             file.truncate(size)
-        assert len(list(refusals_of_pypi([Artifact(str(path), "all-variants", None, [], "", [])]))) == count
+        assert len(list(refusals_of_pypi(tmp_path))) == count
 
 
 def test_the_sdist_has_the_metadata_of_the_wheel(dist):
@@ -130,6 +130,15 @@ def test_wheels_that_were_built_apart_merge_into_one_release(dist, project, tmp_
     assert "variant of core" in refusal(
         "build", project, "--merge", tmp_path / "part", "--out", tmp_path / "out"
     )
+
+
+def test_a_job_from_other_sources_stops_a_merge(dist, project, pythons, tmp_path):
+    source = next(project.rglob("*.cc"))
+    source.write_text(source.read_text() + "// edited\n")
+    shutil.copytree(dist, tmp_path / "jobs/stale")
+    build(project, tmp_path / "jobs/fresh", pythons[0])
+    said = refusal("build", project, "--merge", tmp_path / "jobs", "--out", tmp_path / "out")
+    assert "from other sources" in said and not (tmp_path / "out").exists()
 
 
 def test_a_failing_compile_gives_the_first_error_and_the_log(project, pythons, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from abi_pin.cli import output
-from abi_pin.cli.options import wrappers_option
+from abi_pin.cli.options import skip_index_option, wrappers_option
 from abi_pin.release.matrix_entries import Entry
 from abi_pin.release.options import FORMATS, Options, make_release, matrix_entries, shipped_files
 from abi_pin.release.wheelhouse import Artifact, refusals_of_pypi
@@ -42,6 +42,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--index-url", metavar="URL", help="The index to install the matrix from.")
 @click.option("--find-links", multiple=True, metavar="PLACE", help="Also install it from there. Repeatable.")
 @click.option("--no-index", is_flag=True, help="Install it from --find-links only.")
+@skip_index_option
 @click.option("--no-provision", is_flag=True, help="Do not fetch the matrix of the components with no extra.")
 @click.option("--post", type=click.IntRange(0), default=0, help="The lowest .postN of the release.")
 @wrappers_option
@@ -69,7 +70,7 @@ def command(source: str, only_list: bool, only_entries: bool, as_json: bool, **f
         for other in errors[1:]:
             output.error(other, as_json=False)
         raise errors[0]
-    for refusal in () if options.entry else refusals_of_pypi(release.artifacts):
+    for refusal in () if options.entry else refusals_of_pypi(options.out):
         output.note(f"warning: {refusal}")
     if as_json:
         output.emit_json(release.to_json())

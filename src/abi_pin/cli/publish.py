@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from abi_pin.cli import output
+from abi_pin.cli.options import skip_index_option
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
 from abi_pin.publish.items import collect
@@ -27,6 +28,7 @@ from abi_pin.publish.publisher import Publication
 )
 @click.option("--no-verify", is_flag=True, help="Try no install first, as when the rest is yet to come.")
 @click.option("--python", metavar="PATH", help="First install and import it in a copy of this environment.")
+@skip_index_option
 @output.common_options
 def command(
     artifacts: tuple[Path, ...],
@@ -36,6 +38,7 @@ def command(
     allow_unproven: bool,
     no_verify: bool,
     python: str | None,
+    skip_index: tuple[str, ...],
     as_json: bool,
 ) -> int:
     """Check wheels, sdists and conda packages (files or folders), and add them to an index or a channel.
@@ -55,7 +58,7 @@ def command(
         fix = f". Fix: {each.fix}" if each.fix else ""
         output.note(f"{each.subject} is refused: {each.detail}{fix}".replace("\n", " "))
     if verified := not (no_verify or publication.objections):
-        publication.try_out(channels, trial)
+        publication.try_out(channels, trial, skip_index)
     if publishes := not (dry_run or publication.objections):
         publication.carry_out()
     addresses = [each.address for each, _ in publication.destinations]

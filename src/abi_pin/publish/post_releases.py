@@ -34,6 +34,7 @@ def objections(
             reason = _against_sdist(index, item, published, new)
         else:
             reason = _against_wheel(index, item, variants[item.file_name], published, new)
+            reason = _against_withdrawn(index, item, variants[item.file_name]) or reason
         if reason:
             yield reason.about(item.file_name)
 
@@ -42,6 +43,18 @@ def next_build(index: StaticIndex, item: Item) -> str:
     """Return the command that gives this release a higher version than any that is published."""
     highest = max((file.version.post or 0 for file in _of_its_release(index, item)), default=0)
     return f"abi-pin build --matrix --post {highest + 1}"
+
+
+def _against_withdrawn(index: StaticIndex, item: Item, ours: Sequence[Variant]) -> Reason | None:
+    """A build from the same sources gives the same binary again."""
+    withdrawn = index.withdrawn_binaries(item.name)
+    for variant in (each for each in ours if each.sha256 in withdrawn):
+        detail = (
+            f"its {variant.label} is the binary that was withdrawn with {withdrawn[variant.sha256]}: "
+            "mend the sources, or leave that line out"
+        )
+        return Reason.error(Kind.EXCLUDED, detail)
+    return None
 
 
 def _against_wheel(

@@ -61,7 +61,9 @@ class Publication:
         self.notes = [*found.notes, *(f"{each.subject} is unproven: {each.detail}" for each in waived)]
         self.steps = [step for destination, own in self.destinations for step in self._plan(destination, own)]
 
-    def try_out(self, upstream: Sequence[str], trial: Environment | None = None) -> None:
+    def try_out(
+        self, upstream: Sequence[str], trial: Environment | None = None, skipped: Sequence[str] = ()
+    ) -> None:
         """Raise unless users could install it. The trial is on a stage, so the place does not change.
 
         With `trial` it is really installed, and imported, in a copy of that environment.
@@ -79,7 +81,7 @@ class Publication:
                 copy.index(self._changed(items))
                 offered = [item for item in items if not copy.is_yanked(item)]
                 if isinstance(copy, StaticIndex):
-                    wheels = trials.WheelTrials(copy, address, offered, variants, progress)
+                    wheels = trials.WheelTrials(copy, address, offered, variants, progress, skipped)
                     wheels.dry_run(trial or Environment.current())
                     if trial:
                         wheels.in_copy_of(trial)

@@ -24,6 +24,7 @@ from abi_pin.publish.stores import Store
 from abi_pin.verdicts.shipped_variants import variants_of
 
 _API = "1.1"
+_WITHDRAWN = "_withdrawn-binaries"
 
 
 class StaticIndex:
@@ -78,13 +79,19 @@ class StaticIndex:
 
         self._write_page(self.root, "projects", add_projects)
 
-    def withdraw(self, file: IndexFile, reason: str, *, delete: bool) -> None:
+    def withdrawn_binaries(self, name: str) -> dict[str, str]:
+        """The file that was yanked for each binary, by the binary's sha256."""
+        entries = self._read(self._folder(name), "files")["files"]
+        return {binary: entry["filename"] for entry in entries for binary in entry.get(_WITHDRAWN, ())}
+
+    def withdraw(self, file: IndexFile, reason: str, *, delete: bool, binaries: Sequence[str] = ()) -> None:
         """The pages go first, so that none leads to a file that is gone."""
 
         def change(page: dict[str, Any]) -> None:
             for entry in page["files"]:
                 if entry["filename"] == file.filename:
                     entry["yanked"] = reason or True
+                    entry |= {_WITHDRAWN: list(binaries)} if binaries else {}
             if delete:
                 _set_files(page, [entry for entry in page["files"] if entry["filename"] != file.filename])
 

@@ -77,6 +77,7 @@ class WheelTrials(NamedTuple):
     items: Sequence[Item]
     variants: Variants
     progress: Progress
+    skipped: Sequence[str] = ()
 
     def dry_run(self, owner: Environment) -> None:
         """In an environment that has only the framework. `owner` lends its Python, installer and settings."""
@@ -114,9 +115,11 @@ class WheelTrials(NamedTuple):
         if not dry_run:
             variables |= {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
         url = f"{self.address}/{self.place.root}"
-        places = Places(extra_index_urls=[url])
+        places = Places(extra_index_urls=[url], skipped=self.skipped)
         if settings_of(owner).no_index:
-            places = Places(find_links=[f"{url}{name}/" for name in self.place.projects()])
+            places = Places(
+                find_links=[f"{url}{name}/" for name in self.place.projects()], skipped=self.skipped
+            )
         held = dict(self._with_namesakes(owner))
         # pip 23.2 cannot meet a request for an extra with a constraint that is an address.
         own = held.pop(request.item.name, None)
@@ -142,7 +145,7 @@ class WheelTrials(NamedTuple):
 
     def _with_namesakes(self, owner: Environment) -> Iterator[tuple[str, str]]:
         """Each name for which pip might take, and so run, another index's file, with the address of ours."""
-        others = Index.from_settings(environment=owner)
+        others = Index.from_settings(Places(skipped=self.skipped), owner)
         for name, item in self._newest(owner).items():
             hashes, release = {file.sha256 for file in self.place.files(name)}, item.file.version.base_version
             rivals = (file for file in others.offered(name) if file.sha256 not in hashes)

@@ -40,7 +40,9 @@ def yank(files: Sequence[str], place: str, *, reason: str, delete: bool) -> dict
     for key in keys:
         channel.withdraw(key, delete=delete)
     for file, is_deleted in wheels.values():
-        index.withdraw(file, reason, delete=is_deleted)
+        held = index.variants_in(file) if file in named and file.label and index.store.has(file.url) else []
+        binaries = [variant.sha256 for variant in held if variant.label == file.label]
+        index.withdraw(file, reason, delete=is_deleted, binaries=binaries)
     withdrawn = dict.fromkeys(map(os.path.basename, keys), delete)
     return withdrawn | {name: is_deleted for name, (_, is_deleted) in wheels.items()}
 

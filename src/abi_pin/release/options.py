@@ -41,6 +41,7 @@ class Options(NamedTuple):
     index_url: str | None = None
     find_links: Sequence[str] = ()
     no_index: bool = False
+    skip_index: Sequence[str] = ()
     no_provision: bool = False
     no_wrappers: bool = False
     post: int = 0
@@ -106,6 +107,7 @@ def shipped_files(source: str, progress: Progress) -> list[str]:
     """The project's files that some artifact would hold, by their paths from its root."""
     with source_folder(source, progress) as folder:
         project = read_project(folder, to_ship=True)
+        project = project._replace(version=project.version or "0")  # Only a build would tell it.
         if project.ships_sources:
             return list(source_files(project))
         if project.whole:
@@ -146,7 +148,7 @@ def _scope(options: Options) -> build.Scope:
         components=options.components,
         matrix=options.matrix,
         provision=not options.no_provision,
-        places=Places(options.index_url, (), options.find_links, options.no_index),
+        places=Places(options.index_url, (), options.find_links, options.no_index, options.skip_index),
         variables=variables,
         entry=options.entry,
     )

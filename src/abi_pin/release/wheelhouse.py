@@ -91,6 +91,11 @@ def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -
                 platforms.add((in_file_name(path.name) or "").rpartition("-")[2])
                 packed = None if project.version else project_in(path)
                 versions.add(packed.version if packed else project.version)
+            if stale := [each for each in _manifests(path).values() if _is_stale(each, project)]:
+                raise InputError(
+                    f"{path} has {stale[0].label} from other sources, which the release would lack: "
+                    "build it again, or remove it"
+                )
         built = {variant.component for variant in variants}
         linked = {each.name for each in project.with_links(built)}
         if not built or linked - built:
@@ -106,9 +111,9 @@ def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -
         return write_release(project._replace(version=versions.pop()), variants, out, platforms.pop(), post)
 
 
-def refusals_of_pypi(artifacts: Iterable[Artifact]) -> Iterator[str]:
+def refusals_of_pypi(out: Path) -> Iterator[str]:
     """Yield why PyPI would refuse a file that `twine upload OUT/*` would send."""
-    for path in (Path(each.path) for each in artifacts if each.kind in ("all-variants", "sdist")):
+    for path in sorted((*out.glob("*.whl"), *out.glob("*.tar.gz"))):
         if re.search(r"-linux_\w+\.whl$", path.name):
             yield f"PyPI refuses {path.name}, whose tag names no glibc: build with --manylinux"
         if (size := path.stat().st_size) > _PYPI_LIMIT:
@@ -128,13 +133,17 @@ def variants_in(project: Project, paths: Iterable[Path], scratch: Path) -> Itera
     """Yield those that were built from the project's present sources, unpacked under `scratch`."""
     for path in paths:
         for place, variant in _manifests(path).items():
-            component = project.components.get(variant.component)
-            if variant.package != project.package or component is None or outdated(variant, component):
+            if variant.package != project.package or _is_stale(variant, project):
                 continue
             folder = tempfile.mkdtemp(dir=scratch)
             with _opened(path) as wheel:
                 unpack({name: wheel.read(f"{place}/{name}") for name in variant.files}, folder)
             yield variant._replace(folder=folder)
+
+
+def _is_stale(variant: Variant, project: Project) -> bool:
+    component = project.components.get(variant.component)
+    return variant.package == project.package and (component is None or bool(outdated(variant, component)))
 
 
 def _manifests(path: Path) -> dict[str, Variant]:
