@@ -17,6 +17,7 @@ from support.installing import once, without_abi_pin
 from support.judging import library
 from support.releases import NEW, OLD, edit, metadata, one, payload, slim, twine_check
 from support.scaler import PACKAGE, SETUP, write
+from support.wheels import make_wheel
 
 CMAKE = """cmake_minimum_required(VERSION 3.18)
 project(scaler CXX)
@@ -80,6 +81,36 @@ def test_one_install_serves_each_framework_and_the_python_code_is_unchanged(scal
     assert PACKAGE.encode() in payload(slim(scaler / "out", NEW)).values()
 
 
+@pytest.mark.parametrize("package", ["scaler", "acme"])
+def test_namespaces_stay_shared_and_a_module_can_be_run(
+    pythons, build_requirements, make_venv, tmp_path, package
+):
+    listed = 'packages=["scaler", "acme", "acme.fast"], py_modules=["tool"], package_data={"acme": ["*.txt"]}'
+    program = 'import loose\nif __name__ == "__main__":\n    print(loose.answer)\n'
+    source = write(
+        tmp_path / "source", setup_py=SETUP.replace('packages=["scaler"]', listed), tool_py=program
+    )
+    (source / "acme/fast").mkdir(parents=True)
+    for name in ("fast/__init__.py", "plain.py", "table.txt"):
+        (source / "acme" / name).write_text("from scaler._C import answer\n")
+    abi_pin("init", source, "--version", "2.0", "--python", pythons[0])
+    settings = re.sub(r"(?m)^package = .*\n", "", (source / "pyproject.toml").read_text())
+    (source / "pyproject.toml").write_text(
+        settings.replace("[tool.abi-pin]\n", f'[tool.abi-pin]\npackage = "{package}"\n')
+    )
+    places = ("--no-index", "--find-links", build_requirements)
+    abi_pin("build", source, "--out", tmp_path / "out", "--python", pythons[0], *places)
+    environment = make_venv("0.7.1").unpack(one(tmp_path, "out/*.whl"))
+    environment.unpack(make_wheel(tmp_path, "sibling", "1", {"acme/other/__init__.py": "answer = 1"}))
+    code = (
+        "import acme.other, acme.fast, acme.plain, os, tool; "
+        "print(acme.other.answer, acme.fast.answer, acme.plain.answer, "
+        "'table.txt' in os.listdir(acme.__path__[0]))"
+    )
+    assert environment.run(code).stdout == "1 107 107 True\n"
+    assert run(environment.python, "-m", "tool", cwd=environment.prefix).stdout == "107\n"
+
+
 def test_editors_and_type_checkers_see_the_packages_own_names(scaler, make_venv, tmp_path):
     environment = make_venv("0.7.1").unpack(one(scaler, "out/*.whl"))
     seen = jedi.create_environment(environment.python, safe=False)
@@ -107,9 +138,7 @@ def test_editors_and_type_checkers_see_the_packages_own_names(scaler, make_venv,
 def test_a_stub_is_valid_whatever_it_stands_for(scaler, tmp_path, source):
     project = read_project(scaler)
     (tmp_path / "single.py").write_bytes(source)
-    stub = stubs(project, project.whole, SimpleNamespace(folder=tmp_path, files=["single.py"]))[
-        "single/__init__.py"
-    ]
+    stub = stubs(project, project.whole, SimpleNamespace(folder=tmp_path, files=["single.py"]))["single.py"]
     assert ("x" in compile(stub, "stub", "exec").co_names) == (b"x = " in source and b"= =" not in source)
 
 

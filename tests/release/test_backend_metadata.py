@@ -31,11 +31,12 @@ def test_the_matrix_gets_the_version_and_the_requirements_from_setup_py(places, 
     script = SETUP.replace(
         "install_requires=[", """install_requires=["helper", 'absent; os_name == "nt"', """
     )
-    script = script.replace('version=VERSION + "+torch" + torch.__version__,', "")
+    script = script.replace('version=VERSION + "+torch" + torch.__version__,', "include_package_data=True,")
     source = write(tmp_path / "repository/source", setup_py=script, pyproject_toml=FROM_TAGS)
+    (source / "scaler/table.txt").write_text("Only git says that this is data.")
     abi_pin("init", source, "--matrix", "torch==0.7.1")
     with open(source / "pyproject.toml", "a") as file:
-        file.write('smoke-test = "import helper, scaler"\n')
+        file.write("""smoke-test = "import helper, scaler; open(scaler.__path__[0] + '/table.txt')"\n""")
     git = ("git", "-C", source.parent, "-c", "user.name=t", "-c", "user.email=t@example.invalid")
     for step in (["init"], ["add", "."], ["commit", "-m", "all"], ["tag", "3.1"]):
         run(*git, *step)

@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from abi_pin.building import pep517, stub_wheel
 from abi_pin.building.build_log import BuildLog
 from abi_pin.building.build_setup import set_up_variant
+from abi_pin.building.sdists import as_if_tracked
 from abi_pin.core import frameworks
 from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.cached import build_once, plan_variant, possible_runtimes
@@ -58,7 +59,8 @@ def build_whole(
         log = BuildLog(f"{project.name}-{planned.label}", progress)
         with pep517.steady_folder(log.name, environment) as scratch:
             source = Path(scratch, project.name)
-            unpack({path: Path(project.root, path).read_bytes() for path in component.files}, source)
+            files = {path: Path(project.root, path).read_bytes() for path in component.files}
+            unpack(as_if_tracked(files), source)
             variables = _variables(project, component, tools, environment, Path(scratch))
             with pep517.backend_of(str(source), target, setup, log, places, variables) as hooks:
                 _require_version(project, pep517.version_from(hooks))  # Not only after the compile.

@@ -45,13 +45,22 @@ def project_sdist(project: Project, version: str, sample: Variant | None = None)
 
     Where the project's own backend builds it, only a `sample` knows the metadata.
     """
-    files = source_files(project)
+    files = as_if_tracked(source_files(project))
     files["PKG-INFO"] = wheels.info_files(project, version, sample)["METADATA"]
     if not project.whole or version != project.version:
         files["pyproject.toml"] = _edited_pyproject(project, version)
     if not project.whole:
         files |= {f"{_BACKEND}/{name}": content for name, content in _backend_files().items()}
     return Sdist(project.name, version, files)
+
+
+def as_if_tracked(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Return a copy's files. setuptools-scm takes all that git tracks as data, and a copy has no git."""
+    settings = b"".join(files.get(name, b"") for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    manifest, everything = files.get("MANIFEST.in", b""), b"graft .\n"
+    if not re.search(rb"setuptools[-_]scm", settings) or manifest.startswith(everything):
+        return files
+    return {**files, "MANIFEST.in": everything + manifest}
 
 
 def _backend_files() -> dict[str, bytes]:

@@ -1,7 +1,7 @@
 """The wheel of a project that its own backend builds.
 
 Such a project's Python code finds its libraries in ways of its own, and may differ from build to build.
-So each variant holds the whole built package, and the wheel has a stub for each top-level name. Editors and
+So each variant holds the whole built package, and the wheel has a stub for each outermost module. Editors and
 type checkers run nothing, so the stub holds a copy of the package's Python code for them to read.
 """
 
@@ -11,7 +11,7 @@ import ast
 import textwrap
 from collections.abc import Iterable, Sequence
 from importlib.util import decode_source
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -21,6 +21,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_text
+from abi_pin.core.link.names import is_library_name
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component, Project
 from abi_pin.formats.built_package import KEYWORD
@@ -39,7 +40,7 @@ if _typing.TYPE_CHECKING:
 {body}
     pass
 else:
-    __import__("{loader}.stand_in").stand_in.replace(__name__, {package!r}, {component!r})
+    __import__("{loader}.stand_in").stand_in.replace(globals(), {package!r}, {component!r})
 """
 _FOR_EDITORS = (".py", ".pyi", "/py.typed")
 
@@ -51,19 +52,28 @@ def top_level_names(files: Iterable[str]) -> set[str]:
 
 
 def stubs(project: Project, component: Component, sample: Variant | None) -> dict[str, bytes]:
-    """Return a stub package for each top-level name of `sample`."""
-    paths = list(sample.files) if sample else []
-    names = {project.package, *top_level_names(paths)}
-    files = {}
-    for path in paths:
-        top, is_in_package, _ = path.partition("/")
+    """Return a stub for each outermost module of `sample`. A namespace, which others may share, gets none."""
+    paths, own = set(sample.files if sample else ()), f"{project.package}/__init__.py"
+    names, places, files = top_level_names(paths), {own}, {}
+    for path in sorted(paths):
+        top, is_in_folder, _ = path.partition("/")
         name, _, suffix = top.partition(".")
-        if sample and name in names and path.endswith(_FOR_EDITORS):
-            place = path if is_in_package else f"{name}/__init__.{suffix}"
-            files[place] = Path(sample.folder, path).read_bytes()
-    for name in names:
-        head, body = _split(files.get(f"{name}/__init__.py", b""))
-        files[f"{name}/__init__.py"] = _STUB.format(
+        if sample is None or name not in names or (is_in_folder and suffix):
+            continue
+        folders = (str(folder) for folder in reversed(PurePosixPath(path).parents[:-1]))
+        inits = (f"{folder}/__init__.py" for folder in folders)
+        place = own if name == project.package else next((each for each in inits if each in paths), None)
+        file = Path(sample.folder, path)
+        if not place and (path.endswith(".py") or (path.endswith(".so") and b"PyInit_" in file.read_bytes())):
+            place = f"{path.removesuffix(file.name)}{file.name.partition('.')[0]}.py"
+        if place:
+            places.add(place)
+        if path.endswith(_FOR_EDITORS) or not (place or is_library_name(path)):
+            copy = f"{name}/__init__.{suffix}" if place == own and not is_in_folder else path
+            files[copy] = file.read_bytes()
+    for place in places:
+        head, body = _split(files.get(place, b""))
+        files[place] = _STUB.format(
             head=head,
             body=textwrap.indent(body, "    "),
             loader=project.loader_name,

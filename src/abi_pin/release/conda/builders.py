@@ -16,7 +16,7 @@ from pathlib import Path
 
 from abi_pin import __version__
 from abi_pin.building import carried_loader
-from abi_pin.building.sdists import source_files
+from abi_pin.building.sdists import as_if_tracked, source_files
 from abi_pin.core import home, processes
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import ExternalError, InputError
@@ -72,7 +72,7 @@ class Channel:
         abi_pin_package.write_packages(self._tools, solver)
         _index(self._tools)
         _index(self.folder)
-        sources, results = source_files(project), list[Result]()
+        sources, results = as_if_tracked(source_files(project)), list[Result]()
         for roles in _ORDER:
             tasks = [
                 Task(each.name, " ".join(each.specs), partial(self._make, project, each, sources))
