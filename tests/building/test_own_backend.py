@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import tarfile
 from types import SimpleNamespace
 
 import jedi
@@ -68,6 +69,12 @@ def test_the_wheels_have_no_pin_and_no_local_version(scaler):
         "_C.cpp",
         "loose.cpp",
     }
+
+
+def test_the_sdist_serves_pythons_that_the_loader_does_not(scaler):
+    assert "Requires-Python: >=3.10" in metadata(one(scaler / "out", "scaler-2.0-cp3*.whl"))
+    with tarfile.open(one(scaler / "out", "*.tar.gz")) as sdist:
+        assert b"Requires-Python" not in sdist.extractfile("scaler-2.0/PKG-INFO").read()
 
 
 def test_one_install_serves_each_framework_and_the_python_code_is_unchanged(scaler, make_venv, toy):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import abi_pin
-from abi_pin.building import carried_loader, repacking, wheels
+from abi_pin.building import carried_loader, repacking, stub_wheel, wheels
 from abi_pin.core.environment import name_in, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.variants.manifest import Variant, is_inside
@@ -46,7 +46,11 @@ def project_sdist(project: Project, version: str, sample: Variant | None = None)
     Where the project's own backend builds it, only a `sample` knows the metadata.
     """
     files = as_if_tracked(source_files(project))
-    files["PKG-INFO"] = wheels.info_files(project, version, sample)["METADATA"]
+    if sample:  # It builds the project as it is, so it serves Pythons that the loader does not.
+        info = stub_wheel.info_files(sample, version, project.extras, has_loader=False)
+    else:
+        info = wheels.info_files(project, version)
+    files["PKG-INFO"] = info["METADATA"]
     if not project.whole or version != project.version:
         files["pyproject.toml"] = _edited_pyproject(project, version)
     if not project.whole:

@@ -102,7 +102,9 @@ def package_of(variant: Variant) -> dict[str, bytes]:
     return {name: Path(variant.folder, name).read_bytes() for name in names}
 
 
-def info_files(sample: Variant, version: str, extras: Sequence[str]) -> dict[str, bytes]:
+def info_files(
+    sample: Variant, version: str, extras: Sequence[str], *, has_loader: bool = True
+) -> dict[str, bytes]:
     """Return the backend's metadata, with this version and these extras, and with no pin on a framework."""
     from email.parser import HeaderParser
 
@@ -112,18 +114,17 @@ def info_files(sample: Variant, version: str, extras: Sequence[str]) -> dict[str
     # `twine check --strict` refuses a file with no long description, or with none's type stated.
     if not str(description).strip() and not message["Description"]:
         description, usual_type = f"{message['Summary'] or sample.project}\n", "text/plain"
+    pythons = SpecifierSet(message["Requires-Python"] or "")
     replaced = {
         "Keywords": ",".join(filter(None, (message["Keywords"], KEYWORD))),
-        "Requires-Python": str(
-            carried_loader.requires_python(SpecifierSet(message["Requires-Python"] or ""))
-        ),
+        "Requires-Python": str(carried_loader.requires_python(pythons) if has_loader else pythons),
         "Description-Content-Type": message["Description-Content-Type"] or usual_type,
     }
     message.replace_header("Version", version)
     for field in replaced:
         del message[field]
     fields = []
-    for field, value in (*message.items(), *replaced.items()):
+    for field, value in (*message.items(), *(each for each in replaced.items() if each[1])):
         if field.lower() == "requires-dist":
             value = str(unpinned(_requirement(value, sample)))
         fields.append((field, value))
