@@ -71,6 +71,7 @@ def test_a_conda_package_is_built_published_and_installed(project, toy, tmp_path
 @pytest.mark.slow
 def test_a_project_with_its_own_backend_is_an_ordinary_conda_package(toy, pythons, tmp_path):
     conda, source = Conda(tmp_path, toy, ("0.13.0", None)), write(tmp_path / "source", setup_py=SETUP)
+    (source / "pyproject.toml").write_text('[build-system]\nrequires = ["setuptools", "ninja>=1.10"]\n')
     abi_pin("init", source, "--python", pythons[1], "--version", "2.0")
     assert conda.build(source, "out") == [[NEW]]
     environment = conda.micromamba("create", "env", "python=3.11", "pytorch=0.13")

@@ -118,8 +118,9 @@ def backend_of(
 
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
-            installer.install(unmet(requires, overlay), constraints=held)
-            installer.install(unmet(hooks.get_requires_for_build_wheel(), overlay.reread()), constraints=held)
+            installer.install(unmet(requires, overlay, environment), constraints=held)
+            more = hooks.get_requires_for_build_wheel()
+            installer.install(unmet(more, overlay.reread(), environment), constraints=held)
             yield hooks
         except BackendUnavailable as error:
             raise ExternalError(f"the build backend of {source}, {backend}, cannot be imported") from error
@@ -167,7 +168,7 @@ def _overlay(target: Environment, prefix: str) -> Environment:
     return overlay.reread()
 
 
-def unmet(requires: Sequence[str], overlay: Environment) -> list[str]:
+def unmet(requires: Sequence[str], overlay: Environment, base: Environment | None = None) -> list[str]:
     """An installed framework stands for the one that the project asks for, whatever its version."""
 
     def is_met(text: str) -> bool:
@@ -179,7 +180,16 @@ def unmet(requires: Sequence[str], overlay: Environment) -> list[str]:
             return True
         if framework := frameworks.of_distribution(requirement.name):
             return bool(framework.probe(overlay))
-        installed = overlay.distributions.get(normalize(requirement.name))
-        return installed is not None and not requirement.extras and admits(requirement, installed.version)
+        name = normalize(requirement.name)
+        version = installed.version if (installed := overlay.distributions.get(name)) else None
+        # conda's package of a program, such as CMake, has no Python metadata.
+        if (
+            not version
+            and base
+            and name in base.conda_packages
+            and os.path.isfile(f"{base.prefix}/bin/{name}")
+        ):
+            version = base.conda_packages[name][0]
+        return version is not None and not requirement.extras and admits(requirement, version)
 
     return [text for text in requires if not is_met(text)]
