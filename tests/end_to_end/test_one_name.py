@@ -124,45 +124,30 @@ def test_a_package_from_a_file_is_not_sent_to_an_index(releases, make_venv, bare
     assert "no variant fits" in error and "toyext>" not in error
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_pin_file_names_the_full_wheel(publish, make_venv, toy, bare, tmp_path, installer):
+@pytest.fixture(params=["pip", "uv"])
+def from_pins(request, publish, make_venv, toy, tmp_path):
+    """Pins an install beside this torch, and returns a new environment that is made from the pins."""
+
+    def install(torch):
+        options = ("--to", tmp_path / "site", "--no-verify", "--allow-unproven")
+        abi_pin("publish", toy.wheel(tmp_path, torch), *options)
+        pins = tmp_path / "pins.txt"
+        abi_pin("resolve", "toyext", "--install", "--pin", pins, "--python", make_venv(torch).python)
+        second = make_venv(pip=True)
+        getattr(second, request.param)("install", "-r", pins)
+        return second
+
+    return install
+
+
+def test_a_pin_file_names_the_full_wheel(publish, from_pins, bare):
     publish("second")
-    abi_pin(
-        "publish", toy.wheel(tmp_path, "0.7.1"), "--to", tmp_path / "site", "--no-verify", "--allow-unproven"
-    )
-    abi_pin(
-        "resolve",
-        "toyext",
-        "--install",
-        "--pin",
-        tmp_path / "pins.txt",
-        "--python",
-        make_venv("0.7.1").python,
-    )
-    second = make_venv(pip=True)
-    getattr(second, installer)("install", "-r", tmp_path / "pins.txt")
-    assert second.run(USE, env=bare).stdout.split() == [OLD, "41"]
+    assert from_pins("0.7.1").run(USE, env=bare).stdout.split() == [OLD, "41"]
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_pin_file_names_the_wheel_that_has_a_variant_built_here(
-    publish, make_venv, toy, bare, tmp_path, installer
-):
+def test_a_pin_file_names_the_wheel_that_has_a_variant_built_here(publish, from_pins, bare, tmp_path):
     publish("first")
-    abi_pin(
-        "publish", toy.wheel(tmp_path, "0.13.0"), "--to", tmp_path / "site", "--no-verify", "--allow-unproven"
-    )
-    abi_pin(
-        "resolve",
-        "toyext",
-        "--install",
-        "--pin",
-        tmp_path / "pins.txt",
-        "--python",
-        make_venv("0.13.0").python,
-    )
-    second = make_venv(pip=True)
-    getattr(second, installer)("install", "-r", tmp_path / "pins.txt")
+    second = from_pins("0.13.0")
     assert second.run(USE, env={**bare, "ABI_PIN_HOME": tmp_path / "empty"}).stdout.split() == [NEW, "41"]
 
 

@@ -18,14 +18,14 @@ MINE = "\n[tool.mine]\nwork = 1\n"
 def in_project(scene, at_lock):
     """A uv project that needs a repair. The shell command `at_lock` runs in place of its `uv lock`."""
     breakage.extension_for_another_torch(scene)
-    (scene.folder / "shared.toml").write_text(PROJECT)
-    (scene.cwd / "pyproject.toml").symlink_to("../shared.toml")
+    (scene.folder / "linked.toml").write_text(PROJECT)
+    (scene.cwd / "pyproject.toml").symlink_to("../linked.toml")
     run(UV, "sync", cwd=scene.cwd, env=scene.variables | {"UV_PYTHON": scene.venv.python.resolve()})
     scene.venv = Venv(scene.cwd / ".venv")
     wrapper = scene.venv.prefix / "bin/uv"
     wrapper.write_text(f'#!/bin/sh\nif [ "$1" = lock ]; then {at_lock}; exit 2; fi\nexec {UV} "$@"\n')
     wrapper.chmod(0o755)
-    return scene.folder / "shared.toml"
+    return scene.folder / "linked.toml"
 
 
 def test_the_file_behind_a_link_is_restored(scene):
