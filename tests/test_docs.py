@@ -14,7 +14,7 @@ def _anchors(page):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("src/distcore/*.md")):
         for path, anchor in re.findall(r"\]\((?!\w+:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             end = page.parent / path if path else page
             if not end.exists() or (anchor and anchor not in _anchors(end)):
