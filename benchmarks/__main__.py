@@ -14,7 +14,7 @@ from benchmarks.jobs import Bench
 from benchmarks.timing import Row
 
 JOBS = ("commands", "check", "lock", "doctor", "loader", "installs", "scaling", "collectives")
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/measurements.md"
 
 
 def main() -> int:

@@ -12,7 +12,7 @@ from abi_pin.core import home
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.core.machine import Machine
+from abi_pin.core.platform import Platform
 from abi_pin.core.processes import Progress
 from abi_pin.database import assert_table, bundle, catalog
 from abi_pin.database.fetching import CondaRecorder, WheelRecorder
@@ -21,7 +21,7 @@ from abi_pin.indexes.channels import Channels
 from abi_pin.indexes.index import Index, IndexFile
 from refresh_db import torch_headers
 
-_MACHINE = Machine("x86_64", "2.28")
+_MACHINE = Platform("x86_64", "2.28")
 _PYTHON = "3.11"
 # The last patch of each minor release that a line admits is recorded.
 _WHEELS = (
@@ -31,7 +31,7 @@ _WHEELS = (
     ("mxnet", "~=1.7.0"),
     ("mxnet", "==1.9.1"),
 )
-_ARM = Machine("aarch64", "2.28")
+_ARM = Platform("aarch64", "2.28")
 _ARM_WHEELS = (("torch", ">=2.12"),)
 # Older releases put an assert's message together at run time, so a binary holds no line number.
 _HEADERS = ("torch", ">=1.6")

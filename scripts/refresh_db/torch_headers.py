@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from typing import IO
 
+from abi_pin.binaries.assert_strings import Assert, condition_end, header_name
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import run_or_fail
 from abi_pin.database.assert_table import Headers
 from abi_pin.formats.archives import open_zip, reading
-from abi_pin.formats.assert_strings import Assert, condition_end, header_name
 from abi_pin.indexes.ranges import announce
 
 _DISPATCH_KEYS = "c10/core/DispatchKey.h"

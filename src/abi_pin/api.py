@@ -14,23 +14,25 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from abi_pin.commands.platforms import environment_of
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError, as_failure
 from abi_pin.core.link import search
-from abi_pin.core.machine import prepare_process
-from abi_pin.core.problems import Kind, Reason, Severity
+from abi_pin.core.platform import prepare_process
+from abi_pin.core.problems import Finding as Reason
+from abi_pin.core.problems import Kind, Severity
 from abi_pin.core.processes import Progress, silent
 from abi_pin.core.target import Target
 from abi_pin.indexes.places import Places
 from abi_pin.indexes.transfers import MAX_DOWNLOAD, MAX_DOWNLOAD_TO_PLAN, Allowance
-from abi_pin.verdicts.described import environment_of
 
 if TYPE_CHECKING:
-    from abi_pin.check.package_check import CheckResult
-    from abi_pin.check.probe import ProbeResult
-    from abi_pin.doctor.result import DoctorResult
+    from abi_pin.commands.doctor_result import DoctorResult
+    from abi_pin.commands.package_check import CheckResult
+    from abi_pin.commands.probe import ProbeResult
+    from abi_pin.commands.resolve_result import ResolveResult
     from abi_pin.explain.explanation import ExplainResult
-    from abi_pin.resolve.resolution import ResolveResult
+    from abi_pin.model.world import World
 
 __all__ = [
     "CheckResult",
@@ -50,11 +52,11 @@ __all__ = [
 
 # Each function imports only its own job: importing is most of the time of a quick command.
 _RESULTS = {
-    "ProbeResult": "check.probe",
-    "CheckResult": "check.package_check",
-    "DoctorResult": "doctor.result",
+    "ProbeResult": "commands.probe",
+    "CheckResult": "commands.package_check",
+    "DoctorResult": "commands.doctor_result",
     "ExplainResult": "explain.explanation",
-    "ResolveResult": "resolve.resolution",
+    "ResolveResult": "commands.resolve_result",
 }
 
 _Path = str | os.PathLike[str]
@@ -65,7 +67,7 @@ def probe(
     *, python: _Path | None = None, gpu: str | Iterable[str] = (), driver: str | None = None
 ) -> ProbeResult:
     """The ABI of each framework in the environment `python`, by default the active one."""
-    from abi_pin.check.probe import ProbeResult
+    from abi_pin.commands.probe import ProbeResult
 
     with _job():
         return ProbeResult.of(Target(environment_of(python, gpu, driver)))
@@ -96,9 +98,9 @@ def check(
 
     A lock file is judged as a whole. So are requirements, together with the files of `requirement`.
     """
-    from abi_pin.check.package_check import CheckResult, check_package
-    from abi_pin.locks.arguments import Arguments
-    from abi_pin.verdicts.recorded_target import target_of
+    from abi_pin.commands.check_arguments import Arguments
+    from abi_pin.commands.package_check import CheckResult, check_package
+    from abi_pin.examine import worlds
 
     with _job():
         given, files = _texts(targets), _texts(requirement)
@@ -120,7 +122,7 @@ def check(
             )
         result = CheckResult((), (), strict)
         if has_wholes:
-            from abi_pin.locks.gate import Options, check_wholes
+            from abi_pin.commands.check_sets import Options, check_wholes
 
             skipped = set(map(normalize, _texts(skip)))
             options = Options(
@@ -128,9 +130,9 @@ def check(
             )
             result = check_wholes(arguments, files, environment, options, progress)
         if packages:
-            target = target_of(environment, against)
-            checked = (check_package(each, target, smoke, smoke_timeout, progress) for each in packages)
-            assumptions = dict.fromkeys((*target.assumptions, *result.assumptions))
+            world = worlds.installed(environment, against)
+            checked = (check_package(each, world, smoke, smoke_timeout, progress) for each in packages)
+            assumptions = dict.fromkeys((*world.target.assumptions, *result.assumptions))
             result = result._replace(targets=(*checked, *result.targets), assumptions=tuple(assumptions))
         return result._replace(strict=strict)
 
@@ -162,22 +164,22 @@ def doctor(
 
     With `fix` it solves the plan, and carries that out given `yes`, or if `confirm` agrees to it.
     """
-    from abi_pin.doctor.examination import examine
-    from abi_pin.verdicts.recorded_target import target_of
+    from abi_pin.commands.doctor_result import DoctorResult
+    from abi_pin.examine import worlds
+    from abi_pin.examine.examination import examine
+    from abi_pin.transaction import recovery
 
-    def examined(target: Target) -> DoctorResult:
-        result = examine(target, _current_folder())
+    def examined(world: World) -> DoctorResult:
+        result = DoctorResult.of(examine(world, folder=_current_folder()), world)
         if import_:
-            from abi_pin.repair.imports import with_imports
-            from abi_pin.resolve.import_test import Importer
+            from abi_pin.apply.import_test import Importer
+            from abi_pin.commands.imports import with_imports
 
-            result = with_imports(result, target, Importer(target.environment, import_timeout, progress))
+            result = with_imports(result, world, Importer(world.environment, import_timeout, progress))
         if pin:
-            from abi_pin.formats.pin_file import drift
+            from abi_pin.commands.drift import drift
 
-            result = result.with_problems(
-                target, *result.problems, *drift(os.fspath(pin), target.environment)
-            )
+            result = result.with_problems(world, *result.problems, *drift(os.fspath(pin), world.environment))
         return result
 
     with _job():
@@ -188,28 +190,20 @@ def doctor(
         environment = environment_of(python, gpu, driver)
         places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
         if not fix:
-            from abi_pin.transaction import recovery
-
-            target = target_of(environment, with_)
-            result, cut_off = examined(target), recovery.unfinished(environment)
-            return result.with_problems(target, cut_off, *result.problems) if cut_off else result
-        from abi_pin.repair.dialogue import repair
-        from abi_pin.resolve.context import Options
-
-        options = Options(
-            install=True,
-            no_build=no_build,
-            allow_unproven=allow_unproven,
-            places=places,
-            channels=_texts(channel),
-            allowance=Allowance.of(max_download),
-            import_timeout=import_timeout,
-        )
+            world = worlds.installed(environment, with_)
+            result, cut_off = examined(world), recovery.unfinished(environment)
+            return result.with_problems(world, cut_off, *result.problems) if cut_off else result
+        from abi_pin.commands.choosing import Choosing
+        from abi_pin.commands.repair import repair
 
         def agrees(proposal: DoctorResult) -> bool:
             return bool(confirm and confirm(proposal)) or yes
 
-        return repair(environment, examined, agrees, options, progress)
+        allowance = Allowance.of(max_download)
+        choosing = Choosing(
+            places, _texts(channel), allowance, no_build, allow_unproven, import_timeout, progress
+        )
+        return repair(environment, examined, agrees, choosing)
 
 
 def explain(text: str, *, python: _Path | None = None, no_env: bool = False) -> ExplainResult:
@@ -250,28 +244,20 @@ def resolve(
     progress: Progress = silent,
 ) -> ResolveResult:
     """What fits the installed framework, or a whole stack. Without `install`, nothing is changed."""
-    from abi_pin.resolve import resolver
-    from abi_pin.resolve.context import Options
+    from abi_pin.commands import resolve as resolver
+    from abi_pin.commands.choosing import Choosing
+    from abi_pin.core.commands import Commands
     from abi_pin.transaction import lock, recovery
 
     with _job():
         environment = environment_of(python, gpu, driver, python_version, platform)
-        options = Options(
-            install=install,
-            no_build=no_build,
-            allow_unproven=allow_unproven,
-            places=_places(
-                environment, index_url, extra_index_url, find_links, no_index, skip_index, channel
-            ),
-            channels=_texts(channel),
-            pin=os.fspath(pin) if pin else None,
-            pre=pre,
-            requirement_files=_texts(requirement),
-            against=against,
-            allowance=Allowance.of(max_download, MAX_DOWNLOAD if install else MAX_DOWNLOAD_TO_PLAN),
-            no_import=no_import,
-            import_timeout=import_timeout,
+        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
+        allowance = Allowance.of(max_download, MAX_DOWNLOAD if install else MAX_DOWNLOAD_TO_PLAN)
+        choosing = Choosing(
+            places, _texts(channel), allowance, no_build, allow_unproven, import_timeout, progress
         )
+        pin_file = os.fspath(pin) if pin else None
+        options = resolver.Options(choosing, _texts(requirement), install, pin_file, pre, against, no_import)
         if no_wrappers:
             from abi_pin.building.wrappers import SWITCH
 
@@ -281,11 +267,12 @@ def resolve(
         # Before planning, since another install changes the plan.
         with lock.exclusively(environment, progress) if install else nullcontext():
             if problem := recovery.unfinished(environment):
+                restore = Commands(environment).abi_pin("restore")
                 if install:
-                    raise AbiPinError(problem.detail, problem.fix)
-                progress(f"Warning: {problem.detail}. Undo it with: {problem.fix}")
+                    raise AbiPinError(problem.detail, restore)
+                progress(f"Warning: {problem.detail}. Undo it with: {restore}")
             current = environment.reread() if install else environment
-            return resolver.resolve(_texts(requirements), current, options, progress).frozen()
+            return resolver.resolve(_texts(requirements), current, options)
 
 
 def __getattr__(name: str) -> Any:
@@ -309,7 +296,7 @@ def _job() -> Iterator[None]:
 def _forget() -> None:
     """What an earlier call read of the system's libraries and of the database may have changed since."""
     search.loader_cache.cache_clear()
-    if recorded_builds := sys.modules.get("abi_pin.verdicts.recorded_builds"):
+    if recorded_builds := sys.modules.get("abi_pin.examine.judge.recorded_builds"):
         recorded_builds.recorded.cache_clear()
 
 

@@ -19,7 +19,7 @@ from abi_pin.building import carried_loader, sdists, wheels
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.target import Target
 from abi_pin.core.variants.chooser import abis_for
 from abi_pin.core.variants.manifest import Variant
@@ -38,7 +38,7 @@ def build_wheel(
 ) -> str:
     with _current_project() as project:
         variants = _variants(project, config_settings or {})
-        return wheels.project_wheel(project, variants, this_machine().platform).write(wheel_directory).name
+        return wheels.project_wheel(project, variants, this_platform().tag).write(wheel_directory).name
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: _Settings = None) -> str:
@@ -117,7 +117,9 @@ def _has_dependencies(project: Project, wanted: list[Component], environment: En
     for component in wanted:
         if abis_for(component.framework, target):
             stated += metadata.optional_dependencies.get(component.extra or "", ())
-    names = {normalize(requirement.name) for requirement in applicable(map(str, stated), environment)}
+    names = {
+        normalize(requirement.name) for requirement in applicable(map(str, stated), environment.platform)
+    }
     return names <= environment.distributions.keys()
 
 

@@ -18,7 +18,7 @@ def agrees(given, python):
     environment = Environment.locate(given)
     version, prefix, path = json.loads(run(python, "-c", ASK, cwd="/").stdout)
     standard = path.index(next(entry for entry in path if entry.endswith("lib-dynload"))) + 1
-    assert (environment.python_version, environment.prefix, environment.path) == (
+    assert (environment.platform.python, environment.prefix, environment.path) == (
         version,
         prefix,
         path[standard:],

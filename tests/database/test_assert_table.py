@@ -4,12 +4,12 @@ import os
 
 import pytest
 
+from abi_pin.binaries.assert_strings import Assert, asserts_in
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.errors import InputError
 from abi_pin.database import assert_table, catalog
 from abi_pin.database.assert_table import AssertTable
 from abi_pin.database.errors import DatabaseError
-from abi_pin.formats.assert_strings import Assert, asserts_in
 from abi_pin.indexes.index import Index
 from refresh_db import torch_headers
 from refresh_db.refresh import refresh_asserts
@@ -18,6 +18,11 @@ from support.asserts import RELEASES
 from support.server import Server
 from support.toy import compile_library
 from support.wheels import make_wheel
+
+
+def asserts_of(path):
+    library = ElfFile.open(path)
+    return list(asserts_in(library.data, *library.section(".rodata")))
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +65,7 @@ def test_a_later_patch_goes_by_the_last_one_and_a_later_series_by_none(content):
 @pytest.mark.parametrize("arguments", [(), ("-O2", "-s")])
 def test_every_assert_that_the_compiler_leaves_is_in_the_table(toy, tmp_path, content, arguments):
     binary = asserts.extension(toy, tmp_path, RELEASES["2.8.0"], arguments=arguments)
-    found = list(asserts_in(ElfFile.open(binary)))
+    found = asserts_of(binary)
     assert len(found) == 3  # One over several lines, one with INT_MAX expanded, and one inside a macro.
     assert versions(AssertTable(content, "the table"), found) == ["2.8.0"]
 
@@ -86,7 +91,7 @@ def test_only_whole_messages_about_headers_in_read_only_data_are_read(tmp_path):
     source = f"const char* texts[] = {{{', '.join(map(message, places))}}};\n"
     gpu_code = message('"/include/ATen/gpu.h":3')
     source += f'__attribute__((section(".nv_fatbin"), used)) const char code[] = {gpu_code};'
-    found = asserts_in(ElfFile.open(compile_library(tmp_path / "a.so", source)))
+    found = asserts_of(compile_library(tmp_path / "a.so", source))
     assert [(each.header, each.line) for each in found] == [("c10/b.h", 7)]
 
 

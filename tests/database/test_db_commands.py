@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from abi_pin.check.symbol_search import exporters
+from abi_pin.commands.symbol_search import exporters
 from abi_pin.core.errors import InputError
 from abi_pin.database import catalog, exchange, local, symbols
 from abi_pin.database.snapshot import identifier

@@ -3,9 +3,9 @@
 import pytest
 
 from abi_pin.core.environment import Environment
+from abi_pin.examine import worlds
+from abi_pin.examine.judge import judge
 from abi_pin.formats.opening import open_package
-from abi_pin.verdicts import judge
-from abi_pin.verdicts.recorded_target import target_of
 from support.environments import CACHE, real
 
 TORCH = ["torchvision==0.20.1", "torchvision==0.22.1", "torchaudio==2.7.1", "torchtext==0.18.0"]
@@ -28,8 +28,8 @@ def download(requirement):
     ],
 )
 def test_a_record_gives_the_installed_answer(make_venv, build, requirements):
-    installed = target_of(Environment.locate(real(build.replace("==", "-")).prefix))
-    recorded = target_of(Environment.locate(make_venv().prefix), build)
+    installed = worlds.installed(Environment.locate(real(build.replace("==", "-")).prefix))
+    recorded = worlds.installed(Environment.locate(make_venv().prefix), build)
     lacking = 0
     for requirement in requirements:
         with open_package(download(requirement)) as package:

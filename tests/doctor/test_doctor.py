@@ -6,15 +6,14 @@ import shutil
 
 import pytest
 
-from abi_pin.doctor.examination import examine
 from support.cli import abi_pin, report
 from support.environments import real, run
-from support.judging import installed_target, library
+from support.judging import diagnosis, library
 from support.wheels import make_wheel
 
 
 def problems(environment, folder=None):
-    return examine(installed_target(environment), folder and str(folder)).problems
+    return diagnosis(environment, folder and str(folder)).problems
 
 
 def install(environment, name, files, version="1", **more):
@@ -104,7 +103,7 @@ def test_two_distributions_own_one_library(cuda):
     environment, old = cuda
     path = "nvidia/nccl/lib/libnccl.so.2"
     install(environment, "nvidia-nccl-cu11", {path: environment.site / path})
-    harmless = examine(installed_target(environment))
+    harmless = diagnosis(environment)
     assert harmless.ok and [each.subject for each in harmless.warnings] == ["nvidia-nccl-cu11"]
     problem, of_torch = problems(install(environment, "nvidia-nccl-cu11", {path: old}))
     assert (of_torch.subject, of_torch.fix) == ("torch", problem.fix)
@@ -179,15 +178,15 @@ def test_what_people_strip_from_an_image_is_not_missed(make_venv):
     shutil.rmtree(environment.site / "space/one/tests")
     (environment.site / "space/__init__.py").unlink()
     (environment.site / "space/one/fast.py").rename(environment.site / "space/one/fast.pyc")
-    assert not examine(installed_target(environment)).warnings
+    assert not diagnosis(environment).warnings
     (environment.site / "space/one/fast.pyc").unlink()
-    assert "has lost 1 file: space/one/fast.py" in examine(installed_target(environment)).warnings[0].detail
+    assert "has lost 1 file: space/one/fast.py" in diagnosis(environment).warnings[0].detail
 
 
 def test_leftovers_beside_a_whole_package_are_warnings(make_venv):
     environment = install(make_venv(), "one", {"one.py": "old"}, "1")
     shutil.copytree(environment.site / "one-1.dist-info", environment.site / "~ne-1.dist-info")
-    found = examine(installed_target(install(environment, "one", {"one.py": "newer"}, "2")))
+    found = diagnosis(install(environment, "one", {"one.py": "newer"}, "2"))
     assert found.ok and {each.fix for each in found.warnings} == {
         shlex.join(["rm", "-r", f"{environment.site}/{name}-1.dist-info"]) for name in ("one", "~ne")
     }
@@ -205,7 +204,7 @@ def test_a_system_library_that_an_import_needs(make_venv, tmp_path):
 def test_a_tool_that_was_deleted_whole_is_a_warning(make_venv):
     environment = make_venv(pip=True)
     shutil.rmtree(environment.site / "pip")
-    found = examine(installed_target(environment))
+    found = diagnosis(environment)
     assert found.ok and [each.subject for each in found.warnings] == ["pip"]
 
 
@@ -223,5 +222,5 @@ def test_pips_record_of_what_conda_has_overwritten(conda, publish, tmp_path):
         publish("main", "lib", "2", files=files),
         "lib",
     )
-    found = examine(installed_target(conda))
+    found = diagnosis(conda)
     assert found.ok and [each.fix for each in found.warnings] == [f"rm -r {conda.site}/lib-1.dist-info"]

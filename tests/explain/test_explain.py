@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from abi_pin.core import frameworks
 from abi_pin.explain import clues, paste
 from abi_pin.explain.explanation import explain
+from abi_pin.spell.speller import Speller
 from support.cli import abi_pin, refusal, report
-from support.judging import installed_target
+from support.judging import world_of
 from support.wheels import make_wheel
 
 SITE = "/opt/env/lib/python3.11/site-packages"
@@ -268,22 +269,22 @@ def test_the_environment_confirms_a_cause(broken):
 
 
 def test_the_environment_overrules_a_guess_and_speaks_when_the_text_does_not(broken, make_venv):
-    host = installed_target(broken[0])
+    host = world_of(broken[0]).target
     first = explain("RuntimeError: operator ext::scale does not exist", host).causes[0]
     assert (first.kind, first.confirmed) == ("cuda-mismatch", True)
     causes, has_clue, _ = explain("Segmentation fault", host)
     assert not has_clue and [(each.kind, each.confirmed) for each in causes] == [("cuda-mismatch", False)]
-    assert "Nothing in" in explain(broken[1], installed_target(make_venv("2.7.1"))).note
+    assert "Nothing in" in explain(broken[1], world_of(make_venv("2.7.1")).target).note
 
 
 def test_the_fix_of_a_confirmed_cause_is_doctors(broken):
     environment, error = broken
     (problem,) = report("doctor", "--python", environment.prefix, status=1)["problems"]
-    assert explain(error, installed_target(environment)).causes[0].fix == problem["fix"]
+    assert explain(error, world_of(environment).target).causes[0].fix == problem["fix"]
 
 
 def test_a_broken_package_is_not_blamed_for_a_build_or_for_another_system(broken):
-    target = installed_target(broken[0])
+    target = world_of(broken[0]).target
     first = explain("Requirement already satisfied: ext\nFailed building wheel for other", target).causes[0]
     assert (first.kind, first.confirmed) == ("build-failure", False)
     text = "import ext\nImportError: DLL load failed while importing _C"
@@ -296,8 +297,8 @@ def test_a_broken_package_is_not_blamed_for_a_build_or_for_another_system(broken
 def test_a_healthy_environment_never_refers_to_what_has_just_been_done(toy, make_venv, tmp_path):
     files = {"ext/__init__.py": "", "ext/_C.so": toy.extension(tmp_path / "_C.so", "2.7.1")}
     environment = make_venv("2.7.1").unpack(make_wheel(tmp_path, "ext-dist", "1", files))
-    target = installed_target(environment)
-    further = target.fixes.abi_pin("doctor", "--import")
+    target = world_of(environment).target
+    further = Speller(target).abi_pin("doctor", "--import")
     for text in (
         "RuntimeError: operator ext::scale does not exist",
         "libc10_cuda.so" + LOST,
@@ -309,11 +310,11 @@ def test_a_healthy_environment_never_refers_to_what_has_just_been_done(toy, make
 
 
 def test_a_fix_is_written_for_the_environment_and_holds_its_framework(make_venv):
-    target = installed_target(make_venv("2.7.1"))
+    target = world_of(make_venv("2.7.1")).target
     text = "/miniconda3/x.py\nnumpy.dtype size changed"
-    assert explain(text, target).causes[0].fix == target.fixes.pip("install", "numpy<2")
+    assert explain(text, target).causes[0].fix == Speller(target).pip("install", "numpy<2")
     causes, _, note = explain("No module named 'torch'\nERROR: Failed building wheel for ext", target)
-    assert causes[0].fix == target.fixes.pip("install", "--no-build-isolation", "ext", "torch==2.7.1")
+    assert causes[0].fix == Speller(target).pip("install", "--no-build-isolation", "ext", "torch==2.7.1")
     assert note is None
 
 
@@ -321,7 +322,7 @@ def test_a_file_outside_any_package_or_gone(toy, make_venv, tmp_path):
     environment, op = make_venv("2.7.1"), toy.extension(tmp_path / "op.so", "2.7.1", False)
     error = environment.run(f"import torch, ctypes; ctypes.CDLL({str(op)!r})", check=False).stderr
     for _ in ("there", "gone"):
-        first = explain(error, installed_target(environment)).causes[0]
+        first = explain(error, world_of(environment).target).causes[0]
         assert (first.kind, first.confirmed) == ("cxx11-abi", True) and "the other string ABI" in first.detail
         op.unlink(missing_ok=True)
 
@@ -331,9 +332,9 @@ def test_a_cached_build_is_moved_aside_unless_its_framework_is_absent(toy, make_
     cache.mkdir()
     environment, op = make_venv("2.7.1"), toy.extension(cache / "op.so", "2.7.1", False)
     error = environment.run(f"import torch, ctypes; ctypes.CDLL({str(op)!r})", check=False).stderr
-    first = explain(error, installed_target(environment)).causes[0]
+    first = explain(error, world_of(environment).target).causes[0]
     assert first.confirmed and first.fix == f"mv {cache} {cache}.old"
-    first = explain(error, installed_target(make_venv())).causes[0]
+    first = explain(error, world_of(make_venv()).target).causes[0]
     assert first.confirmed and "install torch" in first.fix
 
 

@@ -12,16 +12,15 @@ from collections import Counter
 import pytest
 import zstandard
 
-from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
-from abi_pin.core.target import Target
+from abi_pin.examine.judge import judge
 from abi_pin.formats import archives
 from abi_pin.formats.opening import archived_files, open_package
 from abi_pin.formats.sdist import read_pkg_info, unpack_sdist
 from abi_pin.formats.wheel import WheelArchive
-from abi_pin.verdicts import judge
 from support.cli import refusal
 from support.conda_packages import make_conda_package, tar
+from support.judging import world_of
 from support.wheels import make_wheel
 
 INDEX = ("info/index.json", json.dumps({"name": "ext", "version": "1"}))
@@ -69,7 +68,7 @@ def test_a_mutated_archive(make_venv, library, tmp_path, suffix):
             path.write_bytes(mutated(original, chance))
             yield path
 
-    assert outcomes(mutants(), Target(Environment.locate(make_venv("2.5.1").prefix)))["refused"] > 200
+    assert outcomes(mutants(), world_of(make_venv("2.5.1")))["refused"] > 200
 
 
 def test_mutated_content_in_a_sound_archive(make_venv, library, tmp_path):
@@ -91,7 +90,7 @@ def test_mutated_content_in_a_sound_archive(make_venv, library, tmp_path):
             )
             yield path
 
-    found = outcomes(mutants(), Target(Environment.locate(make_venv("2.5.1").prefix)))
+    found = outcomes(mutants(), world_of(make_venv("2.5.1")))
     assert min(found[each] for each in ("refused", "compatible", "incompatible")) > 50, found
 
 
@@ -218,7 +217,7 @@ def test_a_large_member_is_not_held_in_memory(make_venv, library, tmp_path):
     padded = library.read_bytes() + random.Random(0).randbytes(1 << 20) * 50
     with open_package(make_conda_package(tmp_path, "ext", "1", {"lib/_C.so": padded})) as package:
         assert package.binaries[0].open().data.size() == len(padded)  # Only a file's mapping has a size.
-        assert judge(package, Target(Environment.locate(make_venv("2.5.1").prefix))).binaries[0].loads
+        assert judge(package, world_of(make_venv("2.5.1"))).binaries[0].loads
 
 
 def test_targets_that_are_not_what_they_seem(tmp_path, library):

@@ -5,17 +5,20 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
+from abi_pin.binaries.assert_strings import Assert
+from abi_pin.commands.drift import drift as drift_from
 from abi_pin.core.environment import Environment
 from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Project
 from abi_pin.database import catalog, outcomes
 from abi_pin.database.assert_table import AssertTable
-from abi_pin.formats import needs_record, pin_file
-from abi_pin.formats.assert_strings import Assert
-from abi_pin.verdicts import judge
+from abi_pin.examine.judge import judge
+from abi_pin.formats import needs_record
 from support.cli import report
-from support.judging import installed_target
+from support.judging import world_of
 
 V1 = Path(__file__).with_name("v1")
 
@@ -39,7 +42,7 @@ def test_a_shipped_project():
 
 def test_a_pin_file(make_venv):
     environment = Environment.locate(make_venv("2.5.1", cxx11=True).python)
-    drift = pin_file.drift(str(V1 / "pins.txt"), environment)
+    drift = drift_from(str(V1 / "pins.txt"), environment)
     assert [(each.subject, each.kind) for each in drift] == [("vision", "not-built"), ("torch", "cxx11-abi")]
 
 
@@ -61,10 +64,13 @@ def test_exported_records_with_gpu_code():
     assert catalog.find(added["id"]).gpu_code["libtorch_cuda.so"].architectures == ["sm_80", "sm_90"]
 
 
-def test_the_needs_of_a_wheel(make_venv):
-    stored = needs_record.parse((V1 / "needs.json.gz").read_bytes(), "the record", thorough=True)
+@pytest.mark.parametrize("folder", ["v1", "v2"])
+def test_the_needs_of_a_wheel(make_venv, folder):
+    stored = needs_record.parse(
+        (V1.with_name(folder) / "needs.json.gz").read_bytes(), "the record", thorough=True
+    )
     package = needs_record.RecordedPackage(stored, "vision-1.0-py3-none-any.whl")
-    verdicts = [judge(package, installed_target(make_venv(each))) for each in ("0.5.1", "0.13.0")]
+    verdicts = [judge(package, world_of(make_venv(each))) for each in ("0.5.1", "0.13.0")]
     assert [each.verdict for each in verdicts] == ["compatible", "incompatible"]
 
 

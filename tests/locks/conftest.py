@@ -11,6 +11,14 @@ from support.cli import report
 from support.environments import UV, real, run
 from support.programs import program
 from support.server import Server
+from support.worlds import follow
+
+DRY_RUNS = {
+    "uv.lock": "uv sync --locked --dry-run --project {folder}",
+    "poetry.lock": "poetry install --dry-run --directory {folder}",
+    "pylock.toml": "uv pip install --dry-run --target nowhere -r {0}",
+    "": "uv pip install --dry-run --target nowhere -r {0} && pip install --dry-run --ignore-installed -r {0}",
+}
 
 
 @pytest.fixture
@@ -83,11 +91,14 @@ class Project:
         return {f"{row['name']} {row['version']}": row["verdict"] for row in rows}
 
     def mended(self, *arguments, by="fix", strict=True):
-        """It fails, its Fix or its choice is run, and it passes. Returns that."""
+        """It fails, its Fix or its choice is followed, it passes, and its installer agrees. Returns that."""
         fixes = [each[by] for each in self.check(*arguments, status=1)["wholes"] if each[by]]
         for fix in fixes:
-            self.run(fix)
+            follow(fix, self.folder)
         self.check(*arguments, *["--strict"] * strict, status=0)
+        names = (argument.removeprefix("-r") for argument in arguments)
+        (name,) = (name for name in names if (self.folder / name).is_file())
+        self.run(DRY_RUNS.get(Path(name).name, DRY_RUNS[""]).format(name, folder=Path(name).parent))
         return " && ".join(fixes)
 
 

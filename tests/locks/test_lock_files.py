@@ -20,7 +20,7 @@ FORMATS = {
     "compiled pylock": (
         "uv pip compile requirements.in -o pylock.toml",
         "pylock.toml",
-        "sed -i '2c audio==1.0'",
+        "change line 2 of requirements.in to `audio==1.0`; then run: ",
     ),
     "pip's pylock": ("pip lock -r requirements.in", "pylock.toml", "pip lock audio==1.0 torch==2.5.1 -o"),
     "exported": ("uv export > requirements.txt", "-rrequirements.txt", "uv add audio==1.0"),
@@ -29,9 +29,17 @@ FORMATS = {
         "r.txt",
         "uv pip compile pyproject.toml -o r.txt --up",
     ),
-    "hashed": ("uv export --no-header -o r.txt", "-rr.txt", "sed -i '1,2c audio==1.0 --hash=sha256:"),
-    "frozen": ("printf 'torch==2.5.1\\naudio==2.0' > r.txt", "-rr.txt", "sed -i '2c audio==1.0' r.txt"),
-    "unpinned": ("true", "-rrequirements.in", "sed -i '2c audio==1.0' requirements.in"),
+    "hashed": (
+        "uv export --no-header -o r.txt",
+        "-rr.txt",
+        "change lines 1-2 of r.txt to `audio==1.0 --hash=sha256:",
+    ),
+    "frozen": (
+        "printf 'torch==2.5.1\\naudio==2.0' > r.txt",
+        "-rr.txt",
+        "change line 2 of r.txt to `audio==1.0`",
+    ),
+    "unpinned": ("true", "-rrequirements.in", "change line 2 of requirements.in to `audio==1.0`"),
 }
 BROKEN = {"torch 2.5.1": "compatible", "audio 2.0": "incompatible"}
 

@@ -34,18 +34,24 @@ def test_pins_that_contradict_each_other_get_a_verdict_and_a_fix(index, app, pur
     for version, torch in (("1.0", "2.5.1"), ("2.0", "2.13.0")):
         index.publish(pure("trainer", version, [f"torch=={torch}"]))
     app.write("r.txt", "torch==2.5.1\naudio==1.5\ntrainer==2.0\nsix\n")
-    assert app.mended("-r", "r.txt") == "sed -i -e '3c trainer==1.0' -e '2c audio==1.0' r.txt"
+    assert (
+        app.mended("-r", "r.txt")
+        == "change line 2 of r.txt to `audio==1.0`; change line 3 of r.txt to `trainer==1.0`"
+    )
 
 
 def test_a_pin_of_another_patch_release_is_refused_as_pip_would(index, app, release):
     index.publish(release("audio", "0.9", "2.5.1", ["torch==2.5.0"]))
-    assert app.write("r.txt", "torch==2.5.1\naudio==0.9").mended("r.txt") == "sed -i '2c audio==1.0' r.txt"
+    assert (
+        app.write("r.txt", "torch==2.5.1\naudio==0.9").mended("r.txt")
+        == "change line 2 of r.txt to `audio==1.0`"
+    )
 
 
 def test_a_dependency_that_the_file_does_not_name_is_added_to_it(index, app, pure):
     index.publish(pure("speech", "1.0", ["audio"]))
     app.write("base.txt", "torch==2.5.1").write("r.txt", "-r base.txt\nspeech==1.0")
-    assert app.mended("-r", "r.txt") == "sed -i '$a audio==1.0' r.txt"
+    assert app.mended("-r", "r.txt") == "add `audio==1.0` to r.txt"
 
 
 def test_what_is_unpinned_follows_the_index_the_constraints_and_an_editable_project(index, app, release):
@@ -65,12 +71,12 @@ def test_the_files_own_places_and_addresses_are_followed(index, app, links, monk
         f"torch==2.5.1\naudio @ {index.url}/files/{wheel.name}",
     ):
         assert app.write("r.txt", text).verdicts("-r", "r.txt", status=1)["audio 2.0"] == "incompatible"
-    assert app.mended("-r", "r.txt") == "sed -i '2c audio==1.0' r.txt"
+    assert app.mended("-r", "r.txt") == "change line 2 of r.txt to `audio==1.0`"
 
 
-def test_a_file_that_sed_cannot_edit_gets_its_fix_in_words(index, app):
+def test_a_file_in_utf_16_gets_the_same_fix(index, app):
     (app.folder / "r.txt").write_bytes("torch==2.5.1\r\naudio==2.0\r\n".encode("utf-16"))
-    assert app.check("-r", "r.txt", status=1)["wholes"][0]["fix"] == "require audio==1.0 in r.txt"
+    assert app.check("-r", "r.txt", status=1)["wholes"][0]["fix"] == "change line 2 of r.txt to `audio==1.0`"
 
 
 def test_numpy_is_the_sets_own(server, app, links, pure, tmp_path):
@@ -82,7 +88,7 @@ def test_numpy_is_the_sets_own(server, app, links, pure, tmp_path):
     assert app.requires("a==1").run("uv lock").mended("uv.lock") == "uv add a==2 --no-sync"
     assert app.requires("b").run("uv lock").mended("uv.lock") == "uv add 'numpy<2' --no-sync"
     server.publish(make_wheel(links, "torch", "2.2.2", {}, tag=MANYLINUX))
-    assert app.write("r.txt", "torch==2.2.2\nnumpy").mended("r.txt") == "sed -i '2c numpy<2' r.txt"
+    assert app.write("r.txt", "torch==2.2.2\nnumpy").mended("r.txt") == "change line 2 of r.txt to `numpy<2`"
 
 
 def test_a_plugin_of_jax_must_match_the_sets_jaxlib(server, app, links, pure, tmp_path):
@@ -95,8 +101,8 @@ def test_a_plugin_of_jax_must_match_the_sets_jaxlib(server, app, links, pure, tm
         server.publish(make_wheel(links, "plugin", version, files))
         server.publish(make_wheel(links, "jaxlib", version, {"jaxlib/x.so": library(tmp_path / "x.so")}))
     app.write("r.txt", "jax==0.6.2\nplugin==0.5.3")
-    assert app.mended("r.txt") == "sed -i '2c plugin==0.6.2' r.txt"
-    assert app.write("r.txt", "jax==0.6.2\njaxlib==0.5.3").mended("r.txt").endswith("r.txt")
+    assert app.mended("r.txt") == "change line 2 of r.txt to `plugin==0.6.2`"
+    assert app.write("r.txt", "jax==0.6.2\njaxlib==0.5.3").mended("r.txt").endswith("`jaxlib==0.6.2`")
 
 
 def test_the_version_that_a_plugin_already_has_is_no_fix(server, app, links, pure, tmp_path):
@@ -190,7 +196,7 @@ def test_a_framework_without_the_nvidia_wheels_that_it_pins_is_not_compatible(se
         for name in ("uv.lock", "r.txt"):
             assert app.verdicts(name, "--strict", status=1) == {"torch 2.7.1": "unproven"}
     app.write("r.txt", f"torch==2.7.1\n{nccl}==2.18.1")
-    assert app.mended("r.txt") == f"sed -i '2c {nccl}==2.26.2' r.txt"
+    assert app.mended("r.txt") == f"change line 2 of r.txt to `{nccl}==2.26.2`"
 
 
 def test_no_requirement_is_lost_beside_an_installed_framework(index, app, make_venv):

@@ -6,7 +6,7 @@ import pytest
 from abi_pin.core.environment import Environment
 from abi_pin.core.link_policy import Tolerance, faults
 from abi_pin.core.variants import stamp
-from abi_pin.verdicts.recorded_target import target_of
+from abi_pin.examine import worlds
 from support.cli import abi_pin, refusal, report
 from support.releases import (
     NEW,
@@ -119,7 +119,7 @@ def test_a_symbol_may_come_from_a_package_that_the_recorded_framework_needs(tmp_
     source = """namespace absl { int shared(); } namespace tensorflow { int gone(); }
     int apply() { return absl::shared() + tensorflow::gone(); }"""
     library = compile_library(tmp_path / "op.so", source, "-Wl,--no-as-needed", stub)
-    host = target_of(Environment.current(), "tensorflow==2.19.1@conda")
+    host = worlds.installed(Environment.current(), "tensorflow==2.19.1@conda").target
     link = host.process().check(str(library))
     assert len(link.missing_symbols) == 2
     assert faults(link, Tolerance.MACHINE, host).lacking == ["_ZN10tensorflow4goneEv"]

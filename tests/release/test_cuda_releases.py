@@ -184,7 +184,7 @@ def test_who_chooses_the_architectures(release, monkeypatch, stated, variables, 
     for name, value in {**cuda_home(), **variables}.items():
         monkeypatch.setenv(name, str(value))
     environment = Environment.locate(release / "env")
-    environment.machine = environment.machine._replace(gpus=gpus)
+    environment.platform = environment.platform._replace(gpus=gpus)
     abi = Target(environment).abi("torch")
     arguments = (environment, abi, find_cuda(environment, abi, needs_nvcc=True), stated)
     if expected[0].isdigit():

@@ -13,7 +13,7 @@ from support.installing import ROOT, names_in
 from support.releases import slim, twine_check
 
 pytestmark = pytest.mark.slow
-MAIN, _, CUDA = (ROOT / "docs/tutorial.md").read_text().partition("## A CUDA extension")
+MAIN, _, CUDA = (ROOT / "docs/guides/tutorial.md").read_text().partition("## A CUDA extension")
 
 
 def follow(text, environment, tmp_path):

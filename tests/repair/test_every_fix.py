@@ -91,7 +91,7 @@ def test_the_fixes_of_resolve(scene):
     scene.uninstall("torch")
     scene.extension("vision", "1.0", "2.7.1")
     scene.extension("bare", "1.0", "2.7.1", requires=[])
-    assert "bare 1.0: would install" in scene.shell(fix_of(scene, "resolve", "bare", "torch")).stdout
+    assert "bare 1.0: installed" in scene.shell(fix_of(scene, "resolve", "bare", "torch")).stdout
     scene.type(fix_of(scene, "resolve", "vision", "--install"))
     assert scene.runs("import vision")
 
@@ -279,10 +279,7 @@ RUN_BY = {
     },
     "test_the_fix_takes_the_post_release_that_a_pin_does_not": {"pip install --upgrade"},
     "test_the_repair": {"abi-pin doctor --fix"},
-    "test_the_fixes_of_resolve": {
-        "abi-pin resolve --allow-unproven",
-        "abi-pin resolve --allow-unproven --install",
-    },
+    "test_the_fixes_of_resolve": {"abi-pin resolve --allow-unproven --install"},
     "test_a_lock_of_poetry_1_that_is_ambiguous_is_locked_again": {"poetry lock"},
     "test_the_fix_for_drift": {"pip install -r", "pip install --force-reinstall -r"},
     "test_a_smoke_test_gives_the_evidence_that_was_lacking": {
@@ -304,8 +301,11 @@ RUN_BY = {
 }
 NOT_RUN = {
     "It only looks, or is the command that the user meant": {
-        *(f"abi-pin {words}" for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE")),
-        *(f"abi-pin {words}" for words in ("init", "recipes", "build --matrix --manylinux")),
+        *(
+            f"abi-pin {words}"
+            for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE", "resolve --against")
+        ),
+        *(f"abi-pin {words}" for words in ("init", "recipes", "build", "build --matrix --manylinux")),
         *(f"abi-pin db {words}" for words in ("add", "list", "list --local")),
         "-n 2 python YOUR_SCRIPT",
         "nvidia-smi --query-gpu=compute_cap,driver_version --format=csv",

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abi_pin.core.problems import Kind
-from abi_pin.resolve import streaks
+from abi_pin.solve import streaks
 from support.cli import abi_pin, refusal, report
 from support.server import Server
 from support.toy import compile_library
@@ -83,12 +83,17 @@ def test_a_required_wheel_may_supply_a_library(links, resolve, server, tmp_path)
     assert report(*resolve("user"))["resolutions"][0]["version"] == "1.0"
 
 
-def test_releases_that_keep_failing_alike_are_passed_over(release, resolve, server):
+def test_nothing_fits_is_said_only_of_releases_that_were_read(release, resolve, server):
     for minor in range(30):
-        release("ops", f"1.{minor}", "2.5.1", ["torch"])
+        wheel = release("ops", f"1.{minor}", "2.5.1", ["torch"])
+    limit = str(12 * wheel.stat().st_size)
+    (ops,) = report(*resolve("ops", "--max-download", limit), status=1)["resolutions"]
+    unread = [each["candidate"].split("-")[1] for each in ops["rejected"] if not each["examined"]]
+    assert len(unread) == 30 - len(server.downloaded) > 0
+    assert ops["reason"].startswith("no release that was read fits")
+    assert f"the download limit left ops {unread[0]}," in ops["reason"]
     (ops,) = report(*resolve("ops"), status=1)["resolutions"]
-    assert len(server.downloaded) == 7
-    assert (len(ops["rejected"]), sum(each["examined"] for each in ops["rejected"])) == (30, 7)
+    assert len(server.downloaded) == sum(each["examined"] for each in ops["rejected"]) == 30
     shown = abi_pin(*resolve("ops"), status=1).stdout
     assert shown.count("\n") < 6 and "  30 for the other C++ ABI, such as ops-1.29" in shown
     assert abi_pin(*resolve("ops", "-v"), status=1).stdout.count("\n  rejected ops-1.") == 30

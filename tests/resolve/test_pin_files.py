@@ -1,8 +1,8 @@
 import pytest
 
 from abi_pin import InputError
+from abi_pin.commands.drift import drift as drift_from
 from abi_pin.core.environment import Environment
-from abi_pin.formats import pin_file
 from support.cli import abi_pin, report
 from support.installing import with_dependencies
 
@@ -45,7 +45,7 @@ def test_drift(make_venv, pinned, toy, encoding):
 
     def drift():
         return [
-            (each.subject, each.kind) for each in pin_file.drift(str(pinned), Environment.locate(venv.python))
+            (each.subject, each.kind) for each in drift_from(str(pinned), Environment.locate(venv.python))
         ]
 
     assert drift() == []
@@ -96,4 +96,4 @@ def test_what_was_built_here_is_pinned_by_its_own_hash(make_venv, wheelhouse, to
 def test_a_bad_file_is_refused(tmp_path, content, cause):
     (tmp_path / "pins.txt").write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        pin_file.drift(str(tmp_path / "pins.txt"), Environment.current())
+        drift_from(str(tmp_path / "pins.txt"), Environment.current())

@@ -27,7 +27,9 @@ def test_another_cudas_libraries_are_refused(tmp_path, name, version, library):
     environment = Environment.locate(venv.python)
     index = Index.from_settings(environment=environment)
     wheel = next(
-        each for each in usable_files(index.files(name), environment).wheels if str(each.version) == version
+        each
+        for each in usable_files(index.files(name), environment.platform).wheels
+        if str(each.version) == version
     )
     shown = abi_pin("check", index.download(wheel), "--python", venv.python, status=1).stdout
     assert "would overwrite" in shown

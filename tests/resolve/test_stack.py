@@ -86,7 +86,7 @@ def test_binaries_choose_the_framework_where_the_metadata_is_silent(torch, relea
     release("ops", "1.0", "2.5.1")
     found = resolve("ops", "--allow-unproven")
     assert versions(found) == {"ops": "1.0", "torch": "2.5.1"}
-    assert "ops 1.0 does not fit torch 2.13.0 and 2.7.1" in row(found, "torch")["rejected"][0]["reason"]
+    assert "ops 1.0 does not fit torch 2.13.0" in row(found, "torch")["rejected"][0]["reason"]
 
 
 def test_a_label_chooses_the_framework(torch, release, resolve):

@@ -244,7 +244,7 @@ def from_file(make_venv, toy, public, tmp_path):
 def test_only_the_same_project_repairs_one_from_a_file(
     from_file, public, links, headers, modules, is_replaced
 ):
-    files = {f"addon/{name}.py": "" for name in ("__init__", *modules)}
+    files = {f"addon/{name}.py": "x = 1" for name in ("__init__", *modules)}
     public.publish(make_wheel(links, "addon", "2.0", files, headers=headers, tag="py3-none-any"))
     where = ("--python", from_file.python, "--index-url", public.index)
     problem, *_ = report("doctor", *where, status=1)["problems"]
@@ -254,7 +254,9 @@ def test_only_the_same_project_repairs_one_from_a_file(
 
 
 def test_a_namesake_comes_only_with_its_name_and_its_index(from_file, public, pure, links):
-    public.publish(make_wheel(links, "addon", "2.0", {"addon.py": ""}, headers=SERIES, tag="py3-none-any"))
+    public.publish(
+        make_wheel(links, "addon", "2.0", {"addon.py": "x = 1"}, headers=SERIES, tag="py3-none-any")
+    )
     public.publish(pure("app", "1.0", ["addon>=2"]))
     assert "same project" in resolve(from_file, "addon", "--install", status=1)["resolutions"][0]["reason"]
     resolve(from_file, "app", "--install", "--index-url", public.index, status=1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from abi_pin.resolve.after_install import MOST_TRIES
+from abi_pin.apply.application import MOST_TRIES
 from support.cli import abi_pin, report
 from support.server import Server
 from support.wheels import make_wheel
@@ -36,6 +36,10 @@ def words(links):
         "import torch; torch.float8",
         "raise RuntimeError('quant needs PyTorch 2.8 or later')",
         "import os; os.abort()",
+        "import matplotlib",
+        "open('settings.yaml')",
+        "raise SystemExit(2)",
+        "raise OSError('libcudart.so.13: cannot open shared object file: No such file or directory')",
     ],
 )
 def test_a_release_that_fails_gives_way(make_venv, publish, words, code):
@@ -53,9 +57,7 @@ def test_a_release_that_fails_gives_way(make_venv, publish, words, code):
         "raise RuntimeError('Found no NVIDIA driver on your system')",
         "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')",
         "raise RuntimeError('cannot connect to display :0')",
-        "import matplotlib",
         "raise OSError('PortAudio library not found')",
-        "open('settings.yaml')",
         "import time; time.sleep(60)",
     ],
 )
@@ -106,14 +108,15 @@ def test_the_tries_are_bounded_and_leave_nothing(make_venv, publish, words):
     before = venv.contents()
     failed = abi_pin(*words(venv), status=1).stderr
     assert failed.count("restored") == MOST_TRIES
-    assert "'quant<3.0'" in failed
+    assert "'quant<3.0'" in failed and failed.count("--no-import") == MOST_TRIES
     assert venv.contents() == before
     assert report(*words(venv), "--no-import")["resolutions"][0]["version"] == f"{MOST_TRIES + 2}.0"
 
 
-def test_a_dependency_that_fails_by_itself_gives_way(make_venv, links, pure, words):
+def test_a_dependency_that_fails_by_itself_gives_way(make_venv, links, words):
     make_wheel(links, "quant", "1.0", {"quant.py": "import lib"}, requires=["lib"])
-    make_wheel(links, "lib", "2.0", {"lib.py": "from os import gone"}), pure("lib", "1.0")
+    make_wheel(links, "lib", "2.0", {"lib.py": "from os import gone"})
+    make_wheel(links, "lib", "1.0", {"lib.py": "x = 1"})
     assert report(*words(make_venv()))["dependencies"][0]["version"] == "1.0"
 
 

@@ -38,7 +38,7 @@ def kinds_of_explain():
 
 
 def kinds_in_the_code():
-    """What `Fixes` is asked to write in so many words, and each command that is spelled out as a Fix."""
+    """What `Speller` is asked to write in so many words, and each command that is spelled out as a Fix."""
     kinds = set()
     for path in Path(abi_pin.__file__).parent.rglob("*.py"):
         module = ast.parse(path.read_text())
@@ -49,7 +49,7 @@ def kinds_in_the_code():
                 ast.unparse(name): _text(value, {}) for name, value in zip(names, values, strict=False)
             }
         kinds.update(_kinds_in(module, constants))
-    return kinds - {"pip", "abi-pin", "abi-pin resolve"}  # These only pass a command on.
+    return kinds - {"pip", "abi-pin", "abi-pin resolve", "export"}  # These only pass a command on.
 
 
 def _kinds_in(node, constants, is_fix=False):
@@ -61,11 +61,20 @@ def _kinds_in(node, constants, is_fix=False):
             yield text.strip()
         return
     called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if called == "remedies.setting":
+        yield from (
+            f"{verb} {name}" for name in [_text(node.args[0], constants)] for verb in _verbs(node.args[1])
+        )
     if (writer := called.rpartition(".")[2]) in _WRITERS and called != "conda":
         words = [each.value for each in node.args if isinstance(each, ast.Constant)]
         yield " ".join([_WRITERS[writer], *words])
     for child in ast.iter_child_nodes(node):
         yield from _kinds_in(child, constants, isinstance(node, ast.keyword) and node.arg == "fix")
+
+
+def _verbs(value):
+    """A variable that is given no value is unset."""
+    return ["export", *["unset"] * (not isinstance(value, ast.Constant) and "join" in ast.unparse(value))]
 
 
 def _text(node, constants):

@@ -1,10 +1,14 @@
 """Asking for verdicts in the test's own process, which is far quicker than the command line."""
 
+from abi_pin.commands.doctor_result import DoctorResult
+from abi_pin.commands.package_check import with_fixes
 from abi_pin.core.environment import Environment
-from abi_pin.core.target import Target
 from abi_pin.core.variants.manifest import file_sha256
+from abi_pin.examine import wheel_records as needs
+from abi_pin.examine import worlds
+from abi_pin.examine.examination import examine
+from abi_pin.examine.judge import judge
 from abi_pin.formats.opening import open_target
-from abi_pin.verdicts import judge, needs
 from support.toy import compile_library
 
 NUMPY_1 = (
@@ -13,19 +17,24 @@ NUMPY_1 = (
 )
 
 
-def installed_target(venv):
-    return Target(Environment.locate(venv.prefix))
+def world_of(venv, build=None):
+    return worlds.installed(Environment.locate(venv.prefix), build)
+
+
+def diagnosis(venv, folder=None):
+    world = world_of(venv)
+    return DoctorResult.of(examine(world, folder=folder), world)
 
 
 def verdict_of(target, venv, *companions):
-    host = installed_target(venv)
+    host = world_of(venv)
     packages = [open_target(str(each), host.environment) for each in (target, *companions)]
     try:
         verdict = judge(packages[0], host, packages[1:])
         assert judge(packages[0], host, packages[1:], quick=True).verdict == verdict.verdict
         if packages[0].kind == "wheel":
             assert_records_agree(verdict, packages, host)
-        return verdict
+        return with_fixes(verdict, host)
     finally:
         for package in packages:
             package.close()

@@ -4,13 +4,13 @@ import struct
 
 import pytest
 
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from support.cli import refusal, report
 from support.judging import library
 from support.toy import compile_library
 from support.wheels import make_wheel
 
-HERE = this_machine().architecture
+HERE = this_platform().architecture
 OTHER, ITS_NUMBER = ("aarch64", 183) if HERE == "x86_64" else ("x86_64", 62)
 
 

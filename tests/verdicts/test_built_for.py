@@ -3,10 +3,9 @@
 import pytest
 
 from abi_pin.core.environment import Environment
-from abi_pin.database import catalog
+from abi_pin.examine import worlds
+from abi_pin.examine.judge import judge
 from abi_pin.formats.opening import open_package
-from abi_pin.verdicts import judge
-from abi_pin.verdicts.recorded_target import RecordedTarget
 from support import asserts
 from support.cli import abi_pin, report
 from support.environments import real
@@ -95,7 +94,7 @@ def test_a_smoke_test_answers_the_doubt_only_with_the_same_dispatch_keys(
 ):
     smoke = "import ctypes, torch; assert ctypes.CDLL(target).apply(20) == 41"
     command = ("check", built("2.8"), "--python", make_venv(installed).prefix, "--smoke", smoke)
-    (checked,) = report(*command)["targets"]
+    (checked,) = report(*command, status=int(expected == "unproven"))["targets"]
     said = "\n".join(each["detail"] for each in checked["reasons"])
     assert checked["verdict"] == expected
     assert "A smoke test ran an operation" in said and "compiled against torch 2.8" in said
@@ -137,8 +136,6 @@ def test_real_headers_with_the_shipped_table(tmp_path, make_venv):
 
     bare = Environment.locate(make_venv().prefix)
     with open_package(binary) as package:
-        same, older = (
-            judge(package, RecordedTarget(bare, catalog.find(f"torch=={each}"))) for each in ("2.13", "2.12")
-        )
+        same, older = (judge(package, worlds.installed(bare, f"torch=={each}")) for each in ("2.13", "2.12"))
     assert same.verdict == "compatible"
     assert older.verdict != "compatible" and "2.12.1 numbers its dispatch keys differently" in words(older)

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment
-from abi_pin.verdicts import claims, symbols
+from abi_pin.examine.judge import claims, symbols
 
 TORCH, TENSORFLOW = frameworks.get("torch"), frameworks.get("tensorflow")
-HERE = Environment("/env", "/env/bin/python", "3.11.7", "/env/site", [])
+HERE = Environment("/env", "/env/bin/python", "3.11.7", "/env/site", []).platform
 
 
 @pytest.mark.parametrize(

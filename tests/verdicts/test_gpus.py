@@ -4,11 +4,13 @@ import shlex
 
 import pytest
 
+from abi_pin.commands.next_steps import choice_for_gpu
 from abi_pin.core.environment import Environment
-from abi_pin.core.target import Target
 from abi_pin.database import catalog
+from abi_pin.examine import worlds
+from abi_pin.examine.judge import gpu_fit
 from abi_pin.explain.gpus import of_recorded_builds
-from abi_pin.verdicts import gpu_fit
+from abi_pin.spell.speller import Speller
 from support.cli import abi_pin, refusal, report
 from support.environments import real, run
 from support.gpus import nvml, toolkit
@@ -221,14 +223,14 @@ def test_a_build_is_offered_only_to_a_python_that_it_has_a_wheel_for(
     cuda_torch, python, gpu, driver, advice, release
 ):
     environment = Environment.locate(str(cuda_torch.python))
-    environment.python_version = python
-    environment.machine = environment.machine._replace(gpus=(gpu,), driver=driver)
-    target = Target(environment)
+    environment.platform = environment.platform._replace(python=python, gpus=(gpu,), driver=driver)
+    world = worlds.installed(environment)
+    target = world.target
     (abi,) = target.abis("torch")
     (reason,) = gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi)
     assert f"PyPI's torch {advice}" in reason.detail
     requirement = release and f"torch=={release}"
-    assert gpu_fit.choice(target, abi) == (requirement and target.fixes.pin(requirement))
+    assert choice_for_gpu(abi, world) == (requirement and Speller(target).pin(requirement))
     facts = {"torch": "", "linux": "", "version": "2.7.1"}
     assert of_recorded_builds(facts, target).get("fitting_build") == requirement
 

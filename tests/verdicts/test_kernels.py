@@ -1,15 +1,15 @@
-"""The rules of docs/gpus.md, on the counts that real files have."""
+"""The rules of docs/reference/verdicts.md#gpus, on the counts that real files have."""
 
 import pytest
 
 from abi_pin.core.gpu_code import GpuCode
-from abi_pin.core.machine import Machine
-from abi_pin.verdicts.kernels import Kernels
+from abi_pin.core.platform import Platform
+from abi_pin.examine.judge.kernels import Kernels
 
 
 def said(files, gpu, driver=None, cuda=(12, 6)):
     kernels = Kernels({f"{n}.so": GpuCode.from_json(each) for n, each in enumerate(files)}, cuda)
-    reasons = kernels.objections("It", Machine("x86_64", "2.28", gpu and (gpu,), driver))
+    reasons = kernels.objections("It", Platform("x86_64", "2.28", gpus=gpu and (gpu,), driver=driver))
     return [f"{each.severity} {each.kind}" for each in reasons]
 
 
@@ -72,6 +72,6 @@ def test_a_framework_s_main_library_decides():
         "linalg.so": GpuCode.from_json({"sm_60 sm_70": 107}),
     }
     kernels = Kernels(files, (12, 8), is_framework=True)
-    assert [each.is_error for each in kernels.objections("It", Machine("x86_64", "2.28", ("sm_60",)))] == [
-        True
-    ]
+    assert [
+        each.is_error for each in kernels.objections("It", Platform("x86_64", "2.28", gpus=("sm_60",)))
+    ] == [True]

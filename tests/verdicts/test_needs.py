@@ -7,13 +7,15 @@ import zipfile
 
 import pytest
 
+from abi_pin.commands.package_check import with_fixes
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError
 from abi_pin.database import needs_store
+from abi_pin.examine import wheel_records as needs
+from abi_pin.examine.judge import judge
 from abi_pin.indexes.index import Index
-from abi_pin.verdicts import judge, needs, questions
 from support.cli import abi_pin, refusal, report
-from support.judging import installed_target, verdict_of
+from support.judging import verdict_of, world_of
 from support.server import Server
 from support.wheels import make_wheel
 
@@ -39,10 +41,10 @@ def downloads_of(server, path):
 def test_a_wheel_is_fetched_once_and_then_deleted(server, release, make_venv, home, has_hash):
     wheel, venv = release("vision", "1.0", "2.5.1"), make_venv("2.13.0")
     path = server.publish(wheel, sha256=has_hash)
-    verdicts = [judge(opened(server, "vision", keep=False), installed_target(venv)) for _ in range(2)]
+    verdicts = [judge(opened(server, "vision", keep=False), world_of(venv)) for _ in range(2)]
     assert len(downloads_of(server, path)) == 1
     assert not list(home.rglob("*.whl"))
-    assert verdicts == [verdict_of(wheel, venv)] * 2
+    assert [with_fixes(each, world_of(venv)) for each in verdicts] == [verdict_of(wheel, venv)] * 2
     assert verdicts[0].verdict == "incompatible"
 
 
@@ -54,7 +56,7 @@ def test_a_wheel_with_the_wrong_hash_leaves_no_record(server, release):
 
 
 def test_the_same_bytes_are_judged_by_the_name_that_they_have(server, release, make_venv):
-    wheel, target = release("vision", "1.0", "2.5.1"), installed_target(make_venv("2.5.1"))
+    wheel, target = release("vision", "1.0", "2.5.1"), world_of(make_venv("2.5.1"))
     server.publish(wheel)
     assert judge(opened(server, "vision"), target).verdict == "unproven"
     path = server.publish(wheel.rename(wheel.with_name(wheel.name.replace("-1.0-", "-1.0+torch2.5-"))))
@@ -73,20 +75,13 @@ def test_an_outline_takes_a_few_ranges_until_a_binary_is_opened(server, tmp_path
     assert len(downloads_of(server, path)) == 1
 
 
-def test_a_record_that_is_damaged_or_lacks_an_answer_is_made_again(server, release, home, monkeypatch):
+def test_a_record_that_is_damaged_is_made_again(server, release, home):
     path = server.publish(release("vision", "1.0", "2.5.1"))
-    package = opened(server, "vision", keep=False)
-    with pytest.raises(LookupError):
-        package.binaries[0].open().find_constant(b"a later question")
-    with pytest.raises(LookupError):
-        package.mentions("a later question")
+    opened(server, "vision", keep=False)
     (record,) = home.glob("needs-v1/*.json.gz")
     record.write_bytes(record.read_bytes()[:-9])
-    opened(server, "vision", keep=False)
-    more = (*questions._constants(), b"a later question")
-    monkeypatch.setattr(questions, "_constants", lambda: more)
-    assert opened(server, "vision", keep=False).binaries[0].open().find_constant(more[-1]) == -1
-    assert len(downloads_of(server, path)) == 3
+    assert "libc10.so" in opened(server, "vision", keep=False).binaries[0].open().needed
+    assert len(downloads_of(server, path)) == 2
 
 
 def test_an_export_spares_the_next_machine_the_download(server, release, tmp_path, monkeypatch):
@@ -102,7 +97,7 @@ def test_an_export_spares_the_next_machine_the_download(server, release, tmp_pat
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda stored: stored.update(format=2), "has format 2"),
+        (lambda stored: stored.update(format=3), "has format 3"),
         (lambda stored: stored.update(sha256="../../x"), "sha256 is invalid"),
         (lambda stored: stored.update(requires="torch"), "requires is invalid"),
         (lambda stored: stored["binaries"][0]["elf"].pop("imports"), "binaries[0] is invalid"),

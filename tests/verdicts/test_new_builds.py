@@ -3,7 +3,7 @@
 import pytest
 
 from abi_pin.core.environment import Environment
-from abi_pin.verdicts import tags
+from abi_pin.examine.judge import tags
 from support.judging import verdict_of
 from support.wheels import PLATFORM, make_wheel
 
@@ -45,5 +45,5 @@ def test_the_stable_abis(python, abi3, abi3t):
     environment = Environment(
         "/env", "", f"{python.rstrip('t')}.0", f"/env/lib/python{python}/site-packages", []
     )
-    assert tags.is_importable("_C.abi3.so", environment) == abi3
-    assert tags.is_importable("_C.abi3t.so", environment) == abi3t
+    assert tags.is_importable("_C.abi3.so", environment.platform) == abi3
+    assert tags.is_importable("_C.abi3t.so", environment.platform) == abi3t

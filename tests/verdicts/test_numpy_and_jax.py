@@ -7,9 +7,9 @@ import pytest
 from abi_pin import api
 from abi_pin.core import frameworks
 from abi_pin.core.problems import Fact
-from abi_pin.verdicts import jax_parts
+from abi_pin.examine.judge import jax_parts
 from support.environments import Venv
-from support.judging import NUMPY_1, array_module, installed_target, library, numpy_2, verdict_of, words
+from support.judging import NUMPY_1, array_module, library, numpy_2, verdict_of, words, world_of
 from support.wheels import make_wheel
 
 OLD_PYBIND11 = ("numpy.core.multiarray", "pybind11 numpy support requires numpy >= 1.7.0")
@@ -87,10 +87,10 @@ def jax_with(venv, folder, jaxlib, plugin=None):
 )
 def test_the_parts_of_jax(venv, tmp_path, jaxlib, plugin, at_fault, specifier):
     wheels = jax_with(venv, tmp_path, jaxlib, plugin)
-    target = installed_target(venv)
-    errors = {each.subject: each.detail for each in jax_parts.skew(target)}
+    world = world_of(venv)
+    errors = {each.subject: each.detail for each in jax_parts.skew(world)}
     assert sorted(errors) == at_fault
-    assert sorted(jax_parts.matching(target)) == sorted(name + specifier for name in wheels)
+    assert sorted(jax_parts.matching(world.target)) == sorted(name + specifier for name in wheels)
     for name, wheel in wheels.items():
         for given in (name, wheel):
             found = [each.detail for each in verdict_of(given, venv).reasons if each.is_error]
@@ -111,5 +111,5 @@ def test_jax_is_a_framework_and_its_parts_are_not(venv, tmp_path):
         assert verdict_of(wheel, venv).verdict == outcome
 
     shutil.rmtree(venv.site / "jaxlib-0.4.20.dist-info")
-    (error,) = jax_parts.skew(installed_target(venv))
+    (error,) = jax_parts.skew(world_of(venv))
     assert (error.subject, "not installed" in error.detail) == ("jaxlib", True)

@@ -5,15 +5,13 @@ import shutil
 import pytest
 
 from abi_pin.core.environment import Environment
-from abi_pin.database import catalog
-from abi_pin.doctor.examination import examine
+from abi_pin.examine import worlds
+from abi_pin.examine.judge import judge
 from abi_pin.explain.explanation import explain
 from abi_pin.formats.opening import open_package
-from abi_pin.verdicts import judge
-from abi_pin.verdicts.recorded_target import RecordedTarget
 from support import loader
 from support.environments import Venv, clone, real, run
-from support.judging import installed_target, library, verdict_of
+from support.judging import diagnosis, library, verdict_of, world_of
 
 pytestmark = pytest.mark.slow
 
@@ -63,17 +61,17 @@ def test_a_public_wheel(tmp_path, shared, requirement, name):
 
     bare = Environment.locate(Venv.create(tmp_path / "bare").prefix)
     with open_package(wheel) as package:
-        recorded = judge(package, RecordedTarget(bare, catalog.find(f"{module}=={version}")))
+        recorded = judge(package, worlds.installed(bare, f"{module}=={version}"))
     assert (recorded.verdict, recorded.binaries) == (verdict.verdict, verdict.binaries)
 
     environment.uv("install", "--no-deps", wheel, *besides)
     assert_agrees_with_the_loader(verdict, environment, module, environment.site)
     ran = environment.run(f"import {module}; {operation}", check=False)
     assert verdict.verdict != ("incompatible" if ran.returncode == 0 else "compatible"), ran.stderr
-    problems = examine(installed_target(environment)).problems
+    problems = diagnosis(environment).problems
     assert bool(problems) == bool(ran.returncode), (problems, ran.stderr)
     if problems:
-        first = explain(ran.stderr, installed_target(environment)).causes[0]
+        first = explain(ran.stderr, world_of(environment).target).causes[0]
         assert first.confirmed and first.kind in {each.kind for each in problems}, ran.stderr
     shutil.rmtree(environment.prefix)
 
@@ -93,7 +91,7 @@ def test_a_public_conda_package(tmp_path, specification, expected):
     assert verdict.verdict == expected
     assert_agrees_with_the_loader(verdict, environment, "torch", environment.prefix)
     assert bool(environment.run(f"import torch; {NMS}", check=False).returncode) == (expected != "compatible")
-    assert {each.subject for each in examine(installed_target(environment)).problems} == (
+    assert {each.subject for each in diagnosis(environment).problems} == (
         {name} if expected != "compatible" else set()
     )
 
@@ -106,7 +104,7 @@ def test_a_public_conda_package(tmp_path, specification, expected):
     ],
 )
 def test_doctor_finds_nothing_in_a_healthy_environment(name):
-    report = examine(installed_target(real(name)), "/")
+    report = diagnosis(real(name), "/")
     assert report.frameworks and not report.problems
 
 
@@ -118,7 +116,7 @@ def test_an_old_nvidia_library_on_the_path_fails_only_where_doctor_says(tmp_path
     library(tmp_path / soname, ["ancient"], options=[f"-Wl,--version-script,{tmp_path}/versions"])
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     imported = real(name).run("import torch", check=False)
-    fixes = [each.fix for each in examine(installed_target(real(name))).problems]
+    fixes = [each.fix for each in diagnosis(real(name)).problems]
     assert fixes == (["unset LD_LIBRARY_PATH"] if imported.returncode else []), imported.stderr
 
 

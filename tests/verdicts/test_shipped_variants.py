@@ -4,10 +4,9 @@ import zipfile
 
 import pytest
 
-from abi_pin.doctor.examination import examine
 from support.cli import report
 from support.installing import toy_wheelhouse
-from support.judging import installed_target, verdict_of, words
+from support.judging import diagnosis, verdict_of, words
 from support.releases import conda_package, variant_files
 
 
@@ -63,7 +62,7 @@ def test_a_replaced_library(make_venv, wheels, tmp_path):
 
 def test_doctor_wants_one_loadable_variant_from_any_distribution(make_venv, wheels):
     environment = make_venv("2.13.0").unpack(wheels["2.5"])
-    (problem,) = examine(installed_target(environment)).problems
+    (problem,) = diagnosis(environment).problems
     assert (problem.subject, problem.kind) == ("toyext", "framework-version")
     assert (
         problem.fix.startswith("abi-pin resolve toyext --install")
@@ -73,4 +72,4 @@ def test_doctor_wants_one_loadable_variant_from_any_distribution(make_venv, whee
         report("check", "toyext", "--python", environment.prefix, status=1)["targets"][0]["fix"]
         == problem.fix
     )
-    assert not examine(installed_target(environment.unpack(wheels["2.13"]))).problems
+    assert not diagnosis(environment.unpack(wheels["2.13"])).problems

@@ -86,7 +86,7 @@ def set_up(project: Survey, target: Target) -> Setup:
     if not any(abi.name in project.framework_sources for abi in abis):
         setup = setup._replace(obstacle=None)
     is_for_cpu = bool(abis) and all(abi.runtime == "cpu" for abi in abis)
-    if project.has_kernels and not project.requires_cuda and environment.machine.gpus == ():
+    if project.has_kernels and not project.requires_cuda and environment.platform.gpus == ():
         setup = _without_cuda(setup, "the machine is said to have no GPU")
     elif abi := next((each for each in abis if each.runtime.startswith("cuda")), None):
         setup = _with_cuda(setup, environment, abi)
@@ -150,6 +150,9 @@ def _with_cuda(setup: Setup, environment: Environment, abi: ABI, archs: Sequence
         is_named = not isinstance(error, ExternalError)  # By the user, who therefore wants it to be used.
         if project.requires_cuda or (is_named and project.has_kernels):
             setup = setup._replace(obstacle=setup.obstacle or error)
+        elif project.has_kernels and environment.platform.gpus:
+            problem = f"it would have no kernels for the GPU, since {error}. To do without, add --gpu none"
+            setup = setup._replace(obstacle=setup.obstacle or ExternalError(problem, error.fix))
         return setup._replace(no_cuda=error)
     if not project.has_kernels:
         return setup._replace(cuda=cuda)

@@ -176,7 +176,7 @@ def unmet(requires: Sequence[str], overlay: Environment, base: Environment | Non
             requirement = Requirement(text)
         except (InvalidRequirement, TypeError) as error:
             raise InputError(f"the build requirement {text!r} is not valid") from error
-        if not applies(requirement, overlay):
+        if not applies(requirement, overlay.platform):
             return True
         if framework := frameworks.of_distribution(requirement.name):
             return bool(framework.probe(overlay))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import abi_pin
 from abi_pin.building.wheels import project_wheel
+from abi_pin.core.commands import for_abi_pin
 from abi_pin.core.environment import Distribution, header_values
 from abi_pin.core.errors import ExternalError
-from abi_pin.core.fixes import for_abi_pin
 from abi_pin.core.variants import fitness, store
 from abi_pin.core.variants.chooser import read_folders
 from abi_pin.core.variants.manifest import Variant

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from abi_pin.core import frameworks
 from abi_pin.core.files import read_text
+from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.core.variants.project import CXX_SUFFIXES
 
 _INCIDENTAL = frozenset(("test", "tests", "example", "examples", "docs", "third_party"))
@@ -63,6 +66,18 @@ def survey(source: str, files: Iterable[str] | None = None) -> Survey:
         requires_cuda=".cu" in suffixes and _declares_only_cuda(source),
         variables=frozenset(variables),
     )
+
+
+def survey_of(sdist: str) -> Survey:
+    return _of_sdist(sdist, file_sha256(sdist))
+
+
+@cache
+def _of_sdist(sdist: str, _sha256: str) -> Survey:
+    from abi_pin.formats.sdist import unpack_sdist
+
+    with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+        return survey(unpack_sdist(sdist, scratch))
 
 
 def _files_in(source: str) -> Iterator[str]:

@@ -166,7 +166,7 @@ def for_component(environment: Environment, component: Component) -> Environment
 def _line_of(component: Component, abi: ABI | None, target: Target) -> str:
     """The same for all the environments that one variant serves."""
     label = component.label_on(abi)
-    return f"{label}-{target.environment.python_abi}" if component.builder else label
+    return f"{label}-{target.platform.python_abi}" if component.builder else label
 
 
 def smoke_test(

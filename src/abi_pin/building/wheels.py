@@ -16,7 +16,7 @@ from pyproject_metadata import ConfigurationError, Readme, StandardMetadata
 from abi_pin.building import carried_loader, stub_wheel
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.variants import manifest, store
 from abi_pin.core.variants.ignored import is_ignored
 from abi_pin.core.variants.manifest import Variant
@@ -221,4 +221,4 @@ def _tag(variants: Sequence[Variant], platform: str | None) -> str:
         return PURE
     python = next((each.python for each in variants if each.python not in ANY_PYTHON), None)
     interpreter = f"{python.rstrip('tm')}-{python}" if python else "py3-none"
-    return f"{interpreter}-{platform or this_machine().platform}"
+    return f"{interpreter}-{platform or this_platform().tag}"

@@ -14,10 +14,10 @@ import click
 
 from abi_pin import __version__
 from abi_pin.cli import output
+from abi_pin.core.commands import command_line
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError, as_failure
-from abi_pin.core.fixes import command_line
 from abi_pin.core.inert import lines
-from abi_pin.core.machine import prepare_process
+from abi_pin.core.platform import prepare_process
 from abi_pin.indexes.places import UnreadablePlace
 
 _COMMANDS = (

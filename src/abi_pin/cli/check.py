@@ -11,12 +11,12 @@ from abi_pin import api
 from abi_pin.cli import output
 from abi_pin.cli.options import machine_options, place_options
 from abi_pin.core.inert import inert, quoted
-from abi_pin.core.problems import Fact, Kind, Reason, Severity
-from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
-from abi_pin.verdicts.verdict import counted
+from abi_pin.core.problems import Fact, Finding, Kind, Severity
+from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
+from abi_pin.examine.judge.verdict import counted
 
 if TYPE_CHECKING:
-    from abi_pin.check.package_check import Whole
+    from abi_pin.commands.package_check import Whole
 
 _OPTIONAL = (Kind.DEPENDENCY_SKEW, Kind.SYSTEM_RUNTIME)
 """A warning of these kinds is mostly of a library that this machine lacks, and the lock's need not."""
@@ -115,7 +115,7 @@ def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
     return found
 
 
-def _is_notable(reason: Reason) -> bool:
+def _is_notable(reason: Finding) -> bool:
     """Of a package that fits."""
     return reason.kind is Kind.ASSUMPTION or (
         reason.severity is Severity.WARNING and reason.kind not in _OPTIONAL
@@ -136,7 +136,7 @@ def _render(verdict: Verdict, verbose: bool) -> None:
 
 
 def _render_binaries(verdict: Verdict) -> None:
-    from abi_pin.verdicts.symbols import demangle
+    from abi_pin.examine.judge.symbols import demangle
 
     for binary in verdict.binaries:
         state = "loads" if binary.loads else "does not load"

@@ -115,7 +115,7 @@ def remove(key: str, as_json: bool) -> int:
 @output.common_options
 def which(symbol: str, against: tuple[str, ...], as_json: bool) -> int:
     """List the builds that export a symbol: mangled, a whole signature, or a name such as at::zeros."""
-    from abi_pin.check.symbol_search import exporters
+    from abi_pin.commands.symbol_search import exporters
 
     records = _selected(against)
     exports = exporters(symbol, records)
@@ -189,10 +189,10 @@ def matrix(
 
     Exits 1 if a target is incompatible with all of them.
     """
-    from abi_pin.check.matrix import tabulate
     from abi_pin.cli import db_matrix
-    from abi_pin.verdicts import INCOMPATIBLE
-    from abi_pin.verdicts.described import environment_of
+    from abi_pin.commands.matrix import tabulate
+    from abi_pin.commands.platforms import environment_of
+    from abi_pin.examine.judge import INCOMPATIBLE
 
     form = form or ("table" if out is None else "html" if out.endswith((".html", ".htm")) else "markdown")
     if form == "table" and out:
@@ -200,7 +200,7 @@ def matrix(
     if form != "table" and as_json and not out:
         raise InputError(f"--json and --format {form} would share stdout: add --out FILE")
     environment = environment_of(**described)
-    records = [each for each in _selected(against) if each.machine == environment.machine.architecture]
+    records = [each for each in _selected(against) if each.machine == environment.platform.architecture]
     table = tabulate(targets, records, environment)
     if not table.rows:
         raise AbiPinError("no build that these targets could use is recorded", fix="abi-pin db add")
@@ -335,7 +335,7 @@ def _render_builds(records: Sequence[Record]) -> None:
 
 def _render_symbols(what: str, symbols: Sequence[str], name: str, everything: bool) -> None:
     from abi_pin.core import frameworks
-    from abi_pin.verdicts.symbols import brief, demangle
+    from abi_pin.examine.judge.symbols import brief, demangle
 
     own = list(filter(frameworks.get(name).owns_symbol, symbols))
     output.say(f"{len(symbols):,} exports {what}, {len(own):,} of them in {name}'s own namespaces", bold=True)

@@ -6,13 +6,13 @@ import html
 import re
 from typing import Any
 
-from abi_pin.check.matrix import Matrix, Row
 from abi_pin.cli import output
-from abi_pin.core.machine import Machine
+from abi_pin.commands.matrix import Matrix, Row
+from abi_pin.core.platform import Platform
 from abi_pin.core.problems import Kind
 from abi_pin.database.record import Record
-from abi_pin.verdicts import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict, gpu_fit
-from abi_pin.verdicts.verdict import counted
+from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict, gpu_fit
+from abi_pin.examine.judge.verdict import counted
 
 _BUILD_COLUMNS = ("build", "origin", "CXX11", "accelerator", "GPUs")
 _MOST_NAMED = 6
@@ -172,14 +172,14 @@ def _conclusions(matrix: Matrix) -> list[str]:
 def _assumed(matrix: Matrix) -> str:
     machine = matrix.machine
     system = "the machine that made this table"
-    if not machine.is_this_one:
+    if not machine.has_this_system:
         system = f"an {machine.architecture} machine with glibc {machine.glibc}"
     return (
         f"Assumed: Python {matrix.python}, and the system libraries of {system}. A record does not hold them."
     )
 
 
-def _gpu_and_driver(machine: Machine) -> str:
+def _gpu_and_driver(machine: Platform) -> str:
     if machine.gpus == ():
         return "GPU: none."
     gpus = ", ".join(machine.gpus or ["assumed to fit"])

@@ -76,7 +76,7 @@ def say(text: str = "", **style: Any) -> None:
 
 
 def detail(text: str, indent: str = "  ") -> None:
-    """A `Reason`'s words, which may be several lines, or any other line that begins with a package's text."""
+    """A `Finding`'s words, which may be several lines, or another line that begins with a package's text."""
     for line in text.split("\n"):
         say(indent + inert(line))
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from abi_pin import api
-from abi_pin.check.probe import Build
 from abi_pin.cli import output
 from abi_pin.cli.options import gpu_options
+from abi_pin.commands.probe import Build
 from abi_pin.core import frameworks
 from abi_pin.core.problems import Severity
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from abi_pin.cli import output
-from abi_pin.core.problems import Fact, Kind, Reason
-from abi_pin.resolve.resolution import Resolution, ResolveResult
-from abi_pin.verdicts.verdict import listed
+from abi_pin.commands.resolve_result import Resolution, ResolveResult
+from abi_pin.core.problems import Fact, Finding, Kind
+from abi_pin.examine.judge.verdict import listed
 
 _MOST_NAMED = 8
 _VERBS = {
@@ -139,9 +139,9 @@ def _show_details(resolution: Resolution) -> None:
         output.say(f"  rejected {rejected.subject}: {rejected.detail}")
 
 
-def _by_reason(rejected: Sequence[Reason]) -> dict[str, list[Reason]]:
+def _by_reason(rejected: Sequence[Finding]) -> dict[str, list[Finding]]:
     """In each group, those whose binaries were read come first."""
-    groups: dict[str, list[Reason]] = {}
+    groups: dict[str, list[Finding]] = {}
     for reason in sorted(rejected, key=lambda each: Fact.UNEXAMINED in each.facts):
         by_fact = (words for fact, words in _BY_FACT.items() if fact in reason.facts)
         words = next(by_fact, _BY_KIND.get(reason.kind, "that would not load"))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 from .errors import InputError
 from .files import list_folder, read_text
-from .machine import this_machine
+from .platform import this_platform
 
 
 def normalize(name: str) -> str:
@@ -104,11 +104,13 @@ class Environment:
     def __init__(self, prefix: str, python: str, python_version: str, site: str, path: list[str]) -> None:
         self.prefix = prefix
         self.python = python
-        self.python_version = python_version  # Such as "3.11.7".
         self.site = site  # Where installers put packages.
-        self.machine = this_machine()
+        series = ".".join(python_version.split(".")[:2])
+        is_free_threaded = f"python{series}t" in site
+        self.platform = this_platform()._replace(python=python_version, is_free_threaded=is_free_threaded)
         self.variables: Mapping[str, str] = {}  # For its probes, builds and tests, on top of this process's.
-        self.is_elsewhere = False  # Of a Python or a platform that `python` is not. Nothing can run in it.
+        # For a platform that is not `python`'s own, what starts the model of a process in its place.
+        self.start_elsewhere: Callable[[Any], None] | None = None
         self.is_imagined = False  # It is not on the disk, so nothing can be installed in it.
         self.options: tuple[str, ...] = ()  # Those that described it, for a command that is to mean the same.
         self.places: tuple[tuple[str, ...], ...] = ()  # The options that said where packages come from.
@@ -137,7 +139,7 @@ class Environment:
     def reread(self) -> Environment:
         """The same environment, as it is after an installer has run."""
         again = Environment.locate(self.python).using(self.variables)
-        again.machine, again.options, again.places = self.machine, self.options, self.places
+        again.platform, again.options, again.places = self.platform, self.options, self.places
         return again
 
     def using(self, variables: Mapping[str, str]) -> Environment:
@@ -152,11 +154,9 @@ class Environment:
         return os.path.isdir(os.path.join(self.prefix, "conda-meta"))
 
     @property
-    def python_abi(self) -> str:
-        """The wheel ABI tag, such as `cp311`, or `cp313t` for a free-threaded build."""
-        major, minor = self.python_version.split(".")[:2]
-        suffix = "t" if f"python{major}.{minor}t" in self.site else "m" if int(minor) < 8 else ""
-        return f"cp{major}{minor}{suffix}"
+    def is_elsewhere(self) -> bool:
+        """Whether it is only described, so that nothing can run in it."""
+        return self.start_elsewhere is not None
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:

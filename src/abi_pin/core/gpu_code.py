@@ -124,7 +124,7 @@ def _entries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[Code]:
 
 
 def _is_stub(code: bytes) -> bool:
-    """Machine code with no function. `nvcc` adds one when it links, by default for its oldest GPU."""
+    """Platform code with no function. `nvcc` adds one when it links, by default for its oldest GPU."""
     return code.startswith(b"\x7fELF") and b".text." not in code
 
 

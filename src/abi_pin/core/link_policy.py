@@ -17,7 +17,7 @@ from enum import Enum, Flag, auto
 from . import frameworks, inert
 from .link import Link, Missing
 from .link.names import DRIVER_SYMBOLS, accelerator_of, is_driver
-from .problems import Fact, Kind, Reason
+from .problems import Fact, Finding, Kind
 from .target import Target
 
 
@@ -52,7 +52,7 @@ def supplier(library: str, target: Target) -> Supplier:
     if is_driver(library):
         return Supplier.DRIVER
     python = re.match(r"libpython(\d\.\d+)\D", library)
-    if python and not target.environment.python_version.startswith(f"{python[1]}."):
+    if python and not target.platform.python.startswith(f"{python[1]}."):
         return Supplier.ANOTHER_PYTHON
     return Supplier.UNKNOWN
 
@@ -92,11 +92,11 @@ def with_driver(link: Link) -> Link:
     )
 
 
-def no_driver(needs: str) -> Reason:
+def no_driver(needs: str) -> Finding:
     """`needs` is such as "a.so needs libcuda.so.1"."""
     detail = f"{needs}, from NVIDIA's driver, which is not found"
     advice = "No Python package has it: use a machine that has the driver, or give the container its GPU"
-    return Reason.doubt(Kind.CUDA_MISMATCH, inert.lines(detail, advice), facts=Fact.NO_DRIVER)
+    return Finding.doubt(Kind.CUDA_MISMATCH, inert.lines(detail, advice), facts=Fact.NO_DRIVER)
 
 
 def follows_from_library(symbol: str, link: Link, *, of_framework: bool) -> bool:

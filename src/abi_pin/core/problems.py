@@ -1,4 +1,4 @@
-"""What is wrong, or right, as data. Every command reports `Reason`s, and none decides by their words."""
+"""What is wrong, or right, as data. Every command reports `Finding`s, and none decides by their words."""
 
 from __future__ import annotations
 
@@ -59,8 +59,12 @@ class Fact(Flag):
     """The package is sound, and this machine lacks NVIDIA's driver."""
     NO_SUPPLIER = auto()
     """Nothing is known to supply what is missing, so there is no fix."""
+    OPTIONAL = auto()
+    """Only a part that may never be opened lacks something."""
     UNEXAMINED = auto()
     """A name or metadata was enough to decide. No binary was read."""
+    UNREAD = auto()
+    """It might fit, and the download limit kept it from being read."""
     UNBUILT = auto()
     """A build might do, and building was forbidden."""
     OTHER_BUILD = auto()
@@ -73,19 +77,70 @@ class Fact(Flag):
     """It is a build of a framework that the packages which are chosen with it do not fit."""
     SMOKE_TEST = auto()
     """It is the outcome of running the package."""
+    IMPORT_TEST = auto()
+    """It is the outcome of importing the package."""
     OF_FRAMEWORK = auto()
     """The framework does not fit the GPU or the driver, whichever package is used with it."""
+    UNDECLARED = auto()
+    """Its import needs a whole package that it does not require."""
     IMPLIED = auto()
     """An installed package violates one of `Verdict.implied`. With another release of that, it is gone."""
 
 
-class Reason(NamedTuple):
+class Verb(Word):
+    """What a step of a remedy, or a change in a plan, does."""
+
+    KEEP = "keep"
+    RESTORE = "restore"
+    """Undo an install that was cut off."""
+    DELETE = "delete"
+    REMOVE = "remove"
+    REINSTALL = "reinstall"
+    """The very build that is there."""
+    INSTALL = "install"
+    UPDATE = "update"
+    REPLACE = "replace"
+    """With a release that the solver finds to fit."""
+    BUILD = "build"
+
+    # Only the user can do the rest.
+    SET = "set"
+    """A variable. With no value, it is unset."""
+    MOVE = "move"
+    SYSTEM = "system"
+    """Install a package of the system's, by its names in Debian and in Fedora."""
+    REBUILD = "rebuild"
+    """An editable install."""
+    PROBE = "probe"
+    SMOKE = "smoke"
+    RECORD = "record"
+
+
+class Step(NamedTuple):
+    verb: Verb
+    package: str
+    wanted: str = ""
+    """A requirement, conda's spec, a path or a value. For REPLACE, any argument of `resolve`."""
+    by_conda: bool = False
+    is_foreign: bool = False
+    """The package did not come from an index, where its name may be another project's."""
+
+    @property
+    def is_manual(self) -> bool:
+        verbs = list(Verb)
+        return verbs.index(self.verb) >= verbs.index(Verb.SET)
+
+
+Remedy = tuple[Step, ...]
+"""The steps that would cure a finding, in order. `abi_pin.spell` turns them into a command."""
+
+
+class Finding(NamedTuple):
     severity: Severity
     kind: Kind
     detail: str
     """One sentence. Lines that follow it give examples: join them with `inert.lines`."""
-    fix: str | None = None
-    """One command to type."""
+    remedy: Remedy = ()
     subject: str = ""
     """The package, candidate or file that it is about, where one report covers several."""
     facts: Fact = Fact.NONE
@@ -93,25 +148,27 @@ class Reason(NamedTuple):
     """The symbols, libraries and versions that are missing."""
     modules: frozenset[str] = frozenset()
     """The names under which the subject is imported. By these two, a pasted error is matched to it."""
+    fix: str | None = None
+    """The remedy as one command to type. It is filled in only as a result leaves for the user."""
 
     @classmethod
-    def error(cls, kind: Kind, detail: str, fix: str | None = None, facts: Fact = Fact.NONE) -> Reason:
-        return cls(Severity.ERROR, kind, inert(detail), fix, facts=facts)
+    def error(cls, kind: Kind, detail: str, remedy: Remedy = (), facts: Fact = Fact.NONE) -> Finding:
+        return cls(Severity.ERROR, kind, inert(detail), remedy, facts=facts)
 
     @classmethod
-    def doubt(cls, kind: Kind, detail: str, fix: str | None = None, facts: Fact = Fact.NONE) -> Reason:
-        return cls(Severity.DOUBT, kind, inert(detail), fix, facts=facts)
+    def doubt(cls, kind: Kind, detail: str, remedy: Remedy = (), facts: Fact = Fact.NONE) -> Finding:
+        return cls(Severity.DOUBT, kind, inert(detail), remedy, facts=facts)
 
     @classmethod
-    def warning(cls, kind: Kind, detail: str, fix: str | None = None, facts: Fact = Fact.NONE) -> Reason:
-        return cls(Severity.WARNING, kind, inert(detail), fix, facts=facts)
+    def warning(cls, kind: Kind, detail: str, remedy: Remedy = (), facts: Fact = Fact.NONE) -> Finding:
+        return cls(Severity.WARNING, kind, inert(detail), remedy, facts=facts)
 
     @classmethod
-    def note(cls, kind: Kind, detail: str) -> Reason:
+    def note(cls, kind: Kind, detail: str) -> Finding:
         return cls(Severity.NOTE, kind, inert(detail))
 
     @classmethod
-    def evidence(cls, detail: str) -> Reason:
+    def evidence(cls, detail: str) -> Finding:
         return cls(Severity.EVIDENCE, Kind.EVIDENCE, inert(detail))
 
     @property
@@ -130,10 +187,10 @@ class Reason(NamedTuple):
             return f"{first} {examples[0].strip()}"
         return first.rstrip(":")
 
-    def about(self, subject: str, modules: Iterable[str] = ()) -> Reason:
+    def about(self, subject: str, modules: Iterable[str] = ()) -> Finding:
         return self._replace(subject=subject, modules=frozenset(modules))
 
-    def weighing(self, severity: Severity) -> Reason:
+    def weighing(self, severity: Severity) -> Finding:
         return self._replace(severity=severity)
 
     def to_json(self) -> dict[str, Any]:

@@ -1,33 +1,34 @@
-"""What every package and variant is judged against: an environment's packages, on a machine."""
+"""The link check's view of an environment: its frameworks, and the process that has imported them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from . import frameworks
 from .environment import Environment
 from .frameworks import ABI
 from .link import Process
 
-if TYPE_CHECKING:
-    from .fixes import Fixes
+
+class StandIn(NamedTuple):
+    """A build of a framework that is not installed, in place of any that is."""
+
+    abi: ABI
+    record: Any = None
+    """Its `database.Record`. A framework that has no libraries has none, and no process."""
+    process: Process | None = None
+    assumptions: tuple[str, ...] = ()
 
 
 class Target:
     """It keeps what it has read, so judge many packages against one, and make another after an install."""
 
-    recorded_title: str | None = None
-    """The build that stands in for an installed framework, if one does."""
-    assumptions: tuple[str, ...] = ()
-    knows_system = True
-    """False for a lock, which does not say which system libraries or which MPI its machine has."""
-
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, stand_ins: Mapping[str, StandIn] | None = None) -> None:
         self.environment = environment
-        self.machine = environment.machine
-        self._abis: dict[str, list[ABI]] = {}
+        self.platform = environment.platform
+        self._recorded = {name: build for name, build in (stand_ins or {}).items() if build.record}
+        self._abis = {name: [build.abi] for name, build in (stand_ins or {}).items()}
         self._processes: dict[frozenset[str], Process] = {}
         self._build_ids: dict[ABI, dict[str, str | None]] = {}
         self._extras: dict[ABI, dict[str, str | None]] = {}
@@ -58,15 +59,34 @@ class Target:
     def imported_abis(self) -> list[ABI]:
         return [self.abis(name)[0] for name in self.importable]
 
+    @property
+    def recorded_title(self) -> str | None:
+        """The build that a record stands in for, if there is one."""
+        for build in self._recorded.values():
+            return str(build.record.title) if build.abi.version == build.record.version else build.abi.title
+        return None
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return tuple(text for build in self._recorded.values() for text in build.assumptions)
+
     def process(self, imported: Iterable[str] = ()) -> Process:
         """The model of the interpreter after it has imported these frameworks. Copy it to change it."""
+        imported = list(imported)
         names = frozenset(name for name in imported if self.abis(name) and not self.is_recorded(name))
-        if names not in self._processes:
-            process = self.process().copy() if names else frameworks.process_with(self.environment, [])
+        for name in (*imported, *self._recorded):
+            if self.is_recorded(name):  # Its process has imported it already.
+                return self._loading(names, self._recorded[name].process, name)
+        return self._loading(names, self.process() if names else None)
+
+    def _loading(self, names: frozenset[str], base: Process | None, *recorded: str) -> Process:
+        key = names.union(recorded)
+        if key not in self._processes:
+            process = base.copy() if base else frameworks.process_with(self.environment, [])
             for name in sorted(names, key=frameworks.NAMES.index):
                 frameworks.get(name).load(self.abis(name)[0], process)
-            self._processes[names] = process
-        return self._processes[names]
+            self._processes[key] = process
+        return self._processes[key]
 
     def process_using(self, abi: ABI | None) -> Process:
         """A new model of an interpreter that has this one of the builds loaded."""
@@ -77,26 +97,22 @@ class Target:
         return process
 
     def is_recorded(self, framework: str) -> bool:
-        return False
+        return framework in self._recorded
 
     def record_of(self, framework: str) -> Any:
         """The `database.Record` that stands in for it, or None."""
-        return None
+        return self._recorded[framework].record if self.is_recorded(framework) else None
 
     def build_ids(self, abi: ABI) -> dict[str, str | None]:
         from .frameworks.details import build_ids
 
         if abi not in self._build_ids:
-            self._build_ids[abi] = build_ids(abi)
+            record = self.record_of(abi.name)
+            self._build_ids[abi] = record.build_ids_in(self.environment) if record else build_ids(abi)
         return self._build_ids[abi]
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
         if abi not in self._extras:
-            self._extras[abi] = frameworks.get(abi.name).extras(abi)
+            record = self.record_of(abi.name)
+            self._extras[abi] = record.extras if record else frameworks.get(abi.name).extras(abi)
         return self._extras[abi]
-
-    @cached_property
-    def fixes(self) -> Fixes:
-        from .fixes import Fixes
-
-        return Fixes(self.environment, self.abi)

@@ -61,3 +61,9 @@ def pages_for(name: str, version: str | None, torch_version: str, torch: ABI | N
         for page in PAGES
         if name in page.packages and words.keys() >= set(re.findall(r"{(\w+)}", page.address))
     ]
+
+
+def index_of_label(name: str, version: str) -> list[str]:
+    """Return the option for the index of a build with a label such as `+cpu`, which no other index has."""
+    pages = pages_for(name, None, version, None)
+    return ["--index-url", pages[0].address] if pages else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from abi_pin.binaries.package import CONDA_SUFFIXES
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.processes import Progress
@@ -12,7 +13,6 @@ from abi_pin.database import exchange
 from abi_pin.database.capture import capture, recordable
 from abi_pin.database.fetching import CondaRecorder, WheelRecorder
 from abi_pin.database.snapshot import Snapshot
-from abi_pin.formats.package import CONDA_SUFFIXES
 from abi_pin.indexes.addresses import last_name, local_path, printable
 from abi_pin.indexes.channels import Channels
 from abi_pin.indexes.index import Index
@@ -37,16 +37,16 @@ def from_source(
     companions: bool = True,
 ) -> list[Snapshot]:
     """`environment` says which Python to prefer."""
-    python, machine = ".".join(environment.python_version.split(".")[:2]), environment.machine
+    python, platform = ".".join(environment.platform.python.split(".")[:2]), environment.platform
 
     def wheels(*links: str) -> WheelRecorder:
         with_links = places._replace(find_links=[*links, *places.find_links])
         index = Index.from_settings(with_links, environment, progress, allowance=allowance)
-        return WheelRecorder(index, python, machine, companions=companions)
+        return WheelRecorder(index, python, platform, companions=companions)
 
     def conda() -> CondaRecorder:
         return CondaRecorder(
-            Channels(channels or ["conda-forge"], progress, allowance=allowance), python, machine
+            Channels(channels or ["conda-forge"], progress, allowance=allowance), python, platform
         )
 
     path = local_path(source)

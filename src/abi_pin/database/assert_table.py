@@ -1,4 +1,4 @@
-"""Where each release of a framework has its inline asserts. docs/database.md has the format."""
+"""Where each release of a framework has its inline asserts. docs/reference/formats.md has the format."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from functools import cache, reduce
 from operator import and_
 from typing import NamedTuple
 
+from abi_pin.binaries.assert_strings import Assert
 from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.database.errors import DatabaseError, require_database_format
 from abi_pin.database.shipped import shipped_folder
-from abi_pin.formats.assert_strings import Assert
 
 FORMAT = 1
 _Lines = dict[str, dict[str, int]]

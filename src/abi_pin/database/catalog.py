@@ -13,7 +13,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks.abi import minor_series, numbers
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.database import bundle, local
 from abi_pin.database.errors import DatabaseError
 from abi_pin.database.record import Record
@@ -100,7 +100,7 @@ def find(spec: str, origin: str = "pip", architecture: str | None = None) -> Rec
     return max(
         found,
         key=lambda record: (
-            record.machine == (architecture or this_machine().architecture),
+            record.machine == (architecture or this_platform().architecture),
             spelt in (record.version, record.version.partition(".post")[0]),
             record.origin == origin,
             numbers(record.version),

@@ -11,15 +11,16 @@ from contextlib import contextmanager
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
+from abi_pin.binaries.package import CONDA_SUFFIXES
 from abi_pin.core import frameworks
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.files import list_folder
-from abi_pin.core.machine import CONDA_SUBDIRS, Machine
+from abi_pin.core.platform import CONDA_SUBDIRS, Platform
 from abi_pin.database.snapshot import Snapshot
 from abi_pin.database.unpacking import Prefix, artifact_at
 from abi_pin.formats.matchspec import MatchSpec
-from abi_pin.formats.package import CONDA_SUFFIXES
+from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.formats.requirements import marker_holds
 from abi_pin.formats.wheel_tags import fits_architecture
 from abi_pin.indexes import downloads, listing
@@ -30,7 +31,6 @@ from abi_pin.indexes.usable import yank_refusal
 
 # The wheels of the CUDA runtime, and the one that only lists them. Other requirements hold no library
 # that a framework links against.
-_RUNTIME_WHEELS = ("nvidia-", "cuda-toolkit")
 
 
 class WheelRecorder:
@@ -44,7 +44,7 @@ class WheelRecorder:
         self,
         index: Index,
         python: str,
-        machine: Machine,
+        machine: Platform,
         *,
         companions: bool = True,
         pinned: Collection[str] = (),
@@ -131,7 +131,7 @@ class WheelRecorder:
             "platform_machine": self._architecture,
         }
         for line in header_values(metadata, "Requires-Dist"):
-            if is_runtime_wheel(normalize(line)):
+            if is_nvidias(normalize(line)):
                 requirement = parse_requirement(line)
                 if marker_holds(requirement, target, extras):
                     yield requirement
@@ -152,7 +152,7 @@ class WheelRecorder:
 class CondaRecorder:
     """A framework is split over several conda packages. The rest come from beside the first, or a channel."""
 
-    def __init__(self, channels: Channels, python: str, machine: Machine, *, keep: bool = True) -> None:
+    def __init__(self, channels: Channels, python: str, machine: Platform, *, keep: bool = True) -> None:
         self._channels, self._python, self._machine, self._keep = channels, python, machine, keep
 
     def packages(self, spec: str) -> list[CondaFile]:
@@ -242,10 +242,6 @@ def _family(package: str) -> set[str]:
         if package in framework.conda_packages:
             return {*framework.conda_packages, *(name for name, _ in framework.unbundled)}
     return set()
-
-
-def is_runtime_wheel(name: str) -> bool:
-    return name.startswith(_RUNTIME_WHEELS)
 
 
 def parse_requirement(text: str) -> Requirement:

@@ -159,9 +159,9 @@ class Record:
 
     def lay_over(self, environment: Environment) -> Laid:
         """Nothing is written, and the build that `environment` has, if any, is treated as absent."""
-        if self.machine != environment.machine.architecture:
+        if self.machine != environment.platform.architecture:
             raise InputError(
-                f"{self.id} is for {self.machine}, not {environment.machine.architecture}. "
+                f"{self.id} is for {self.machine}, not {environment.platform.architecture}. "
                 "Describe its machine with --platform, or record the other build with `abi-pin db add WHEEL`"
             )
 
@@ -194,7 +194,7 @@ class Record:
         self, environment: Environment, process: Process, absent_needs: Mapping[Library, set[str]]
     ) -> Iterator[str]:
         others = "conda's other packages" if self.origin == "conda" else "the system"
-        if environment.machine.is_this_one:
+        if environment.platform.has_this_system:
             yield (
                 f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
                 "are those found here; a record does not hold them."
@@ -216,7 +216,7 @@ class Record:
         if lacking:
             versions = ", ".join(sorted(lacking)[-3:])
             yield f"{self.title} itself would find system libraries with {versions}; those here lack that."
-        if self.python and not environment.python_version.startswith(f"{self.python}."):
+        if self.python and not environment.platform.python.startswith(f"{self.python}."):
             yield f"Its build for this Python exports what its build for Python {self.python} does."
 
 
@@ -309,9 +309,9 @@ def _names_in(_environment: Environment, folder: str) -> set[str]:
 
 @lru_cache(maxsize=4096)
 def _is_on_system(environment: Environment, name: str) -> bool:
-    if not environment.machine.is_this_one:
+    if not environment.platform.has_this_system:
         return is_system_library(name)
-    return any(map(os.path.exists, system_places(name, environment.machine.architecture)))
+    return any(map(os.path.exists, system_places(name, environment.platform.architecture)))
 
 
 def _itself(library: RecordedLibrary) -> RecordedLibrary:

@@ -1,7 +1,7 @@
 """The exports of many builds in one table, in which a name can be found without unpacking the rest.
 
 Releases share most of their names, so each name is stored once, with the groups that export it. A group is
-one library's exports at one symbol version. docs/database.md has the layout.
+one library's exports at one symbol version. docs/reference/formats.md has the layout.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Finding, Kind
 
 Facts = Mapping[str, str]
 """What is known, by name. What is not known has no entry."""
@@ -27,7 +27,7 @@ class Rank(IntEnum):
     """What a working program can print too."""
 
 
-class Finding(NamedTuple):
+class Sign(NamedTuple):
     rank: Rank
     headline: str
     causes: Sequence[str]
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 
 
 class Cause(NamedTuple):
-    reason: Reason
+    reason: Finding
     confirmed: bool = False
     """Whether the environment shows it too."""
     choice: str | None = None

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from abi_pin.examine.judge.symbols import brief, demangle
 from abi_pin.explain.paste import Paste
-from abi_pin.verdicts.symbols import brief, demangle
 
 _MOST = 40
 _FILE = r"[^\s\x27\"`(),:;]*\.(?:so|dylib|pyd)(?:\.\d+)*"

@@ -8,19 +8,23 @@ from collections.abc import Collection, Sequence
 
 from abi_pin.core import frameworks, inert
 from abi_pin.core.errors import InputError
-from abi_pin.core.fixes import is_for_dnf
-from abi_pin.core.problems import Fact, Kind, Reason
+from abi_pin.core.problems import Fact, Finding, Kind
+from abi_pin.core.system_packages import is_for_dnf
 from abi_pin.core.target import Target
 from abi_pin.database.errors import DatabaseError
-from abi_pin.doctor.examination import examine
+from abi_pin.examine import worlds
+from abi_pin.examine.examination import examine
+from abi_pin.examine.judge import judge, symbols
+from abi_pin.examine.judge.case import replacing
+from abi_pin.examine.judge.symbols import Difference
 from abi_pin.explain import facts as reading
 from abi_pin.explain import fixes, missing_symbol
 from abi_pin.explain.cause import Cause, Facts
 from abi_pin.explain.clues import Clue, Lack
 from abi_pin.explain.paste import Paste
 from abi_pin.explain.templates import with_known
-from abi_pin.verdicts import judge, symbols
-from abi_pin.verdicts.symbols import Difference
+from abi_pin.model.world import World
+from abi_pin.spell.speller import Speller
 
 _KIND_OF_DIFFERENCE = {
     Difference.STRING_ABI: Kind.CXX11_ABI,
@@ -64,11 +68,12 @@ def causes(
     paste: Paste, clues: Sequence[Clue], guesses: Sequence[Cause], target: Target, folder: str | None
 ) -> list[Cause]:
     """What the environment confirms; then the guesses, for what it does not; then its other problems."""
-    report = examine(target, folder)
+    world = worlds.installed(target.environment)
+    findings = Speller(target).filled(examine(world, folder=folder).findings)
     kinds = [guess.kind for guess in guesses]
     reasons = [
         reason._replace(detail=f"{inert.quoted(reason.subject)}: {reason.detail}")
-        for reason in (*report.problems, *report.warnings)
+        for reason in sorted(findings, key=lambda finding: not finding.is_error)
     ]
     reasons.sort(key=lambda reason: [*kinds, reason.kind].index(reason.kind))
     unexplained = {clue.name: clue for clue in clues}
@@ -92,7 +97,7 @@ def causes(
         else:
             others.append(Cause(_with_real_fix(reason, ())))
     for clue in unexplained.values():
-        found += _from_file(clue, target, guesses) or _from_framework(clue, target)
+        found += _from_file(clue, world, guesses) or _from_framework(clue, target)
     found.sort(key=lambda cause: not cause.confirmed)
     if found:
         return found + [guess for guess in guesses if _is_another_error(guess, found)]
@@ -106,7 +111,7 @@ def _is_another_error(guess: Cause, found: Sequence[Cause]) -> bool:
     return bool(guess.reason.lacking - explained) and all(guess.kind is not each.kind for each in found)
 
 
-def _with_real_fix(reason: Reason, guesses: Sequence[Cause]) -> Reason:
+def _with_real_fix(reason: Finding, guesses: Sequence[Cause]) -> Finding:
     """A command that only helps to look gives way to the text's own Fix, if it has one."""
     if reason.fix and not reason.facts & (Fact.NO_DRIVER | Fact.NO_SUPPLIER):
         return reason
@@ -121,25 +126,32 @@ def _refit(file: str, target: Target) -> str | None:
     return fixes.first(["replace"], known, target)
 
 
-def _from_file(clue: Clue, target: Target, guesses: Sequence[Cause]) -> list[Cause]:
+def _from_file(clue: Clue, world: World, guesses: Sequence[Cause]) -> list[Cause]:
     """Judge the very file that the error names, if it is here. It is read, never loaded."""
     from abi_pin.formats.opening import open_package
 
+    target = world.target
     path = _locate(clue.file, target)
     if path is None:
         return []
     fix = _refit(path, target)
     try:
         with open_package(path) as package:
-            # A bare file's verdict cannot say how to replace it, and its path may.
-            verdict = judge(package, target, fix=fix)
+            verdict = judge(package, world)
+            replacement = replacing(package, world)
     except DatabaseError:
         raise
     except InputError:
         return []
     if not any(clue.name in (*each.missing_symbols, *each.missing_versions) for each in verdict.binaries):
         return []
-    errors = [reason for reason in verdict.reasons if reason.is_error]
+    # A bare file's verdict cannot say how to replace it, and its path may.
+    errors = [
+        each._replace(fix=fix) if each.remedy == replacement else each
+        for each in verdict.reasons
+        if each.is_error
+    ]
+    errors = list(Speller(target).filled(errors))
     if fix is None and "local" in reading.of_path(path):  # The user built it, and a flag may mend the build.
         stated = {guess.kind: guess.fix for guess in guesses if clue.name in guess.reason.lacking}
         errors = [reason._replace(fix=stated.get(reason.kind) or reason.fix) for reason in errors]
@@ -174,20 +186,20 @@ def _from_framework(clue: Clue, target: Target) -> list[Cause]:
                 f"{holder} has it. If that is the {abi.name} that failed, "
                 "the symbol is exported, but its library is not linked.",
             )
-            reason = Reason.doubt(Kind.DEPENDENCY_SKEW, detail)
+            reason = Finding.doubt(Kind.DEPENDENCY_SKEW, detail)
             return [Cause(reason._replace(lacking=frozenset([clue.name])))]
     absent = f"{abi.title} does not export it"
     if near := symbols.nearest(clue.name, libraries.values()):
         detail = inert.lines(
             clue.needs, f"{absent}, but has it with {near.words}:", f"  {symbols.brief(near.symbol)}"
         )
-        reason = Reason.error(_KIND_OF_DIFFERENCE[near.difference], detail, fix)
+        reason = Finding.error(_KIND_OF_DIFFERENCE[near.difference], detail)
     else:
-        reason = Reason.error(Kind.FRAMEWORK_VERSION, inert.lines(clue.needs, f"{absent}."), fix)
-    return [_confirmed(reason, [clue.name])]
+        reason = Finding.error(Kind.FRAMEWORK_VERSION, inert.lines(clue.needs, f"{absent}."))
+    return [_confirmed(reason._replace(fix=fix), [clue.name])]
 
 
-def _confirmed(reason: Reason, lacking: Collection[str] = ()) -> Cause:
+def _confirmed(reason: Finding, lacking: Collection[str] = ()) -> Cause:
     """If a framework's symbol is among the lacking names, the detail gains the builds that export it."""
     for name in sorted(lacking):
         if framework := frameworks.of_symbol(name):

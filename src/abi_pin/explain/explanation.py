@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from abi_pin.core import inert
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.commands import Commands
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.target import Target
 from abi_pin.explain import clues, facts, fixes, gpus, loader_errors, torch_builds, wordings
-from abi_pin.explain.cause import Cause, Facts, Finding, Rank
+from abi_pin.explain.cause import Cause, Facts, Rank, Sign
 from abi_pin.explain.paste import Paste
 from abi_pin.explain.templates import applicable, data
 from abi_pin.formats.report import report
@@ -69,7 +70,7 @@ def likeliest_cause(text: str, target: Target) -> Cause | None:
     return next(iter(_guesses(findings, target)), None)
 
 
-def _guesses(findings: Sequence[Finding], target: Target | None) -> list[Cause]:
+def _guesses(findings: Sequence[Sign], target: Target | None) -> list[Cause]:
     """The likeliest cause of each error that stands by itself, then the other causes of the first error."""
     likeliest: list[Cause] = []
     others: list[Cause] = []
@@ -96,7 +97,7 @@ def _adds_to(shown: Sequence[Cause], cause: Cause, rank: Rank) -> bool:
     return rank < Rank.SYMPTOM and not alike and not any(each.detail.startswith(headline) for each in shown)
 
 
-def _cause(name: str, finding: Finding, target: Target | None) -> Cause:
+def _cause(name: str, finding: Sign, target: Target | None) -> Cause:
     table = data("causes")["cause"][name]
     known = torch_builds.with_builds(finding.facts)
     if table["kind"] in (Kind.GPU_ARCH, Kind.DRIVER):
@@ -108,8 +109,8 @@ def _cause(name: str, finding: Finding, target: Target | None) -> Cause:
     choice = None
     if "conda_framework" not in known:  # Each is pip's, and would overwrite conda's files.
         choice = fixes.first(table.get("choice", ()), known, target)
-    reason = Reason.doubt(Kind(table["kind"]), inert.lines(finding.headline, *sentences), fix)
-    return Cause(reason._replace(lacking=finding.lacking), choice=choice)
+    reason = Finding.doubt(Kind(table["kind"]), inert.lines(finding.headline, *sentences))
+    return Cause(reason._replace(lacking=finding.lacking, fix=fix), choice=choice)
 
 
 def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target | None) -> str | None:
@@ -127,6 +128,6 @@ def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target 
     elif causes:
         sequel = "but the environment has these problems"
     else:
-        command = target.fixes.abi_pin("doctor", "--import")
+        command = Commands(target.environment).abi_pin("doctor", "--import")
         sequel = f"and the environment's files show no problem. To import each native package: {command}"
     return f"{subject} holds no clue to the cause, {sequel}"

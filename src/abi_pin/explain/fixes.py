@@ -6,11 +6,12 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from abi_pin.core.fixes import Fixes, from_the_system, in_turn
+from abi_pin.core.system_packages import from_the_system
 from abi_pin.core.target import Target
 from abi_pin.explain.cause import Facts
 from abi_pin.explain.paste import is_shortened
 from abi_pin.explain.templates import applicable, data
+from abi_pin.spell.speller import Speller, in_turn
 
 
 def first(templates: Iterable[str], facts: Facts, target: Target | None) -> str | None:
@@ -41,7 +42,7 @@ def _command(words: list[str], facts: Facts, target: Target | None) -> str:
         if "by_conda" in facts:
             return _command(["conda-install", *rest], facts, target)
         return _command(["pip", *words], facts, target)
-    if target and (command := _for_environment(program, rest, target.fixes)):
+    if target and (command := _for_environment(program, rest, Speller(target))):
         return command
     if program.startswith("conda-"):
         words = [facts.get("mamba", "conda"), program.removeprefix("conda-"), "-c", "conda-forge", *rest]
@@ -50,7 +51,7 @@ def _command(words: list[str], facts: Facts, target: Target | None) -> str:
     return " ".join(map(_quoted, words))
 
 
-def _for_environment(program: str, words: list[str], fixes: Fixes) -> str | None:
+def _for_environment(program: str, words: list[str], fixes: Speller) -> str | None:
     has_options = any(word.startswith("-") for word in words)
     if program == "pip":
         return fixes.pin(*words[1:]) if words[0] == "install" and not has_options else fixes.pip(*words)
@@ -63,7 +64,7 @@ def _for_environment(program: str, words: list[str], fixes: Fixes) -> str | None
         return from_the_system(words[2:], words[2:])
     if program == "conda-install":
         return fixes.install(*words, by_conda=True)
-    return fixes.update(*words) if program == "conda-update" else None
+    return fixes.conda("update", *words) if program == "conda-update" else None
 
 
 def _quoted(word: str) -> str:

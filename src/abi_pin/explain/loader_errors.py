@@ -7,12 +7,12 @@ import re
 
 from abi_pin.explain import facts as reading
 from abi_pin.explain import missing_library, missing_symbol, missing_version
-from abi_pin.explain.cause import Facts, Finding, Rank
+from abi_pin.explain.cause import Facts, Rank, Sign
 from abi_pin.explain.clues import Clue, Lack
 from abi_pin.explain.paste import Paste
 
 
-def finding(clue: Clue, paste: Paste, facts: Facts) -> Finding:
+def finding(clue: Clue, paste: Paste, facts: Facts) -> Sign:
     if clue.what is Lack.SYMBOL:
         named = {**facts, "symbol": clue.name, "symbol_version": clue.version}
         known = reading.of_error(paste, clue.at, named, clue.file)
@@ -28,7 +28,7 @@ def finding(clue: Clue, paste: Paste, facts: Facts) -> Finding:
         known = reading.of_error(paste, clue.at, facts, clue.file)
         headline = f"{clue.file_name} needs {clue.name}, which {clue.copy or 'the loaded copy'} lacks."
         causes = missing_version.causes(clue, known)
-    return Finding(_rank(paste.line_at(clue.at), causes), headline, causes, known, frozenset([clue.name]))
+    return Sign(_rank(paste.line_at(clue.at), causes), headline, causes, known, frozenset([clue.name]))
 
 
 def _rank(line: str, causes: list[str]) -> Rank:

@@ -7,8 +7,8 @@ import re
 from abi_pin.core import frameworks
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.link.names import accelerator_of, is_driver, is_system_library
+from abi_pin.examine.judge import recorded_builds
 from abi_pin.explain.clues import Clue
-from abi_pin.verdicts import recorded_builds
 
 
 def causes(clue: Clue, facts: dict[str, str]) -> list[str]:

@@ -11,9 +11,9 @@ from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.link.names import RUNTIME_VERSIONS, is_driver
 from abi_pin.core.problems import Kind
 from abi_pin.database.record import Record
+from abi_pin.examine.judge import recorded_builds, symbol_families, symbols
+from abi_pin.examine.judge.symbol_families import Family
 from abi_pin.explain.clues import Clue
-from abi_pin.verdicts import recorded_builds, symbol_families, symbols
-from abi_pin.verdicts.symbol_families import Family
 
 _RECENT_SERIES = 8
 _OF_EVERY_PYTHON = (

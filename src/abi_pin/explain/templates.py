@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from abi_pin.examine.judge import suppliers
 from abi_pin.explain.cause import Facts
 from abi_pin.formats.data_files import data_file
-from abi_pin.verdicts import suppliers
 
 
 def data(name: str) -> dict[str, Any]:

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 
 from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
+from abi_pin.examine.judge import claims
 from abi_pin.explain import facts as reading
-from abi_pin.explain.cause import Facts, Finding, Rank
+from abi_pin.explain.cause import Facts, Rank, Sign
 from abi_pin.explain.paste import Paste, is_shortened
 from abi_pin.explain.templates import data
-from abi_pin.verdicts import claims
 
 _ORIGIN = r"['\"`]?\s*from\s*(?:partially\s*initialized\s*module\s*)?['\"](\w+)"
 
 
-def findings(paste: Paste, facts: Facts) -> Iterator[Finding]:
+def findings(paste: Paste, facts: Facts) -> Iterator[Sign]:
     phrases = data("phrases")
     for error in phrases["error"]:
         if "if" in error and error["if"] not in facts:
@@ -26,7 +26,7 @@ def findings(paste: Paste, facts: Facts) -> Iterator[Finding]:
             pattern = re.sub(r"(?<!\?P)<(native|specifier)>", lambda name: phrases[name[1]], pattern)
             if match := paste.first(pattern):
                 known = _facts_of(paste, match, {**facts, **error.get("facts", {})})
-                yield Finding(Rank[error["rank"].upper()], paste.quote(match), error["causes"], known)
+                yield Sign(Rank[error["rank"].upper()], paste.quote(match), error["causes"], known)
                 break
 
 

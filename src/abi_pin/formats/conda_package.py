@@ -13,12 +13,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
+from abi_pin.binaries.package import Binary, Package, is_manifest_name, require_short_numbers
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_text
 from abi_pin.core.link.names import is_library_name
 from abi_pin.formats import archives
-from abi_pin.formats.package import Binary, Package, is_manifest_name, require_short_numbers
 
 _MOST_HOPS = 40
 

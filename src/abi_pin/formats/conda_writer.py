@@ -17,7 +17,7 @@ import zstandard
 
 from abi_pin.core import home
 from abi_pin.core.environment import normalize
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.formats.wheel import scripts_in
 from abi_pin.formats.wheel_writer import EPOCH, Wheel, tar
 
@@ -33,7 +33,7 @@ def write_package(
     """Put it in its subdirectory of `channel`, which is not indexed. It installs for any Python."""
     wheel = wheel._replace(info={**wheel.info, "INSTALLER": b"conda\n"})
     files = {f"site-packages/{name}": data for name, data in wheel.members().items()}
-    platform = "noarch" if wheel.tag.endswith("-any") else this_machine().conda_subdir
+    platform = "noarch" if wheel.tag.endswith("-any") else this_platform().conda_subdir
     index = {
         "name": normalize(wheel.name),
         "version": wheel.version,

@@ -63,10 +63,10 @@ class MatchSpec(NamedTuple):
 
 def in_force(requires: Iterable[str], environment: Environment, virtual: Present | None = None) -> list[str]:
     """Those whose `when=` holds there. Without `virtual`, nothing is known of a GPU."""
-    machine = environment.machine
-    present = {"python": (environment.python_version, ""), "__unix": ("0", "0"), "__linux": ("0", "0")}
-    if machine.glibc:
-        present["__glibc"] = (machine.glibc, "0")
+    platform = environment.platform
+    present = {"python": (environment.platform.python, ""), "__unix": ("0", "0"), "__linux": ("0", "0")}
+    if platform.glibc:
+        present["__glibc"] = (platform.glibc, "0")
     present |= {**environment.conda_packages, **(virtual or {})}
     return [text for text in requires if _holds(MatchSpec.parse(text).when, present)]
 

@@ -1,4 +1,4 @@
-"""A wheel's needs: all that the judge reads of it, as gzipped JSON. docs/database.md gives the format.
+"""All that the judge reads of a wheel, as gzipped JSON. docs/reference/formats.md gives the format.
 
 An *outline* is a record that was made from a part of the wheel. It names the binaries, and no more.
 Of a framework or an sdist, only the metadata is kept.
@@ -9,25 +9,27 @@ from __future__ import annotations
 import json
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from abi_pin.core.elf import ElfError, ElfFile, ForeignElfError, NotElfError
+from abi_pin.binaries import constants, python_code, stored_tables
+from abi_pin.binaries.constants import Constants
+from abi_pin.binaries.package import Binary, Package, require_short_numbers
+from abi_pin.binaries.python_code import Code
+from abi_pin.binaries.stored_tables import StoredTables
+from abi_pin.core.elf import ElfError, ForeignElfError, NotElfError, Tables
 from abi_pin.core.errors import InputError, require_format
 from abi_pin.core.gpu_code import GpuCode
-from abi_pin.formats import recorded_elf, shapes
-from abi_pin.formats.package import Binary, Package, require_short_numbers
-from abi_pin.formats.recorded_elf import RecordedElf
+from abi_pin.formats import needs_format_1, shapes
 from abi_pin.formats.wheel import add_labels_of_name, destination
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".json.gz"
 _LARGEST = 512 << 20
 _GZIP = 31
 _ERRORS = {"not-elf": NotElfError, "foreign": ForeignElfError, "damaged": ElfError}
 _BINARY = {"path": str, "error?": (str, str), "sha256?": str, "elf?": dict, "gpu_code?": dict | str}
-_CODE = {"words": [str], "mentions": [[int]], "sources": {str: str}}
 _SHAPE = {
     "sha256": str,
     "filename": str,
@@ -37,23 +39,12 @@ _SHAPE = {
     "requires_python": str | None,
     "manifests": {str: str},
     "binaries?": [_BINARY],
-    "code?": _CODE,
+    "code?": dict,
 }
 
 
-class Questions(NamedTuple):
-    """What the judge may ask of a wheel, beyond the tables of its binaries."""
-
-    constants: Callable[[ElfFile], Sequence[bytes]]
-    """The strings to look for in one of its binaries."""
-    words: Sequence[str]
-    """Those to look for in its Python code."""
-    sources: Mapping[str, str]
-    """What `read_source` is to give."""
-
-
-def write(package: Package, sha256: str, filename: str, questions: Questions | None) -> bytes:
-    """With no `questions`, an outline. Raises `ElfError` where a binary's tables are damaged."""
+def write(package: Package, sha256: str, filename: str, code: Code | None) -> bytes:
+    """With no `code`, an outline. Raises `ElfError` where a binary's tables are damaged."""
     stored: dict[str, Any] = {
         "format": FORMAT,
         "sha256": sha256,
@@ -66,13 +57,8 @@ def write(package: Package, sha256: str, filename: str, questions: Questions | N
     }
     if package.lists_its_files:
         stored["binaries"] = [{"path": binary.path} for binary in package.binaries]
-    if questions:
-        stored["binaries"] = [_describe(binary, questions) for binary in package.binaries]
-        stored["code"] = {
-            "words": questions.words,
-            "mentions": _mentions(package, questions.words),
-            "sources": questions.sources,
-        }
+    if code:
+        stored |= {"binaries": list(map(_describe, package.binaries)), "code": code.to_json()}
     packer = zlib.compressobj(wbits=_GZIP)
     return packer.compress(json.dumps(stored, separators=(",", ":")).encode()) + packer.flush()
 
@@ -114,19 +100,9 @@ class RecordedPackage(Package):
         add_labels_of_name(self, filename)
         self.manifests = {path: text.encode("latin-1") for path, text in stored["manifests"].items()}
         self.binaries = [_RecordedBinary(each, whole) for each in stored["binaries"]]
-        code = stored.get("code") or {"words": [], "mentions": [], "sources": {}}
-        self.words = {word: number for number, word in enumerate(code["words"])}
-        self._sets: list[list[int]] = code["mentions"]
-        self.sources: Mapping[str, str] = code["sources"]
-        self.read_source = self._read_source
-
-    def mentions(self, *texts: str) -> bool:
-        """A word that the record was not made for raises `KeyError`, and does not pass for a no."""
-        wanted = {self.words[text] for text in texts}
-        return any(wanted.issubset(each) for each in self._sets)
-
-    def _read_source(self, path: str) -> bytes | None:
-        return self.sources[path].encode(errors="replace") if path in self.sources else None
+        self.recorded_code = stored.get("code", {})
+        if stored["format"] == 1 and not self.is_outline:
+            needs_format_1.add_code(self, stored["code"])
 
 
 class _RecordedBinary(Binary):
@@ -137,7 +113,7 @@ class _RecordedBinary(Binary):
     @cached_property
     def sha256(self) -> str:
         self.open()
-        return str(self._stored["sha256"])
+        return str(self._stored.get("sha256") or self._in_wheel.sha256)
 
     @cached_property
     def gpu_code(self) -> GpuCode:
@@ -147,20 +123,36 @@ class _RecordedBinary(Binary):
         return GpuCode.from_json(stored)
 
     @cached_property
-    def _opened(self) -> ElfFile | ElfError:
-        if "elf" in self._stored:
-            return RecordedElf(self._stored["elf"], self.path)
+    def constants(self) -> Constants:
+        tables = self.open()
+        if "elf" not in self._stored:
+            return self._in_wheel.constants
+        if "constants" not in self._stored:
+            return needs_format_1.constants_of(tables, self._stored["elf"])
+        found = Constants(tables)
+        found.know(self._stored["constants"])
+        return found
+
+    def open(self) -> Tables:
         if "error" in self._stored:
             kind, message = self._stored["error"]
-            return _ERRORS[kind](message)
+            raise _ERRORS[kind](message)
+        return self._tables
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return StoredTables(self._stored["elf"]) if "elf" in self._stored else self._in_wheel.open()
+
+    @property
+    def _in_wheel(self) -> Binary:
         if self._whole is None:
             raise LookupError(f"the outline of a wheel does not hold {self.path}")
-        return next(each for each in self._whole().binaries if each.path == self.path)._opened
+        return next(binary for binary in self._whole().binaries if binary.path == self.path)
 
 
-def _describe(binary: Binary, questions: Questions) -> dict[str, Any]:
+def _describe(binary: Binary) -> dict[str, Any]:
     try:
-        library = binary.open()
+        library = binary.file()
     except ElfError as error:
         kind = next(word for word, each in _ERRORS.items() if isinstance(error, each))
         return {"path": binary.path, "error": [kind, str(error)]}
@@ -168,17 +160,12 @@ def _describe(binary: Binary, questions: Questions) -> dict[str, Any]:
         gpu_code: object = binary.gpu_code.to_json()
     except ElfError as error:
         gpu_code = str(error)
-    elf = recorded_elf.describe(library, questions.constants(library))
-    return {"path": binary.path, "sha256": binary.sha256, "gpu_code": gpu_code, "elf": elf}
-
-
-def _mentions(package: Package, words: Sequence[str]) -> list[tuple[int, ...]]:
-    """Each set of these words that some file of its Python code holds."""
-    wanted = [word.encode(errors="surrogateescape") for word in words]
-    found = set()
-    for code in package.python_sources() if wanted else ():
-        found.add(tuple(number for number, word in enumerate(wanted) if word in code))
-    return sorted(found)
+    facts = {
+        "gpu_code": gpu_code,
+        "elf": stored_tables.describe(library),
+        "constants": binary.constants.to_json(),
+    }
+    return {"path": binary.path, "sha256": binary.sha256, **facts}
 
 
 def _flaw(stored: Mapping[str, Any]) -> str | None:
@@ -190,28 +177,42 @@ def _flaw(stored: Mapping[str, Any]) -> str | None:
         return "binaries"
     if not all(map(_is_latin_1, stored["manifests"].values())):
         return "manifests"
+    is_first = stored["format"] == 1
+    if "code" in stored and shapes.misfit(
+        stored["code"], needs_format_1.CODE if is_first else python_code.SHAPE
+    ):
+        return "code"
     for number, binary in enumerate(stored.get("binaries", ())):
-        if not _is_sound(binary, is_outline="code" not in stored):
+        if not _is_sound(binary, is_outline="code" not in stored, is_first=is_first):
             return f"binaries[{number}]"
     return None
 
 
-def _is_sound(binary: Mapping[str, Any], *, is_outline: bool) -> bool:
+def _is_sound(binary: Mapping[str, Any], *, is_outline: bool, is_first: bool) -> bool:
     if binary["path"].startswith("/") or ".." in binary["path"].split("/"):
         return False
     if is_outline:
         return binary.keys() == {"path"}
     if "error" in binary:
         return binary["error"][0] in _ERRORS and "elf" not in binary
-    if shapes.misfit(binary, {"sha256": str, "gpu_code": dict | str, "elf": recorded_elf.SHAPE}):
+    if shapes.misfit(binary, {"sha256": str, "gpu_code": dict | str, "elf": stored_tables.SHAPE}):
         return False
     try:
         if isinstance(binary["gpu_code"], dict):
             GpuCode.from_json(binary["gpu_code"])
     except ValueError:
         return False
-    elf = binary["elf"]
-    return _is_latin_1(elf["constants"]) and all(_is_latin_1(name) for name, _, _ in elf["imports"])
+    if not all(_is_latin_1(name) for name, _, _ in binary["elf"]["imports"]):
+        return False
+    if is_first:
+        return not shapes.misfit(binary["elf"], needs_format_1.ELF) and _is_latin_1(
+            binary["elf"]["constants"]
+        )
+    if shapes.misfit(binary, {"constants": constants.SHAPE}):
+        return False
+    return binary["constants"]["numpy"] is None or not shapes.misfit(
+        binary["constants"]["numpy"], constants.NUMPY_SHAPE
+    )
 
 
 def _is_latin_1(text: str) -> bool:

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
+from abi_pin.binaries.package import CONDA_SUFFIXES, Binary, Package, is_manifest_name
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.environment import Distribution, Environment, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder, read_text
 from abi_pin.core.link.names import is_library_name
 from abi_pin.core.log import without_credentials
-from abi_pin.formats.package import CONDA_SUFFIXES, Binary, Package, is_manifest_name
 
 __all__ = [
     "Binary",

@@ -9,22 +9,17 @@ https://pip.pypa.io/en/stable/reference/requirements-file-format/
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from abi_pin.core import frameworks, home
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core import home
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError, require_format
 from abi_pin.core.files import read_bytes
-from abi_pin.core.fixes import Fixes
 from abi_pin.core.frameworks import ABI
-from abi_pin.core.frameworks.abi import Line
-from abi_pin.core.problems import Kind, Reason
-from abi_pin.core.target import Target
 from abi_pin.formats import requirements_file
-from abi_pin.formats.requirements import admits, applies
 from abi_pin.formats.requirements_file import logical_lines, split_options
 from abi_pin.formats.text import decode
 
@@ -49,44 +44,7 @@ def write(path: str, pins: Iterable[Pin], abis: Iterable[ABI], options: Iterable
     home.write_atomically(path, "\n".join([*lines, ""]).encode())
 
 
-def drift(path: str, environment: Environment) -> list[Reason]:
-    """How `environment` differs from the pin file. Packages that the file does not name are no drift."""
-    requirements, labels = _read(path)
-    if not requirements:
-        raise InputError(f"{path} is not a pin file: it names no package")
-    target = Target(environment)
-    fix = target.fixes.pip("install", "-r", path)
-    found = []
-    for requirement in (each for each in requirements if applies(each, environment)):
-        name = normalize(requirement.name)
-        installed = environment.distributions.get(name)
-        if installed is None:
-            kind, state = Kind.NOT_BUILT, "which is not installed"
-        elif not admits(requirement, installed.version):
-            kind = Kind.FRAMEWORK_VERSION if frameworks.of_distribution(name) else Kind.DEPENDENCY_SKEW
-            state = f"but {installed.version} is installed"
-        else:
-            continue
-        found.append(Reason.error(kind, f"{path} pins {requirement}, {state}", fix).about(name))
-    drifted = {framework.name for each in found if (framework := frameworks.of_distribution(each.subject))}
-    for name, label in labels:
-        if name in frameworks.NAMES and name not in drifted:
-            found += _other_build(path, label, target.abis(name), target.fixes)
-    return found
-
-
-def _other_build(path: str, label: str, abis: Sequence[ABI], fixes: Fixes) -> Iterator[Reason]:
-    kinds = [Line.of_label(label, abi.name).contradiction(abi.line) for abi in abis]
-    if not kinds or None in kinds:
-        return
-    abi, kind = abis[0], kinds[0]
-    if kind not in (Kind.CXX11_ABI, Kind.CUDA_MISMATCH):
-        kind = frameworks.get(abi.name).mismatch_kind
-    detail = f"{path} was resolved for {label}, but this build of {abi.title} is {abi.label}"
-    yield Reason.error(kind, detail, fixes.pip("install", "--force-reinstall", "-r", path)).about(abi.name)
-
-
-def _read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
+def read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
     try:
         text = decode(read_bytes(path, requirements_file.LARGEST))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Requirements, as they apply to an environment other than the one that is running."""
+"""Requirements, as they apply to a platform other than the one that is running."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.environment import name_in, normalize
+from abi_pin.core.platform import Platform
 
 
-def applies(requirement: Requirement, environment: Environment, extras: Iterable[str] = ()) -> bool:
+def applies(requirement: Requirement, platform: Platform, extras: Iterable[str] = ()) -> bool:
     """Whether its marker holds there, with these extras of the requiring package asked for."""
-    version = environment.python_version
+    version = platform.python
     values = {
         "python_version": ".".join(version.split(".")[:2]),
         "python_full_version": version,
         "implementation_version": version,
-        "platform_machine": environment.machine.architecture,
+        "sys_platform": platform.system,
+        "platform_machine": platform.architecture,
     }
     return marker_holds(requirement, values, extras)
 
@@ -38,7 +40,7 @@ def marker_holds(requirement: Requirement, values: Mapping[str, str], extras: It
 
 def applicable(
     lines: Iterable[str],
-    environment: Environment,
+    platform: Platform,
     extras: Iterable[str] = (),
     overridden: Collection[str] = (),
 ) -> list[Requirement]:
@@ -53,7 +55,7 @@ def applicable(
         if overridden and normalize(requirement.name) in overridden:
             holds = _is_asked_for(requirement, extras)
         else:
-            holds = applies(requirement, environment, extras)
+            holds = applies(requirement, platform, extras)
         if holds:
             found.append(requirement)
     return found
@@ -80,6 +82,21 @@ def _parsed(line: str) -> Requirement | None:
 
 def is_exact(clauses: Iterable[Specifier]) -> bool:
     return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+
+
+def is_pin(clauses: Iterable[Specifier]) -> bool:
+    """Whether it names one release, or as `~=3.9.0` and `==3.9.*` do, the patches of one."""
+    for clause in clauses:
+        dots = clause.version.count(".")
+        if is_exact([clause]) or (clause.operator in ("==", "~=") and dots > 1):
+            return True
+    return False
+
+
+@lru_cache(maxsize=1 << 12)
+def required_name(line: str) -> str:
+    """Return the normalised name in a `Requires-Dist` line."""
+    return normalize(name_in(line))
 
 
 def admits(requirement: Requirement, version: str) -> bool:

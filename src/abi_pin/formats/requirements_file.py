@@ -16,10 +16,10 @@ from urllib.parse import unquote, urljoin
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from abi_pin.binaries.package import require_short_numbers
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_bytes
 from abi_pin.core.log import without_credentials
-from abi_pin.formats.package import require_short_numbers
 from abi_pin.formats.text import decode, split_url
 
 _SHORT = {"c": "constraint", "r": "requirement", "e": "editable", "i": "index-url", "f": "find-links"}

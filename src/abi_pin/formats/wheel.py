@@ -15,11 +15,11 @@ from typing import IO
 from urllib.parse import unquote
 from zipfile import ZipInfo
 
+from abi_pin.binaries.package import Binary, Package, header, is_manifest_name
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.link.names import is_library_name
 from abi_pin.formats import archives, wheel_tags
-from abi_pin.formats.package import Binary, Package, header, is_manifest_name
 
 STRAYS = (
     *("test", "tests", "doc", "docs", "example", "examples"),

@@ -11,9 +11,8 @@ from functools import cache
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
-from abi_pin.core.environment import Environment
 from abi_pin.core.frameworks.abi import numbers
-from abi_pin.core.machine import Machine
+from abi_pin.core.platform import Platform
 
 _LEGACY_NAMES = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
 """By the minor version of glibc 2: https://peps.python.org/pep-0600/#legacy-manylinux-tags"""
@@ -38,21 +37,21 @@ def in_file_name(name: str) -> str | None:
     return "-".join(parts[:3]) if len(parts) in (3, 4) else None
 
 
-def tag_rank(tags: Iterable[Tag], environment: Environment) -> int | None:
+def tag_rank(tags: Iterable[Tag], platform: Platform) -> int | None:
     """How an installer ranks a wheel there, 0 being the best; None if it would refuse the wheel."""
-    ranks = _ranks(environment.python_version, environment.python_abi, environment.machine)
+    ranks = _ranks(platform)
     return min((ranks[tag] for tag in tags if tag in ranks), default=None)
 
 
-def fits_machine(tag: Tag, machine: Machine) -> bool:
+def fits_machine(tag: Tag, platform: Platform) -> bool:
     """Whatever the Python."""
-    return tag.platform == "any" or tag.platform in platforms(machine)
+    return tag.platform == "any" or tag.platform in platforms(platform)
 
 
-def fits_python(tag: Tag, environment: Environment) -> bool:
+def fits_python(tag: Tag, platform: Platform) -> bool:
     """Whatever the machine."""
-    native = Tag(tag.interpreter, tag.abi, environment.machine.platform)
-    return tag_rank([native], environment) is not None
+    native = Tag(tag.interpreter, tag.abi, platform.tag)
+    return tag_rank([native], platform) is not None
 
 
 def fits_architecture(tag: Tag, architecture: str) -> bool:
@@ -75,14 +74,14 @@ def admits_python(requires_python: str | None, version: str) -> bool:
 
 
 @cache
-def platforms(machine: Machine) -> tuple[str, ...]:
+def platforms(platform: Platform) -> tuple[str, ...]:
     """The best first. `packaging` can list them only for the machine that it runs on."""
-    architecture = machine.architecture
-    found = [machine.platform]
-    if machine.glibc is None:
+    architecture = platform.architecture
+    found = [platform.tag]
+    if platform.glibc is None:
         return (*found, f"musllinux_1_2_{architecture}", f"musllinux_1_1_{architecture}")
     oldest = 5 if architecture == "x86_64" else 17
-    for minor in range(numbers(machine.glibc)[1], oldest - 1, -1):
+    for minor in range(numbers(platform.glibc)[1], oldest - 1, -1):
         found.append(f"manylinux_2_{minor}_{architecture}")
         if minor in _LEGACY_NAMES:
             found.append(f"{_LEGACY_NAMES[minor]}_{architecture}")
@@ -90,11 +89,11 @@ def platforms(machine: Machine) -> tuple[str, ...]:
 
 
 @cache
-def _ranks(python_version: str, python_abi: str, machine: Machine) -> dict[Tag, int]:
-    major, minor = numbers(python_version)[:2]
+def _ranks(platform: Platform) -> dict[Tag, int]:
+    major, minor = numbers(platform.python)[:2]
     supported = itertools.chain(
-        cpython_tags((major, minor), [python_abi], platforms(machine)),
-        compatible_tags((major, minor), f"cp{major}{minor}", platforms(machine)),
+        cpython_tags((major, minor), [platform.python_abi], platforms(platform)),
+        compatible_tags((major, minor), f"cp{major}{minor}", platforms(platform)),
     )
     ranks: dict[Tag, int] = {}
     for rank, tag in enumerate(supported):

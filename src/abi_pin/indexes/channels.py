@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from abi_pin.core import home, log
 from abi_pin.core.errors import ExternalError, InputError
-from abi_pin.core.machine import Machine, this_machine
+from abi_pin.core.platform import Platform, this_platform
 from abi_pin.core.processes import Progress, silent
 from abi_pin.indexes import downloads, extras
 from abi_pin.indexes.addresses import file_url, has_token, is_remote, local_path, printable, split_login
@@ -74,7 +74,7 @@ class Channels:
             raise InputError(f"the channel {DEFAULTS} needs default_channels in your .condarc")
         self._channels = list(dict.fromkeys(map(self._credentials.take, places)))
 
-    def files(self, spec: str, machine: Machine | None = None) -> list[CondaFile]:
+    def files(self, spec: str, platform: Platform | None = None) -> list[CondaFile]:
         """What matches `spec`, such as `pytorch 2.4.* cpu*`: in the order in which conda prefers them."""
         extras.require("reading conda channels", "conda", "rattler")
         import asyncio
@@ -90,7 +90,7 @@ class Channels:
             raise InputError(f"{spec!r} is not a conda requirement") from error
         self._require_allowed()
         client = Client([AuthenticationMiddleware(), AddHeadersMiddleware(self._headers)])
-        subdirs = [Subdir((machine or this_machine()).conda_subdir), Subdir("noarch")]
+        subdirs = [Subdir((platform or this_platform()).conda_subdir), Subdir("noarch")]
         places = ", ".join(map(printable, self._channels))
         log.debug("Asking %s for %s", places, printable(spec))
         try:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
+from abi_pin.core.commands import for_abi_pin
 from abi_pin.core.errors import ExternalError
-from abi_pin.core.fixes import for_abi_pin
 
 _DISTRIBUTIONS = {"rattler": "py-rattler", "rattler_build": "py-rattler-build", "yaml": "pyyaml"}
 

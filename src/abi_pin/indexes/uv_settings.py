@@ -252,7 +252,7 @@ def _sole_indexes(
             for values in [stated] if isinstance(stated, dict) else sources.items(name, dict):
                 source = Table(project.path, values)
                 marker = source.get("marker", str)
-                if marker and not applicable([f"{name}; {marker}"], environment):
+                if marker and not applicable([f"{name}; {marker}"], environment.platform):
                     continue
                 is_conditional = "extra" in values or "group" in values
                 found[normalize(name)] = (

@@ -14,7 +14,7 @@ from typing import Any
 import zstandard
 
 from abi_pin.core.errors import InputError, require_format
-from abi_pin.core.machine import CONDA_SUBDIRS
+from abi_pin.core.platform import CONDA_SUBDIRS
 from abi_pin.core.variants.manifest import parse_json
 from abi_pin.publish.items import Item
 from abi_pin.publish.stores import Store

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from abi_pin.binaries.package import CONDA_SUFFIXES, header
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
 from abi_pin.formats import conda_package, sdist
-from abi_pin.formats.package import CONDA_SUFFIXES, header
 from abi_pin.formats.wheel import WheelArchive
 from abi_pin.indexes import listing
 from abi_pin.release.wheelhouse import SLIM_FOLDER

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from abi_pin.binaries.package import Binary, Package
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.core.machine import CONDA_SUBDIRS
+from abi_pin.core.platform import CONDA_SUBDIRS
 from abi_pin.core.variants import fitness, stamp
 from abi_pin.core.variants.accelerator import CudaUse
 from abi_pin.core.variants.manifest import Variant
-from abi_pin.formats.package import Binary, Package
+from abi_pin.examine.judge.claims import pin_of, read_label
+from abi_pin.examine.judge.linking import is_shared_object
 from abi_pin.publish.items import Item
-from abi_pin.verdicts.claims import pin_of, read_label
-from abi_pin.verdicts.linking import is_shared_object
 
 
 def contradictions(
@@ -54,7 +54,7 @@ def _of_files(variant: Variant, binaries: Mapping[str, Binary]) -> Iterator[str]
             continue
         if binary.sha256 != variant.files[name]:
             yield fitness.replaced(name).detail
-        library = libraries[name] = binary.open()
+        library = libraries[name] = binary.file()
         if (label := stamp.read(library.data)) is None:
             yield f"{name} has been changed since it was built"
         elif label != variant.label:

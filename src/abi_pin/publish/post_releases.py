@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.version import Version
 
 from abi_pin.building.wheels import ANY_PYTHON
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.variants.manifest import Variant
 from abi_pin.formats.wheel_tags import fits_architecture
 from abi_pin.indexes.listing import IndexFile
@@ -19,7 +19,7 @@ _NO_ABI = "none"
 
 def objections(
     index: StaticIndex, items: Sequence[Item], variants: Mapping[str, Sequence[Variant]]
-) -> Iterator[Reason]:
+) -> Iterator[Finding]:
     """Yield a reason against each new file that would take a line from users, or that nobody would get."""
     given = [item for item in items if not item.label]
     for item in given:
@@ -45,7 +45,7 @@ def next_build(index: StaticIndex, item: Item) -> str:
     return f"abi-pin build --matrix --post {highest + 1}"
 
 
-def _against_withdrawn(index: StaticIndex, item: Item, ours: Sequence[Variant]) -> Reason | None:
+def _against_withdrawn(index: StaticIndex, item: Item, ours: Sequence[Variant]) -> Finding | None:
     """A build from the same sources gives the same binary again."""
     withdrawn = index.withdrawn_binaries(item.name)
     for variant in (each for each in ours if each.sha256 in withdrawn):
@@ -53,7 +53,7 @@ def _against_withdrawn(index: StaticIndex, item: Item, ours: Sequence[Variant]) 
             f"its {variant.label} is the binary that was withdrawn with {withdrawn[variant.sha256]}: "
             "mend the sources, or leave that line out"
         )
-        return Reason.error(Kind.EXCLUDED, detail)
+        return Finding.error(Kind.EXCLUDED, detail)
     return None
 
 
@@ -63,7 +63,7 @@ def _against_wheel(
     ours: Sequence[Variant],
     published: Sequence[IndexFile],
     new: Sequence[IndexFile],
-) -> Reason | None:
+) -> Finding | None:
     pythons = {tag.abi for file in (*published, *new) for tag in file.tags}
     for python in sorted(pythons) if ours else ():
         rival = _taken(published, python, ours[0].machine)
@@ -73,19 +73,19 @@ def _against_wheel(
         if rival.version > item.file.version:
             if unseen := _missing(ours, theirs):
                 detail = f"nobody would get {unseen}, since installers take {rival.filename}"
-                return Reason.error(Kind.EXCLUDED, detail, next_build(index, item))
+                return Finding.error(Kind.EXCLUDED, detail)._replace(fix=next_build(index, item))
         elif dropped := _missing(theirs, ours):
             detail = (
                 f"it would drop {dropped}, which users now get from {rival.filename}. "
                 "To drop a line on purpose, yank that file first"
             )
-            return Reason.error(Kind.EXCLUDED, detail, next_build(index, item))
+            return Finding.error(Kind.EXCLUDED, detail)._replace(fix=next_build(index, item))
     return None
 
 
 def _against_sdist(
     index: StaticIndex, item: Item, published: Sequence[IndexFile], new: Sequence[IndexFile]
-) -> Reason | None:
+) -> Finding | None:
     """An installer prefers a newer sdist to an older wheel."""
     version = item.file.version
     current = [file for file in (*published, *new) if file.version >= version]
@@ -93,7 +93,7 @@ def _against_sdist(
         for variant in index.variants_in(older)[:1]:
             if _taken(current, variant.python or _NO_ABI, variant.machine) is None:
                 detail = f"users of {older.filename} would have to compile it: publish their wheel with it"
-                return Reason.error(Kind.EXCLUDED, detail)
+                return Finding.error(Kind.EXCLUDED, detail)
     return None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError, require_format
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.processes import Progress, silent
 from abi_pin.core.variants.manifest import parse_json
 from abi_pin.database import exchange
@@ -138,14 +138,16 @@ class Publication:
             for item in items
         ]
 
-    def _taken(self, destination: Destination, item: Item, difference: str | None) -> Reason:
+    def _taken(self, destination: Destination, item: Item, difference: str | None) -> Finding:
         if isinstance(destination, StaticIndex) and self._inspection.variants.get(item.file_name):
             detail = f"{_TAKEN}: raise the version, or to add a line make a post release"
-            reason = Reason.error(Kind.EXCLUDED, detail, post_releases.next_build(destination, item))
+            reason = Finding.error(Kind.EXCLUDED, detail)._replace(
+                fix=post_releases.next_build(destination, item)
+            )
         else:
             differing = f", and its {difference} differs" if difference else ""
             numbers = "the version, or conda-build-number" if item.kind == "conda" else "the version"
-            reason = Reason.error(Kind.EXCLUDED, f"{_TAKEN}{differing}: raise {numbers}")
+            reason = Finding.error(Kind.EXCLUDED, f"{_TAKEN}{differing}: raise {numbers}")
         return reason.about(item.file_name)
 
     def _upload(self, destination: Destination, items: Sequence[Item], progress: Progress) -> None:

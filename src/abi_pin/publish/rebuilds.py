@@ -13,11 +13,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from abi_pin.binaries.package import is_manifest_name
 from abi_pin.core.variants import store
 from abi_pin.core.variants.manifest import Variant, parse_json
 from abi_pin.core.variants.project import SHIPPED
 from abi_pin.formats import archives, conda_package
-from abi_pin.formats.package import is_manifest_name
 from abi_pin.publish.items import Item
 from abi_pin.publish.stores import Store
 

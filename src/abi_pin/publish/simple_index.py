@@ -16,12 +16,12 @@ from urllib.parse import quote
 
 from abi_pin.core.errors import InputError, require_format
 from abi_pin.core.variants.manifest import Variant, parse_json
+from abi_pin.examine.judge.shipped_variants import variants_of
 from abi_pin.formats.opening import open_package
 from abi_pin.indexes import listing
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.publish.items import Item
 from abi_pin.publish.stores import Store
-from abi_pin.verdicts.shipped_variants import variants_of
 
 _API = "1.1"
 _WITHDRAWN = "_withdrawn-binaries"

@@ -15,11 +15,12 @@ from urllib.parse import quote
 
 from packaging.version import InvalidVersion, Version
 
+from abi_pin.apply.import_test import Importer
 from abi_pin.building.smoke import run_snippet
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, ExternalError
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
 from abi_pin.core.variants import store
@@ -37,7 +38,6 @@ from abi_pin.publish.environment_copy import as_if_installed, link_the_rest
 from abi_pin.publish.items import Item
 from abi_pin.publish.simple_index import StaticIndex
 from abi_pin.release.conda.solving import Solver, UnsolvableError
-from abi_pin.resolve.import_test import Importer
 
 Variants = Mapping[str, Sequence[Variant]]
 """By the file's name."""
@@ -163,7 +163,9 @@ class WheelTrials(NamedTuple):
             for item in self.items
             if item.kind == "wheel" and not item.label
         }
-        return {file.name: wheels[file] for file in reversed(usable_files(wheels, environment).wheels)}
+        return {
+            file.name: wheels[file] for file in reversed(usable_files(wheels, environment.platform).wheels)
+        }
 
     def _requests(self, environment: Environment) -> list[Request]:
         """Return the newest of each name, once with each extra that has variants."""
@@ -218,7 +220,7 @@ def solve_channel(channels: Sequence[str], items: Sequence[Item], variants: Vari
     """Raise unless each package can be installed beside the framework of its line."""
     solver = Solver(channels, fresh=True)
     for item in items:
-        if item.record is None or item.record["subdir"] not in ("noarch", this_machine().conda_subdir):
+        if item.record is None or item.record["subdir"] not in ("noarch", this_platform().conda_subdir):
             continue
         held = variants[item.file_name]
         specs = [f"{item.name} =={item.version} {item.record['build']}"]

@@ -21,7 +21,7 @@ def find(
     It follows the newest wheel of each dependency, and solves nothing: that is left to the installer.
     """
     found: dict[str, Version | None] = {}
-    pending = applicable(requires, environment, extras)
+    pending = applicable(requires, environment.platform, extras)
     seen = set(pending)
     for requirement in pending:
         name = normalize(requirement.name)
@@ -34,10 +34,10 @@ def find(
         offered = index.offered(name)
         versions = set(requirement.specifier.filter({file.version for file in offered}))
         matching = [file for file in offered if file.version in versions]
-        usable = usable_files(matching, environment, requirement.specifier)
+        usable = usable_files(matching, environment.platform, requirement.specifier)
         if usable.wheels:
             stated = header_values(index.metadata(usable.wheels[0]), "Requires-Dist")
-            further = set(applicable(stated, environment, requirement.extras)) - seen
+            further = set(applicable(stated, environment.platform, requirement.extras)) - seen
             seen |= further
             pending += further
         elif usable.sdists:

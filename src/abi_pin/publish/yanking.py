@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
+from abi_pin.binaries.package import CONDA_SUFFIXES
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.log import without_credentials
-from abi_pin.formats.package import CONDA_SUFFIXES
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.publish.channel import StaticChannel
 from abi_pin.publish.servers import is_server

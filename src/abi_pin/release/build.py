@@ -112,7 +112,7 @@ def _in_environment(wanted: Sequence[Component], environment: Environment, scope
             elif abi.origin != "system" or component.name in scope.components:
                 title = abi.title
                 if component.builder:
-                    title += f" on Python {minor_series(environment.python_version)}"
+                    title += f" on Python {minor_series(environment.platform.python)}"
                 for each in _as_its_entries_build(component, environment):
                     yield Job(each, title, environment, abi, scope.matrix)
 
@@ -191,7 +191,7 @@ def _for_one_entry(project: Project, scope: Scope, progress: Progress) -> list[J
 def _given_for(entry: Entry, scope: Scope) -> Environment | None:
     """Return one of the user's environments in which the entry can be built."""
     for environment in scope.environments:
-        python = minor_series(environment.python_version)
+        python = minor_series(environment.platform.python)
         has_python = not entry.component.builder or entry.python in (None, python)
         if has_python and serves(environment, entry.requires, entry.component):
             return environment

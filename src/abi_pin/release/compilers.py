@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from abi_pin.core import home, processes
 from abi_pin.core.compile import Toolchain
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.processes import Progress
 from abi_pin.release.provision import conda_prefix
 
@@ -57,11 +57,15 @@ def conda_gcc(version: str, progress: Progress, *beside: str) -> Toolchain:
 
     As in manylinux images, the libstdc++ of gcc 8 is linked dynamically, and only what it lacks statically.
     """
-    machine = this_machine()
-    specs = [f"gxx_impl_{machine.conda_subdir} {version}", f"sysroot_{machine.conda_subdir} 2.28.*", *beside]
+    platform = this_platform()
+    specs = [
+        f"gxx_impl_{platform.conda_subdir} {version}",
+        f"sysroot_{platform.conda_subdir} 2.28.*",
+        *beside,
+    ]
     prefix = conda_prefix(specs, progress)
     old = conda_prefix(["libstdcxx-ng 8.5.*"], progress) / "lib" / "libstdc++.so.6"
-    cc, cxx = (f"{prefix}/bin/{machine.architecture}-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
+    cc, cxx = (f"{prefix}/bin/{platform.architecture}-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
     static = processes.run_or_fail("finding libstdc++", [cxx, "-print-file-name=libstdc++.a"]).strip()
     title = processes.run_or_fail("running g++", [cxx, "--version"]).partition("\n")[0]
     runtime = [str(old), static, "-Wl,--exclude-libs,libstdc++.a"]

@@ -14,15 +14,15 @@ import zipfile
 from pathlib import Path
 
 from abi_pin.core import frameworks, home, processes
+from abi_pin.core.commands import for_abi_pin
 from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.cached import sealed
 from abi_pin.core.elf import ElfFile
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import ExternalError
-from abi_pin.core.fixes import for_abi_pin
 from abi_pin.core.link import Process
 from abi_pin.core.link.names import is_driver, is_library_name, is_of_platform
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants import stamp
 from abi_pin.core.variants.chooser import Chooser
@@ -35,7 +35,7 @@ _TOP = "variant"
 
 
 def platform() -> str:
-    return f"manylinux_2_28_{this_machine().architecture}"
+    return f"manylinux_2_28_{this_platform().architecture}"
 
 
 def toolchain(progress: Progress) -> Toolchain:
@@ -70,7 +70,7 @@ def repair(variant: Variant, chooser: Chooser) -> Variant:
 def _write_repaired(variant: Variant, process: Process, scratch: Path) -> None:
     files = {f"{_TOP}/{name}": Path(variant.folder, name).read_bytes() for name in variant.files}
     info = {"METADATA": f"Metadata-Version: 2.2\nName: {_TOP}\nVersion: 0\n".encode()}
-    wheel = Wheel(_TOP, "0", f"py3-none-{this_machine().platform}", files, info).write(scratch)
+    wheel = Wheel(_TOP, "0", f"py3-none-{this_platform().tag}", files, info).write(scratch)
     needed = {
         name for path, data in files.items() if _is_elf(path, data) for name in ElfFile(data, path).needed
     }

@@ -92,7 +92,7 @@ def _for_own_backend(
             key: value for key, value in (("name", name), ("version", version)) if value and key not in static
         },
         "package": usual if usual in tops or not tops else tops[0],
-        "pythons": [minor_series(environment.python_version)],
+        "pythons": [minor_series(environment.platform.python)],
     }
     component = {
         "framework": framework.name,

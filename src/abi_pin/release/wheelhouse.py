@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from abi_pin.binaries.package import is_manifest_name
 from abi_pin.building import sdists, wheels
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks.abi import numbers
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.variants.fitness import outdated
 from abi_pin.core.variants.manifest import Variant, file_sha256
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.built_package import project_in
-from abi_pin.formats.package import is_manifest_name
 from abi_pin.formats.wheel import WheelArchive
 from abi_pin.formats.wheel_tags import in_file_name
 from abi_pin.formats.wheel_writer import stem, unpack
@@ -46,7 +46,7 @@ def write_release(
     Variants of the same sources that are already in `out` stay part of the release, so that it can be
     filled one environment at a time. One that is new makes it the next post release.
     """
-    platform = platform or this_machine().platform
+    platform = platform or this_platform().tag
     latest, earlier = _latest_in(project, out, platform)
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
         kept = variants_in(project, earlier, Path(scratch))

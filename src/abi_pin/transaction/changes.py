@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from abi_pin.core import home, processes
+from abi_pin.core.commands import Commands
 from abi_pin.core.environment import Distribution, Environment
 from abi_pin.core.errors import AbiPinError, ExternalError
-from abi_pin.core.problems import Reason
+from abi_pin.core.problems import Finding
 from abi_pin.core.processes import Progress
-from abi_pin.core.target import Target
-from abi_pin.core.tools import UvProject, find_uv
+from abi_pin.core.tools import find_uv
+from abi_pin.formats.uv_project import UvProject
 from abi_pin.indexes.installer import QUIET_PIP, find_installer
 from abi_pin.indexes.uv_settings import placement_variables
 from abi_pin.transaction import signals
@@ -37,11 +38,6 @@ class Changes:
         self._environment, self.lock, self._progress = environment, lock, progress
         self._scheme = Scheme.of(environment)
         self.journal = Journal(self._scheme, _journals.get(lock))
-        self.is_abandoned = False
-
-    def abandon(self) -> None:
-        """End as the old environment, though nothing was raised."""
-        self.is_abandoned = True
 
     def install(
         self,
@@ -49,7 +45,7 @@ class Changes:
         by_path: Collection[str] = (),
         remove: Sequence[str] = (),
         origins: Mapping[str, str] | None = None,
-    ) -> list[Reason]:
+    ) -> list[Finding]:
         """`remove` those names, and install these files but nothing that they require. Returns warnings.
 
         All but `by_path` are asked for by name, or `pip freeze` would show a path in abi-pin's cache.
@@ -153,7 +149,7 @@ def transaction(environment: Environment, progress: Progress) -> Iterator[Change
         is_complete = False
         try:
             yield changes
-            is_complete = not changes.is_abandoned
+            is_complete = True
         finally:
             _journals[lock] = enclosing
             with signals.on_stop(signal.SIG_IGN):
@@ -172,7 +168,7 @@ def _restore(journal: Journal, environment: Environment) -> list[str]:
         return journal.restore()
     except OSError as error:
         problem = f"the install failed, and {environment.prefix} could not be restored: {error}"
-        raise ExternalError(problem, Target(environment).fixes.abi_pin("restore")) from error
+        raise ExternalError(problem, Commands(environment).abi_pin("restore")) from error
 
 
 def _record_origin(wheel: Footprint, url: str) -> None:

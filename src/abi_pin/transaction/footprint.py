@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Collection
 from typing import IO, NamedTuple
 
+from abi_pin.binaries.package import header
 from abi_pin.core.environment import Distribution, Environment, distributions_in, normalize
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.site_layout import user_base
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.opening import unlisted_files
-from abi_pin.formats.package import header
 from abi_pin.formats.wheel import WheelArchive, destination, scripts_in
 from abi_pin.formats.wheel_writer import record_hash
 
@@ -43,7 +43,7 @@ class Scheme(NamedTuple):
         """pip turns to the user's own folders where a system's cannot be written."""
         is_system = not os.path.exists(os.path.join(environment.prefix, "pyvenv.cfg"))
         if is_system and not os.access(environment.site, os.W_OK):
-            base, series = user_base(), minor_series(environment.python_version)
+            base, series = user_base(), minor_series(environment.platform.python)
             return cls(os.path.join(base, "lib", f"python{series}", "site-packages"), base)
         # Debian's own Python installs under /usr/local.
         local = os.path.join(environment.prefix, "local")

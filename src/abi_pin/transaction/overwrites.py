@@ -10,7 +10,7 @@ from typing import NamedTuple
 from abi_pin.core.environment import Distribution, Environment
 from abi_pin.core.files import read_text
 from abi_pin.core.inert import lines, quoted
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.formats.conda_package import installed_files
 from abi_pin.formats.wheel import STRAYS
 from abi_pin.transaction.footprint import Content, Footprint, Scheme, as_installed, owned_by
@@ -34,7 +34,7 @@ class _Owner(NamedTuple):
 
 def overwrites(
     wheels: Sequence[Footprint], environment: Environment, removed: Collection[str] = ()
-) -> list[Reason]:
+) -> list[Finding]:
     """A reason for each pair of packages that would share files. Its subject is the one that is new."""
     site = Scheme.of(environment).site
     present = {path for wheel in wheels for path in (*wheel.files, *wheel.commands) if os.path.isfile(path)}
@@ -80,7 +80,7 @@ def _harm(path: str, name: str, wheel: Footprint, owner: _Owner, earlier: Footpr
     return _Harm.EARLIER if owner.has_lost_it else _Harm.LOSS
 
 
-def _reason(wheel: Footprint, owner: str, names: list[str], harm: _Harm) -> Reason:
+def _reason(wheel: Footprint, owner: str, names: list[str], harm: _Harm) -> Finding:
     names = sorted(names, key=lambda name: (".so" not in name, name))
     noun = "command" if harm is _Harm.COMMAND else "file"
     amount = f"1 {noun}" if len(names) == 1 else f"{len(names)} {noun}s"
@@ -88,7 +88,7 @@ def _reason(wheel: Footprint, owner: str, names: list[str], harm: _Harm) -> Reas
     detail = lines(
         f"{wheel.title} {harm.value.format(amount, owner)}, such as", *(f"  {quoted(name)}" for name in shown)
     )
-    return (Reason.error if harm is _Harm.LOSS else Reason.warning)(Kind.DEPENDENCY_SKEW, detail).about(
+    return (Finding.error if harm is _Harm.LOSS else Finding.warning)(Kind.DEPENDENCY_SKEW, detail).about(
         wheel.name
     )
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
+from abi_pin.core.commands import Commands
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
-from abi_pin.core.problems import Kind, Reason
+from abi_pin.core.problems import Finding, Kind, Step, Verb
 from abi_pin.core.processes import Progress
-from abi_pin.core.target import Target
 from abi_pin.transaction.footprint import Scheme
 from abi_pin.transaction.journal import Journal, left_alone
 from abi_pin.transaction.lock import exclusively, is_busy
@@ -22,13 +22,13 @@ class Restored(NamedTuple):
     """The user's files that they have edited since, and that stay so."""
 
 
-def unfinished(environment: Environment) -> Reason | None:
+def unfinished(environment: Environment) -> Finding | None:
     """Not one that is still under way."""
     journal = Journal.left_in(Scheme.of(environment))
     if journal is None or is_busy(environment):
         return None
     detail = f"An install of {_titles(journal)} was cut off, and may have left packages half-installed"
-    return Reason.error(Kind.NOT_BUILT, detail, Target(environment).fixes.restore()).about("abi-pin")
+    return Finding.error(Kind.NOT_BUILT, detail, (Step(Verb.RESTORE, "abi-pin"),)).about("abi-pin")
 
 
 def restore(environment: Environment, progress: Progress, *, keep: bool = False) -> Restored:
@@ -48,7 +48,7 @@ def restore(environment: Environment, progress: Progress, *, keep: bool = False)
             raise AbiPinError(
                 f"restoring would undo changes that were made after the install of {_titles(journal)}: "
                 f"{changed[0]!r}{more}. Undo those first, or keep the environment as it is",
-                Target(environment).fixes.abi_pin("restore", "--keep"),
+                Commands(environment).abi_pin("restore", "--keep"),
             )
         else:
             kept = journal.restore()

@@ -11,9 +11,10 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import GNUHashTable
 from elftools.elf.relocation import RelocationSection
 
+from abi_pin.binaries.constants import Constants
 from abi_pin.core.elf import ElfError, ElfFile, ForeignElfError, mangling
 from abi_pin.core.elf.hashing import gnu_hash
-from abi_pin.core.frameworks.details import compiler, pybind11_tag
+from abi_pin.core.frameworks.details import compiler
 from support.environments import real, run
 from support.toy import compile_library
 
@@ -47,6 +48,10 @@ def aarch64(tmp_path_factory):
     real("torch-2.13.0").pip("download", "--no-deps", *target, "--dest", folder, "kiwisolver==1.4.7")
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
         return wheel.extract(next(name for name in wheel.namelist() if name.endswith(".so")), folder)
+
+
+def constants(library):
+    return Constants(library, library.data, library.section(".rodata")).to_json()
 
 
 def assert_same_as_pyelftools(path):
@@ -117,7 +122,7 @@ def test_real_libraries():
     folder = real("torch-2.13.0").site / "torch/lib"
     assert assert_same_as_pyelftools(folder / "libc10.so").export_count > 500
     assert_same_as_pyelftools(run("g++", "-print-file-name=libstdc++.so.6").stdout.strip())
-    assert pybind11_tag(ElfFile.open(folder / "libtorch_python.so")).startswith("v11_")
+    assert constants(ElfFile.open(folder / "libtorch_python.so"))["pybind11"].startswith("v11_")
 
 
 def test_section_headers_are_not_needed(compiled):
@@ -152,7 +157,7 @@ def test_a_mutated_file_gets_an_answer_or_a_refusal(compiled, style):
         ]
     spans = [(0, 700), (len(original) - 2000, 2000), *(span for span in spans if span[1] > 8)]
     questions = (
-        *(ElfFile.exports, ElfFile.require_whole, compiler, pybind11_tag),
+        *(ElfFile.exports, ElfFile.require_whole, compiler, constants),
         lambda library: (
             library.provides("root", "ONE"),
             library.provides("counter"),

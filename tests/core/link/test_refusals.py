@@ -1,6 +1,5 @@
 """Files that lack nothing, and that `dlopen` refuses all the same."""
 
-import shlex
 import sys
 
 import pytest
@@ -66,7 +65,7 @@ def test_static_tls_adds_up_and_the_remedy_makes_room(tmp_path, monkeypatch):
     both = needing(tmp_path / "libboth.so", first, second)
     assert problem_of(first) is None and "static TLS" in problem_of(both)
     (missing,) = started().check(str(both)).missing_libraries
-    monkeypatch.setenv(*shlex.split(missing.remedy)[1].split("=", 1))
+    monkeypatch.setenv("GLIBC_TUNABLES", missing.tunables)
     assert problem_of(both) is None
 
 

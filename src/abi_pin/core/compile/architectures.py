@@ -85,7 +85,7 @@ def gpu_architectures(
                     f"{asked.source} asks for {each}, but CUDA {cuda.version} compiles only for {choices}"
                 )
         return asked
-    if gpus := environment.machine.gpus:
+    if gpus := environment.platform.gpus:
         return Architectures(_with_ptx(_nearest(gpu, known, cuda) for gpu in gpus), "the machine's GPUs")
     if shared := [each for each in _of_framework(abi) if each in known or not known]:
         return Architectures(_with_ptx(shared), abi.title)

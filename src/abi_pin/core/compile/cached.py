@@ -16,7 +16,7 @@ from ..files import list_folder
 from ..frameworks import ABI
 from ..frameworks.details import identity
 from ..link.names import is_library_name
-from ..problems import Reason
+from ..problems import Finding
 from ..target import Target
 from ..variants import fitness, manifest, stamp, store
 from ..variants.accelerator import CudaUse
@@ -54,10 +54,10 @@ def plan_variant(
         framework=component.framework,
         series=abi.series if abi else "",
         cxx11_abi=abi.cxx11_abi if abi else None,
-        machine=target.machine.architecture,
+        machine=target.platform.architecture,
         accelerator=component.runtime_on(abi),
         stable=stable,
-        python=target.environment.python_abi if component.builder else None,
+        python=target.platform.python_abi if component.builder else None,
         library=project.library_name(component),
         files={},
         links=list(component.links),
@@ -150,8 +150,8 @@ def discard(variant: Variant) -> None:
     shutil.rmtree(os.path.dirname(variant.folder), ignore_errors=True)
 
 
-def _error(variant: Variant, chooser: Chooser) -> Reason | None:
-    if isinstance(damage := fitness.intact(variant), Reason):
+def _error(variant: Variant, chooser: Chooser) -> Finding | None:
+    if isinstance(damage := fitness.intact(variant), Finding):
         return damage
     fault = chooser.link_fault(variant, strict=True)
     return fault if fault and fault.is_error else None

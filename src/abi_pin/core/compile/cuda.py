@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .. import frameworks, processes
+from ..commands import Commands
 from ..environment import Environment
 from ..errors import ExternalError, InputError
 from ..files import read_text
 from ..frameworks import ABI
-from ..machine import this_machine
-from ..target import Target
+from ..platform import this_platform
 
 _SETTINGS = ("ABI_PIN_CUDA_HOME", "CUDA_HOME", "CUDA_PATH")
 # Up to CUDA 12 each wheel has a folder of its own; from 13 they share `nvidia/cu13`.
@@ -101,7 +101,7 @@ def _dry_run(nvcc: str) -> str:
 
 
 def _read(roots: Sequence[str], source: str) -> Cuda:
-    machine = this_machine().architecture
+    machine = this_platform().architecture
     targets = (f"targets/{'sbsa' if machine == 'aarch64' else machine}-linux", f"targets/{machine}-linux", "")
 
     def folders(*names: str) -> tuple[str, ...]:
@@ -177,17 +177,19 @@ def has_toolkit_wheels(environment: Environment, abi: ABI, needs_nvcc: bool) -> 
 
 def _install_command(environment: Environment, abi: ABI, needs_nvcc: bool) -> str | None:
     major = abi.runtime.removeprefix("cuda")
-    fixes = Target(environment).fixes
+    commands = Commands(environment)
     packages = toolkit_conda_packages(abi)
     headers = frameworks.get(abi.name).conda_cuda_headers
     if environment.is_conda and packages:
-        return fixes.install("cuda-nvcc", "cuda-cudart-dev", *headers, f"cuda-version={major}", by_conda=True)
+        return commands.install(
+            "cuda-nvcc", "cuda-cudart-dev", *headers, f"cuda-version={major}", by_conda=True
+        )
     if wheels := toolkit_wheels(environment, abi, needs_nvcc):
-        return fixes.install(*wheels)
+        return commands.install(*wheels)
     for system in sorted(glob.glob(SYSTEM_TOOLKITS), reverse=True):
         if not _problem(_read([system], system), abi, needs_nvcc):
             return f"export CUDA_HOME={shlex.quote(system)}"
     if not packages:
         return None
     own = os.path.join(environment.prefix, f"cuda-{major}")
-    return fixes.conda("create", *packages, prefix=own) + f" && export CUDA_HOME={shlex.quote(own)}"
+    return commands.conda("create", *packages, prefix=own) + f" && export CUDA_HOME={shlex.quote(own)}"

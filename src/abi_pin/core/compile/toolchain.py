@@ -11,7 +11,6 @@ from typing import NamedTuple
 from .. import processes
 from ..environment import Environment
 from ..errors import ExternalError, InputError
-from ..target import Target
 
 _FLAGS = ("CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 
@@ -60,7 +59,7 @@ def _compiler(
         problem = f"there is no {language} compiler: {variable} names {stated[0]}, which is not a program"
         raise NoCompilerError(problem, f"unset {variable}")
     in_conda = os.path.join(
-        environment.prefix, "bin", f"{environment.machine.architecture}-conda-linux-gnu-{names[0]}"
+        environment.prefix, "bin", f"{environment.platform.architecture}-conda-linux-gnu-{names[0]}"
     )
     if found := next(filter(None, map(shutil.which, (in_conda, *names))), None):
         return (os.path.abspath(found),)
@@ -75,8 +74,9 @@ def _words(variable: str, environment: Environment) -> tuple[str, ...]:
 
 
 def _install_command(environment: Environment) -> str:
-    from ..fixes import from_the_system
+    from ..commands import Commands
+    from ..system_packages import from_the_system
 
     if environment.is_conda:
-        return Target(environment).fixes.install("cxx-compiler", by_conda=True)
+        return Commands(environment).install("cxx-compiler", by_conda=True)
     return from_the_system(["g++"], ["gcc-c++"])

@@ -109,12 +109,9 @@ class Image:
                 return min(at, len(self.data)), min(at + size, len(self.data))
         return None
 
-    def find_constant(self, text: bytes) -> int:
-        """Where `text` is in the read-only data, or -1. With no section headers, all of the file is read."""
-        return self.data.find(text, *self._constants)
-
     @cached_property
-    def _constants(self) -> tuple[int, int]:
+    def constants(self) -> tuple[int, int]:
+        """Where its read-only data begin and end. With no section headers, that is all of the file."""
         return self.section(".rodata") or (0, len(self.data))
 
     def _read_dynamic(self) -> tuple[dict[int, int], list[int]]:

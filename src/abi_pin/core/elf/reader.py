@@ -16,10 +16,10 @@ import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import repeat
-from typing import NamedTuple
 
 from .hashing import gnu_hash, sysv_hash
 from .image import Image, NotElfError
+from .tables import Import, Tables
 
 _ET_DYN = 3
 _DT_PLTRELSZ, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ = 2, 4, 5, 6, 7, 8
@@ -43,13 +43,7 @@ _HALF, _WORD, _XWORD, _THREE_WORDS = map(struct.Struct, ("<H", "<I", "<Q", "<III
 _RELA_SIZE = 24
 
 
-class Import(NamedTuple):
-    name: str
-    version: str | None
-    weak: bool
-
-
-class ElfFile(Image):
+class ElfFile(Image, Tables):
     """One file. Any method raises `ElfError` when the table that it reads is damaged.
 
     Symbol names are decoded as Latin-1, so that any bytes survive a round trip.
@@ -84,18 +78,18 @@ class ElfFile(Image):
         finally:
             os.close(descriptor)
 
-    @property
+    @cached_property
     def is_shared_object(self) -> bool:
         """Whether `dlopen` takes this kind of file: not a program, an object file or split debug data."""
         return (
             self._type == _ET_DYN and bool(self._symbols) and not self._tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE
         )
 
-    @property
+    @cached_property
     def forbids_dlopen(self) -> bool:
         return bool(self._tags.get(_DT_FLAGS_1, 0) & _DF_1_NOOPEN)
 
-    @property
+    @cached_property
     def skips_default_folders(self) -> bool:
         return bool(self._tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB)
 
@@ -213,11 +207,6 @@ class ElfFile(Image):
             name = self._string(start - self._strings)
             yield name
             at = self.data.find(needle, start + len(name) + 1, self._strings_end)
-
-    def exports_with_prefix(self, prefix: str) -> list[str]:
-        return [
-            name for name in self.names_containing(prefix) if name.startswith(prefix) and self.provides(name)
-        ]
 
     def _candidates(self, symbol: str) -> list[int]:
         """The indexes of the symbols whose hash matches."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 
 from ..environment import Environment, normalize
@@ -74,14 +74,10 @@ def probe(environment: Environment) -> list[ABI]:
 
 def process_with(environment: Environment, abis: Iterable[ABI], files: Files | None = None) -> Process:
     """The model of the environment's interpreter after it has imported each of `abis`."""
-    process = Process(files, environment.machine.architecture)
-    process.glibc = environment.machine.glibc
-    if environment.is_elsewhere:
-        from .. import elsewhere
-
-        machine = environment.machine
-        system = None if machine.is_this_one else partial(elsewhere.system_library, machine, is_a_frameworks)
-        process.start_elsewhere(elsewhere.interpreter(machine), system)
+    process = Process(files, environment.platform.architecture)
+    process.glibc = environment.platform.glibc
+    if environment.start_elsewhere:
+        environment.start_elsewhere(process)
     else:
         process.start(environment.python)
     for abi in abis:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterable
+from mmap import mmap
 from typing import Any
 
 from .. import frameworks
 from ..elf import ElfFile
 from .abi import ABI, numbers
 
-PYBIND11_MARK = b"__pybind11_internals_v"
 _END = 1 << 20
 
 
@@ -79,27 +79,10 @@ def compiler(library: ElfFile) -> str | None:
     return None
 
 
-def pybind11_tag(library: ElfFile) -> str | None:
-    """The key under which pybind11 modules share their registered types."""
-    start, end = library.section(".rodata") or (0, len(library.data))
-    while (at := library.data.find(PYBIND11_MARK, start, end)) >= 0:
-        if match := re.match(rb"__pybind11_internals_(v\d\w*?)_*__(?!\w)", library.data[at : at + 200]):
+def pybind11_tag(data: bytes | mmap, start: int, end: int) -> str | None:
+    """Return the key under which pybind11 modules share their types, from a library's constants."""
+    while (at := data.find(b"__pybind11_internals_v", start, end)) >= 0:
+        if match := re.match(rb"__pybind11_internals_(v\d\w*?)_*__(?!\w)", data[at : at + 200]):
             return match[1].decode()
         start = at + 1
-    return None
-
-
-def type_name(name: str) -> str:
-    """What `typeid` calls a class that lies in a namespace."""
-    return "N" + "".join(f"{len(part)}{part}" for part in name.split("::")) + "E"
-
-
-def mentioned_type(library: ElfFile, names: Iterable[str]) -> str | None:
-    """The first of these classes whose `typeid` the library takes, as pybind11 does of each argument."""
-    for name in names:
-        mangled = type_name(name)
-        start, end = library.section(".rodata") or (0, len(library.data))
-        is_imported = any(each.name == f"_ZTI{mangled}" for each in library.imports)
-        if is_imported or library.data.find(f"\0{mangled}\0".encode(), start, end) >= 0:
-            return name
     return None

@@ -125,6 +125,10 @@ class Framework:
         """Whether the normalised `name` is one of this framework's."""
         return name in self.distributions
 
+    def is_named(self, package: str) -> bool:
+        """Whether this is one of its names, as a wheel or in conda."""
+        return self.owns_distribution(package) or package in self.conda_packages
+
     def owns_library(self, name: str) -> bool:
         return name.startswith(self.library_prefixes)
 

@@ -31,7 +31,7 @@ class Jax(Framework):
                 series=minor_series(distribution.version),
                 cxx11_abi=None,
                 accelerator="any",  # A plugin brings one, and jax is the same build with or without it.
-                machine=environment.machine.architecture,
+                machine=environment.platform.architecture,
                 origin=origin,
                 distribution=self.name,
                 location=folder,

@@ -11,7 +11,7 @@ from ..environment import Environment, distributions_in
 from ..errors import AbiPinError
 from ..files import read_text
 from ..link.search import system_places
-from ..machine import this_machine
+from ..platform import this_platform
 from ..problems import Kind
 from .abi import ABI
 from .framework import Flags, Framework
@@ -38,7 +38,7 @@ class Mpi(Framework):
                     library = ElfFile.open(path)
                 except (OSError, ElfError):
                     continue
-                if library.machine == environment.machine.architecture:
+                if library.machine == environment.platform.architecture:
                     found.append(self._describe(path, library, series, environment))
                     break
         return sorted(found, key=lambda abi: abi.origin == "system")
@@ -112,12 +112,12 @@ def _places(soname: str, environment: Environment) -> Iterator[str]:
     for folder in filter(None, os.environ.get("PATH", "").split(":")):
         if os.path.exists(os.path.join(folder, "mpiexec")):
             yield os.path.join(os.path.dirname(os.path.abspath(folder)), "lib", soname)
-    yield from system_places(soname, environment.machine.architecture)
+    yield from system_places(soname, environment.platform.architecture)
 
 
 def _include_dir(library: str, family: str) -> str | None:
     """The folder of this family's `mpi.h`. Two MPIs in one prefix overwrite each other's."""
-    lib, machine = os.path.dirname(library), this_machine().architecture
+    lib, machine = os.path.dirname(library), this_platform().architecture
     for folder in (
         os.path.join(os.path.dirname(lib), "include"),
         os.path.join(lib, family, "include"),  # Debian

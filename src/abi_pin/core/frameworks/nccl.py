@@ -47,7 +47,7 @@ class Nccl(Framework):
         at = library.data.find(b"+cuda")
         around = library.data[max(at - 16, 0) : at + 16] if at >= 0 else b""
         banner = re.search(rb"(\d+\.\d+\.\d+)\+(cuda\d+\.\d+)", around)
-        if banner is None or library.machine != environment.machine.architecture:
+        if banner is None or library.machine != environment.platform.architecture:
             return None
         version, accelerator = banner[1].decode(), banner[2].decode()
         root = os.path.dirname(os.path.dirname(path))
@@ -84,7 +84,7 @@ class Nccl(Framework):
 
 
 def _inside(root: str, environment: Environment) -> list[str]:
-    folders = ("lib", "lib64", f"lib/{environment.machine.architecture}-linux-gnu")
+    folders = ("lib", "lib64", f"lib/{environment.platform.architecture}-linux-gnu")
     return [os.path.join(os.path.abspath(root), folder, _SONAME) for folder in folders]
 
 
@@ -99,7 +99,7 @@ def _places(environment: Environment) -> Iterator[str]:
             yield from _inside(os.path.dirname(os.path.dirname(os.path.realpath(nvcc))), environment)
     for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
         yield os.path.join(os.path.abspath(folder), _SONAME)
-    yield from system_places(_SONAME, environment.machine.architecture)
+    yield from system_places(_SONAME, environment.platform.architecture)
 
 
 FRAMEWORK = Nccl()

@@ -163,7 +163,8 @@ class Torch(PythonFramework):
 
         bindings = [path for path in abi.libraries if path.endswith("libtorch_python.so")]
         try:
-            return {"pybind11": pybind11_tag(self.open_library(bindings[0])) if bindings else None}
+            library = self.open_library(bindings[0]) if bindings else None
+            return {"pybind11": pybind11_tag(library.data, *library.constants) if library else None}
         except ElfError:
             return {"pybind11": None}
 

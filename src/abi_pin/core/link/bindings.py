@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 
-from ..elf import ElfFile, Import
+from ..elf import Import, Tables
 from ..elf.hashing import gnu_hash
 from .library import Library
 
@@ -51,5 +51,5 @@ def hashed(imports: Iterable[Import]) -> dict[Import, int]:
 
 def provided_by(library: Library, hashes: Mapping[Import, int]) -> list[Import]:
     """Those of the `hashed` imports that bind in `library`."""
-    possible = library.may_provide(hashes) if isinstance(library, ElfFile) else hashes
+    possible = library.may_provide(hashes) if isinstance(library, Tables) else hashes
     return [each for each in possible if library.provides(each.name, each.version)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Set
 
-from ..elf import ElfFile
+from ..elf import ElfFile, Tables
 from .bindings import Bindings
 from .library import Library
 
@@ -51,7 +51,7 @@ class Files:
         self._overlay = dict(overlay or {})
         self._hidden = hidden
         self._laid: dict[Callable[[], Library], Library] = {}
-        self._on_disk: dict[tuple[int, int], ElfFile] = {}
+        self._on_disk: dict[tuple[int, int], Tables] = {}
         self.bindings = Bindings()
         self.consulted: set[str] = set()
         """Each path that was looked for on the disk, whether or not it is there."""
@@ -67,7 +67,7 @@ class Files:
         files.consulted = self.consulted
         return files
 
-    def adopt(self, library: ElfFile) -> None:
+    def adopt(self, library: Tables) -> None:
         """Take a file that the caller has opened, so that its tables are read once."""
         if library.identity:
             self._on_disk.setdefault(library.identity, library)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..elf import ElfError, ForeignElfError
-from ..machine import this_machine
+from ..platform import this_platform
 from .files import Files, Mapped
 from .library import Library
 
@@ -25,7 +25,7 @@ class Missing(NamedTuple):
     """Whether the library is there and whole, but for another machine."""
     is_refused: bool = False
     """Whether `dlopen` refuses the library, though a program could start with it."""
-    remedy: str | None = None
+    tunables: str | None = None
     """A command after which the loader would take it."""
 
 
@@ -70,9 +70,9 @@ class Process:
         self, files: Files | None = None, machine: str | None = None, library_path: str | None = None
     ) -> None:
         self.files = files or Files()
-        self.machine = machine or this_machine().architecture
+        self.machine = machine or this_platform().architecture
         self.library_path = os.environ.get("LD_LIBRARY_PATH", "") if library_path is None else library_path
-        self.glibc = this_machine().glibc
+        self.glibc = this_platform().glibc
         self.program: Mapped | None = None
         self._at_start: tuple[Mapped, ...] = ()
         self.loaded: dict[Library, Mapped] = {}
@@ -186,8 +186,8 @@ class Process:
             return  # It depends on the program. A live process has its own loader to say so.
         from .refusals import refusals
 
-        for mapped, detail, remedy in refusals(examined, self.loaded.values(), self._at_start, self.glibc):
-            yield Missing(mapped.name, mapped, detail, is_refused=True, remedy=remedy)
+        for mapped, detail, tunables in refusals(examined, self.loaded.values(), self._at_start, self.glibc):
+            yield Missing(mapped.name, mapped, detail, is_refused=True, tunables=tunables)
 
     def _open(self, path: str) -> Mapped:
         if (library := self.files.open(path)) is None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..elf import ElfFile
+from ..elf import Tables
 from .files import Mapped
 
 _STATIC_TLS_ROOM = 1728
@@ -19,7 +19,8 @@ _FIXED_STACK_SINCE = (2, 41)
 class Refusal(NamedTuple):
     of: Mapped
     detail: str
-    remedy: str | None = None
+    tunables: str | None = None
+    """The value of `GLIBC_TUNABLES` with which it would be taken."""
     """A command after which this very file would load."""
 
 
@@ -27,7 +28,7 @@ def refusals(
     examined: Sequence[Mapped], loaded: Iterable[Mapped], at_start: Sequence[Mapped], glibc: str | None
 ) -> Iterator[Refusal]:
     """Of `examined`, in a process that has all of `loaded`. A record stands for a build that loads."""
-    files = {each: each.library for each in examined if isinstance(each.library, ElfFile)}
+    files = {each: each.library for each in examined if isinstance(each.library, Tables)}
     files = {mapped: file for mapped, file in files.items() if mapped not in at_start}
     for mapped, file in files.items():
         if file.forbids_dlopen:
@@ -45,7 +46,7 @@ def _allows_executable_stack(at_start: Sequence[Mapped], glibc: str | None) -> b
         return True
     if _tunables().get("glibc.rtld.execstack") == "2":
         return True
-    return any(isinstance(each.library, ElfFile) and each.library.needs_executable_stack for each in at_start)
+    return any(isinstance(each.library, Tables) and each.library.needs_executable_stack for each in at_start)
 
 
 def _of_static_tls(largest: Mapped, used: int) -> Iterator[Refusal]:
@@ -56,18 +57,16 @@ def _of_static_tls(largest: Mapped, used: int) -> Iterator[Refusal]:
         room = _STATIC_TLS_ROOM
     if used <= room:
         return
-    import shlex
-
     detail = (
         f"{largest.name} needs {_static_tls(largest)} bytes of static thread-local storage, "
         "and there is no room for them in the static TLS block"
     )
     setting = ":".join(f"{name}={value}" for name, value in {**tunables, _OPTIONAL_TLS: used}.items())
-    yield Refusal(largest, detail, f"export GLIBC_TUNABLES={shlex.quote(setting)}")
+    yield Refusal(largest, detail, setting)
 
 
 def _static_tls(mapped: Mapped) -> int:
-    return mapped.library.static_tls if isinstance(mapped.library, ElfFile) else 0
+    return mapped.library.static_tls if isinstance(mapped.library, Tables) else 0
 
 
 def _tunables() -> dict[str, str]:

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from functools import cache
 
-from ..elf import ElfFile
+from ..elf import Tables
 from .files import Mapped
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
@@ -34,7 +34,7 @@ def places(
     if not system:
         return
     library = requester.library
-    skips_defaults = isinstance(library, ElfFile) and library.skips_default_folders
+    skips_defaults = isinstance(library, Tables) and library.skips_default_folders
     skipped = _default_folders(library.machine) if skips_defaults else ()
     for path in system_places(name, library.machine):
         if not path.startswith(skipped):  # The cache's other entries still count.

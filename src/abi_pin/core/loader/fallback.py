@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import frameworks
+from ..commands import Commands
 from ..compile import NoCompilerError, build_variant
 from ..environment import Environment, normalize
 from ..errors import AbiPinError
 from ..frameworks import ABI
 from ..inert import lines, one_line
-from ..problems import Kind, Reason
+from ..problems import Finding, Kind
 from ..target import Target
 from ..variants import fitness, store
 from ..variants.chooser import Choice, Chooser, forced_label, none_fits, preference, read_folders
@@ -63,6 +64,7 @@ def build_or_fail(
             return variant
         except NoCompilerError as error:
             obstacle, fix = f"none can be built: {error}", " && ".join(filter(None, (error.fix, resolve)))
+            obstacle += ". Install g++ first" * (not error.fix)
         except AbiPinError as error:
             obstacle, fix = str(error), error.fix or fix
         except OSError as error:
@@ -94,7 +96,7 @@ def absent_framework(project: Project, component: Component) -> LoadError:
         ):  # The newest release may have none, and an import cannot build one.
             requirement = framework.requirement(shipped[0].series)
     detail = f"{project.name} needs {needs}, which is not installed"
-    return LoadError(detail, Kind.NOT_BUILT, target.fixes.install(requirement))
+    return LoadError(detail, Kind.NOT_BUILT, Commands(target.environment).install(requirement))
 
 
 def _shipped(project: Project, component: Component, target: Target) -> list[Variant]:
@@ -119,9 +121,13 @@ def _other_wheel(project: Project, component: Component, abi: ABI, target: Targe
     # A package from a file or a folder may have a stranger's namesake on the index.
     if not project.is_installed or not installed or installed.origin or installed.installer in ("", "conda"):
         return None
+    commands = Commands(target.environment)
     for variant in store.omitted(project.package, installed.name, installed.site):
         fits = variant.component == component.name and not fitness.misfit(variant, abi, target)
-        if fits and (command := target.fixes.reinstall(installed.name)):
+        if fits and target.environment.may_change(installed.site):
+            command = commands.pip(
+                "install", "--force-reinstall", "--no-deps", f"{installed.name}=={installed.version}"
+            )
             advice = f"Its full wheel has {variant.label}: reinstall it from the index that it came from."
             return _OtherWheel(advice, command, is_certain=True)
     # The bounds make the command fail where there is no post release, and keep out a namesake's versions.
@@ -130,7 +136,7 @@ def _other_wheel(project: Project, component: Component, abi: ABI, target: Targe
     release, post = parts[1], int(parts[2] or 0) + 1
     later = f"{project.name}>={release}.post{post},<={release}.post{post + 98}"
     advice = f"A post release may have one: upgrade {project.name} from the index that it came from."
-    return _OtherWheel(advice, target.fixes.upgrade(later), is_certain=False)
+    return _OtherWheel(advice, commands.upgrade(later), is_certain=False)
 
 
 def _other_framework(shipped: Sequence[Variant], abi: ABI | None, target: Target) -> str:
@@ -139,14 +145,14 @@ def _other_framework(shipped: Sequence[Variant], abi: ABI | None, target: Target
         return ""
     framework, series = frameworks.get(abi.name), shipped[0].series
     if framework.is_imported:
-        return target.fixes.switch(framework, f"=={series}.*")
-    return target.fixes.install(framework.requirement(series))
+        return Commands(target.environment).switch(abi, f"=={series}.*")
+    return Commands(target.environment).install(framework.requirement(series))
 
 
-def _require_driver(failure: str, doubt: Reason | None) -> None:
+def _require_driver(failure: str, doubt: Finding | None) -> None:
     """Another build would lack it too."""
     if doubt:
-        raise LoadError(f"{failure}: {doubt.detail}", doubt.kind, doubt.fix or "")
+        raise LoadError(f"{failure}: {doubt.detail}", doubt.kind, "")
 
 
 def _say(line: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..problems import Reason
+from ..problems import Finding
 from ..variants.manifest import Variant
 
 
@@ -23,7 +23,7 @@ class Selection(NamedTuple):
     """Why nothing was chosen."""
 
     @classmethod
-    def of(cls, chosen: Variant | None, reasons: Iterable[Reason], problem: str | None) -> Selection:
+    def of(cls, chosen: Variant | None, reasons: Iterable[Finding], problem: str | None) -> Selection:
         rejected = []
         for each in reasons:
             is_fault = each.is_error or each.is_doubt

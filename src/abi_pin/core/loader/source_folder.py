@@ -7,9 +7,9 @@ import os
 import sys
 from importlib.util import find_spec
 
+from ..commands import Commands
 from ..environment import Environment
 from ..problems import Kind
-from ..target import Target
 from ..variants.project import Project
 from .failure import LoadError
 
@@ -25,7 +25,7 @@ def project_around(package: str, folder: str) -> Project | None:
         if installed and _has_sources_of(installed, folder):
             return installed
     detail = f"{package} is imported from {folder}, and Python 3.10 needs tomli to read its pyproject.toml"
-    raise LoadError(detail, Kind.SHADOWED, Target(Environment.current()).fixes.install("tomli"))
+    raise LoadError(detail, Kind.SHADOWED, Commands(Environment.current()).install("tomli"))
 
 
 def _has_sources_of(installed: Project, folder: str) -> bool:

@@ -14,13 +14,13 @@ from .. import log
 from ..errors import InputError
 from ..frameworks.abi import ABI, numbers
 from ..link import Process
-from ..problems import Fact, Kind, Reason
+from ..problems import Fact, Finding, Kind
 from ..target import Target
 from . import fitness, store
 from .manifest import Variant
 from .project import Component, Project
 
-Fetch = Callable[[Variant], "Variant | Reason"]
+Fetch = Callable[[Variant], "Variant | Finding"]
 """Gives the variant with its files at hand and as they were built, or says why not."""
 
 # The trouble with the variant that came nearest is the most telling.
@@ -37,12 +37,12 @@ _NEAREST_FIRST = (
 
 class Choice(NamedTuple):
     chosen: Variant | None
-    rejected: tuple[Reason, ...] = ()
-    doubt: Reason | None = None
+    rejected: tuple[Finding, ...] = ()
+    doubt: Finding | None = None
     """What `chosen` lacks: the driver, or something for a part of it that may never be opened."""
 
     @property
-    def no_driver(self) -> Reason | None:
+    def no_driver(self) -> Finding | None:
         """With this doubt it can be built and installed here, but not loaded."""
         return self.doubt if self.doubt and Fact.NO_DRIVER in self.doubt.facts else None
 
@@ -82,10 +82,10 @@ class Chooser:
         self._waiting += linked
         return self
 
-    def misfit(self, variant: Variant) -> Reason | None:
+    def misfit(self, variant: Variant) -> Finding | None:
         return fitness.misfit(variant, self._abi, self._target)
 
-    def link_fault(self, variant: Variant, *, strict: bool = False) -> Reason | None:
+    def link_fault(self, variant: Variant, *, strict: bool = False) -> Finding | None:
         return fitness.link_fault(variant, self.process, self._target, partial=self._partial, strict=strict)
 
     def among(
@@ -93,8 +93,8 @@ class Chooser:
     ) -> Choice:
         """The best that fits and loads; failing that, the best of which there is only a doubt."""
         chosen: Variant | None = None
-        rejected: list[Reason] = []
-        doubted: list[tuple[Variant, Reason]] = []
+        rejected: list[Finding] = []
+        doubted: list[tuple[Variant, Finding]] = []
         for candidate in sorted(candidates, key=preference):
             reason = self.misfit(candidate) or (component and fitness.outdated(candidate, component))
             if reason:
@@ -102,9 +102,9 @@ class Chooser:
             elif chosen:
                 if candidate.label != chosen.label:
                     rejected.append(
-                        Reason.note(Kind.EXCLUDED, f"{chosen.label} is preferred").about(candidate.label)
+                        Finding.note(Kind.EXCLUDED, f"{chosen.label} is preferred").about(candidate.label)
                     )
-            elif isinstance(variant := fetch(candidate), Reason):
+            elif isinstance(variant := fetch(candidate), Finding):
                 rejected.append(variant.about(candidate.label))
             elif fault := self.link_fault(variant):
                 rejected.append(fault.about(variant.label))
@@ -153,14 +153,14 @@ class Chooser:
         return choice._replace(rejected=(*unreadable, *choice.rejected))
 
 
-def read_folders(folders: Iterable[str], component: str) -> tuple[list[Variant], list[Reason]]:
+def read_folders(folders: Iterable[str], component: str) -> tuple[list[Variant], list[Finding]]:
     """The component's variants in these folders, and why any other cannot be read."""
     variants, unreadable = [], []
     for folder in folders:
         try:
             variants.append(Variant.read(folder))
         except InputError as error:
-            unreadable.append(Reason.error(Kind.STALE_BUILD, str(error)).about(os.path.basename(folder)))
+            unreadable.append(Finding.error(Kind.STALE_BUILD, str(error)).about(os.path.basename(folder)))
     return [variant for variant in variants if variant.component == component], unreadable
 
 

@@ -11,7 +11,7 @@ from ..frameworks import ABI
 from ..link import Link, Process
 from ..link.names import is_driver, is_library_name, is_vendored
 from ..link_policy import Tolerance, faults, no_driver
-from ..problems import Kind, Reason
+from ..problems import Fact, Finding, Kind
 from ..target import Target
 from .manifest import Variant, file_sha256
 from .project import Component
@@ -19,33 +19,35 @@ from .project import Component
 _FLAGS = {True: "the CXX11 ABI", False: "the pre-CXX11 ABI", None: "no known C++ ABI"}
 
 
-def misfit(variant: Variant, abi: ABI | None, target: Target) -> Reason | None:
+def misfit(variant: Variant, abi: ABI | None, target: Target) -> Finding | None:
     """What the manifest alone says against using `variant` with `abi`."""
-    architecture, python = target.machine.architecture, target.environment.python_abi
+    architecture, python = target.platform.architecture, target.platform.python_abi
     if variant.machine != architecture:
-        return Reason.error(Kind.SYSTEM_RUNTIME, f"built for {variant.machine}, not {architecture}")
+        return Finding.error(Kind.SYSTEM_RUNTIME, f"built for {variant.machine}, not {architecture}")
     if variant.python not in (None, "abi3", python):
-        return Reason.error(Kind.PYTHON_ABI, f"built for Python {variant.python}, not {python}")
+        return Finding.error(Kind.PYTHON_ABI, f"built for Python {variant.python}, not {python}")
     if variant.framework is None:
         return None
     if abi is None or abi.name != variant.framework:
-        return Reason.error(Kind.NOT_BUILT, f"built for {variant.framework}, which is not installed")
+        return Finding.error(Kind.NOT_BUILT, f"built for {variant.framework}, which is not installed")
     kind, flag = variant.line.misfit(abi.line), _FLAGS[variant.cxx11_abi]
     if kind is Kind.CXX11_ABI:
-        return Reason.error(kind, f"built with {flag}, but {abi.title} has {_FLAGS[abi.cxx11_abi]}")
+        return Finding.error(kind, f"built with {flag}, but {abi.title} has {_FLAGS[abi.cxx11_abi]}")
     if kind is Kind.CUDA_MISMATCH:
-        return Reason.error(kind, f"needs {variant.accelerator}, but {abi.title} is a {abi.runtime} build")
+        return Finding.error(kind, f"needs {variant.accelerator}, but {abi.title} is a {abi.runtime} build")
     if kind is None:
         return None
     detail = f"built for {abi.name} {variant.series}{' and later' * variant.stable}, not {abi.series}"
     if not variant.stable and variant.cxx11_abi != abi.cxx11_abi:
         detail += f", and with {flag}"
-    return Reason.error(frameworks.get(abi.name).mismatch_kind, detail)
+    return Finding.error(frameworks.get(abi.name).mismatch_kind, detail)
 
 
-def outdated(variant: Variant, component: Component) -> Reason | None:
+def outdated(variant: Variant, component: Component) -> Finding | None:
     if variant.sources_sha256 != component.sources_sha256:
-        return Reason.error(Kind.STALE_BUILD, "built from other sources than this release of the package has")
+        return Finding.error(
+            Kind.STALE_BUILD, "built from other sources than this release of the package has"
+        )
     return None
 
 
@@ -55,19 +57,19 @@ def lacks_only_framework(variant: Variant, component: Component, target: Target)
     return reason is not None and reason.kind is Kind.NOT_BUILT and not outdated(variant, component)
 
 
-def intact(variant: Variant) -> Variant | Reason:
+def intact(variant: Variant) -> Variant | Finding:
     """`variant`, if the files in its folder are the ones that were built."""
     try:
         for name, sha256 in variant.files.items():
             if file_sha256(os.path.join(variant.folder, name)) != sha256:
                 return replaced(name)
     except OSError as error:
-        return Reason.error(Kind.STALE_BUILD, f"cannot read {error.filename}: {error.strerror}")
+        return Finding.error(Kind.STALE_BUILD, f"cannot read {error.filename}: {error.strerror}")
     return variant
 
 
-def replaced(name: str) -> Reason:
-    return Reason.error(
+def replaced(name: str) -> Finding:
+    return Finding.error(
         Kind.STALE_BUILD, f"{name} has been replaced: its sha256 is not the one in its manifest"
     )
 
@@ -90,7 +92,7 @@ def links(variant: Variant, process: Process) -> list[Link]:
 
 def link_fault(
     variant: Variant, process: Process, target: Target, *, partial: bool = False, strict: bool = False
-) -> Reason | None:
+) -> Finding | None:
     """An error if it does not link. A doubt if it lacks only the driver, or a part that it may never open.
 
     With `strict`, as when it is built, every part must link.
@@ -98,7 +100,7 @@ def link_fault(
     try:
         main, *others = links(variant, process)
     except (InputError, OSError) as error:
-        return Reason.error(Kind.STALE_BUILD, str(error))
+        return Finding.error(Kind.STALE_BUILD, str(error))
     elsewhere = absent_components(variant, main) if partial else ()
     doubts = [
         no_driver(f"{missing.needed_by.name} needs {missing.name}")
@@ -112,8 +114,8 @@ def link_fault(
         remaining = faults(link, tolerance, target, elsewhere)
         if problem := remaining.problem:
             if is_needed or any(frameworks.of_symbol(each.name) for each in remaining.missing_symbols):
-                return Reason.error(_kind_of(remaining, variant), problem)
-            doubts.append(Reason.doubt(_kind_of(remaining, variant), problem))
+                return Finding.error(_kind_of(remaining, variant), problem)
+            doubts.append(Finding.doubt(_kind_of(remaining, variant), problem, facts=Fact.OPTIONAL))
     return next(iter(doubts), None)
 
 

@@ -10,10 +10,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.binaries.package import require_short_numbers
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
+from abi_pin.core.platform import Platform
 from abi_pin.formats import shapes
-from abi_pin.formats.package import require_short_numbers
 from abi_pin.formats.requirements import applies
 
 Document = dict[str, Any]
@@ -48,6 +49,10 @@ class Locked(NamedTuple):
     """How the project requires it, with `{}` for the name and the versions."""
     is_certain: bool = True
     """False where the file does not say whether it is for this machine."""
+    is_direct: bool = True
+    """False where the file shows that only other packages require it."""
+    extras: frozenset[str] | None = None
+    """Those that are asked for, where the file gives them."""
     is_overridden: bool = False
     """Whether the project has an override for it, which no requirement can change."""
 
@@ -80,22 +85,22 @@ class Lock:
             raise self.invalid(f"{flaw.lstrip('.')} is missing or of the wrong type")
         self._markers: dict[str, Requirement] = {}
 
-    def selections(self, environment: Environment) -> list[Selection]:
+    def selections(self, platform: Platform) -> list[Selection]:
         """With all its extras and groups: at once, or in turn where they exclude each other."""
         raise NotImplementedError
 
     def invalid(self, cause: str) -> InputError:
         return InputError(f"{self.path} is not a valid lock file: {cause}")
 
-    def require_machine(self, markers: Sequence[str], environment: Environment) -> None:
-        if markers and not any(self.holds(marker, environment) for marker in markers):
-            machine = f"Python {environment.python_version} on {environment.machine.platform}"
+    def require_machine(self, markers: Sequence[str], platform: Platform) -> None:
+        if markers and not any(self.holds(marker, platform) for marker in markers):
+            machine = f"Python {platform.python} on {platform.tag}"
             raise InputError(
                 f"{self.path} is only for {' or '.join(markers)}, and not for {machine}: "
                 "describe its machine with --python-version and --platform"
             )
 
-    def holds(self, marker: str | None, environment: Environment, chosen: Collection[str] = ()) -> bool:
+    def holds(self, marker: str | None, platform: Platform, chosen: Collection[str] = ()) -> bool:
         """`chosen` are the extras and groups. Here `extra != 'a'` means that `a` is not among them."""
         if not marker:
             return True
@@ -111,7 +116,7 @@ class Lock:
                 self._markers[text] = Requirement(f"any; {text}")
             except (InvalidRequirement, RecursionError):
                 raise self.invalid(f"{marker[:80]!r} is not a marker") from None
-        return applies(self._markers[text], environment)
+        return applies(self._markers[text], platform)
 
     def package(self, entry: Document, **fields: Any) -> Locked:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", entry["name"], re.ASCII):

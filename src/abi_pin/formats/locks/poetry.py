@@ -7,8 +7,9 @@ import re
 from collections.abc import Collection
 from urllib.parse import quote
 
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
+from abi_pin.core.platform import Platform
 from abi_pin.formats.locks.locked import (
     Document,
     Lock,
@@ -47,16 +48,16 @@ class PoetryLock(Lock):
         super().__init__(path, document, _SHAPE, document["metadata"].get("lock-version", "1.0"))
         self.requires_python = _as_specifier(document["metadata"].get("python-versions", "*"))
 
-    def selections(self, environment: Environment) -> list[Selection]:
+    def selections(self, platform: Platform) -> list[Selection]:
         entries = self.document.get("package", [])
         if not all("groups" in each for each in entries):
-            return [Selection(self._without_markers(entries, environment))]
+            return [Selection(self._without_markers(entries, platform))]
 
         def select(chosen: Collection[str]) -> list[Locked]:
             found = []
             for entry in entries:
                 markers = _markers(entry)
-                groups = [name for name in markers if self.holds(markers[name], environment, chosen)]
+                groups = [name for name in markers if self.holds(markers[name], platform, chosen)]
                 if groups:
                     group = "main" if "main" in groups else groups[0]
                     found.append(self._package(entry, _list_options(group, markers[group], chosen)))
@@ -65,8 +66,8 @@ class PoetryLock(Lock):
         choices = {normalize(name): f"extra {name}" for name in self.document.get("extras", {})}
         return by_choice(choices, (text for each in entries for text in _markers(each).values()), select)
 
-    def _without_markers(self, entries: list[Document], environment: Environment) -> list[Locked]:
-        python = environment.python_version
+    def _without_markers(self, entries: list[Document], platform: Platform) -> list[Locked]:
+        python = platform.python
         usable = (
             each for each in entries if admits_python(_as_specifier(each.get("python-versions")), python)
         )

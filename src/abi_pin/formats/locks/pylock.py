@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.environment import normalize
+from abi_pin.core.platform import Platform
 from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, by_choice, file_at
 
 _FILE = {"name?": str, "url?": str, "path?": str, "hashes?": {str: str}}
@@ -39,9 +40,9 @@ class PyLock(Lock):
         self.creator: str = document.get("created-by", "")
         self.requires_python = document.get("requires-python")
 
-    def selections(self, environment: Environment) -> list[Selection]:
+    def selections(self, platform: Platform) -> list[Selection]:
         document = self.document
-        self.require_machine(document.get("environments", ()), environment)
+        self.require_machine(document.get("environments", ()), platform)
         entries = [each for each in document.get("packages", ()) if not _is_the_project(each)]
         always = set(map(normalize, document.get("default-groups", ())))
         choices = {normalize(name): f"extra {name}" for name in document.get("extras", ())}
@@ -52,7 +53,7 @@ class PyLock(Lock):
         def select(chosen: Collection[str]) -> list[Locked]:
             wanted = {*always, *chosen}
             return [
-                self._package(each) for each in entries if self.holds(each.get("marker"), environment, wanted)
+                self._package(each) for each in entries if self.holds(each.get("marker"), platform, wanted)
             ]
 
         return by_choice(choices, (each.get("marker", "") for each in entries), select)

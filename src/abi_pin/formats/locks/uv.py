@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from abi_pin.core.environment import Environment
+from abi_pin.core.platform import Platform
 from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, file_at
 
 _EDGE = {"name": str, "version?": str, "source?": dict, "marker?": str, "extra?": [str]}
@@ -70,8 +70,8 @@ class UvLock(Lock):
         if self._by_name and not self._projects and not self._manifest:
             raise self.invalid("it lacks the project itself")
 
-    def selections(self, environment: Environment) -> list[Selection]:
-        self.require_machine(self.document.get("supported-markers", ()), environment)
+    def selections(self, platform: Platform) -> list[Selection]:
+        self.require_machine(self.document.get("supported-markers", ()), platform)
         conflicts = [list(map(_list_of, each)) for each in self.document.get("conflicts", ())]
         contested = list(dict.fromkeys(each for conflict in conflicts for each in conflict))
         found = []
@@ -80,13 +80,25 @@ class UvLock(Lock):
             for other in contested:
                 if not any(other in conflict and set(taken) & set(conflict) for conflict in conflicts):
                     taken.append(other)
-            packages = self._reached(environment, taken, set(contested) - set(taken))
+            packages = self._reached(platform, taken, set(contested) - set(taken))
             found.append(Selection(packages, f"{first.kind} {first.name or first.project}"))
-        return found or [Selection(self._reached(environment, [], ()))]
+        return found or [Selection(self._reached(platform, [], ()))]
 
-    def _reached(
-        self, environment: Environment, taken: list[_List], left_out: Collection[_List]
-    ) -> list[Locked]:
+    def locked(self) -> dict[str, list[str]]:
+        """Return each package's versions, for any machine."""
+        return {
+            name: [entry.get("version", "") for entry in entries] for name, entries in self._by_name.items()
+        }
+
+    def statements(self, name: str, platform: Platform) -> list[tuple[tuple[str, ...], str]]:
+        """Return uv's options for each of the project's own lists that has `name`, and how it has it."""
+        return [
+            (self._options(origin), self._stated(origin, name, platform))
+            for origin, edges in self._lists()
+            if any(edge["name"] == name for edge in edges)
+        ]
+
+    def _reached(self, platform: Platform, taken: list[_List], left_out: Collection[_List]) -> list[Locked]:
         """Breadth first, so that a package counts for the first list that names it, or else leads to it."""
         chosen = {each.key for each in taken}
         pending = [
@@ -95,23 +107,26 @@ class UvLock(Lock):
             if origin not in left_out and _List(origin.project) not in left_out
             for edge in edges
         ]
-        seen: set[tuple[int, str]] = set()
+        direct = {edge["name"] for _, edge in pending}
+        extras: dict[int, set[str]] = {}
         found: dict[int, Locked] = {}
         for origin, edge in pending:
-            if not self.holds(edge.get("marker"), environment, chosen):
+            if not self.holds(edge.get("marker"), platform, chosen):
                 continue
-            entry = self._end_of(edge, environment, chosen)
+            entry = self._end_of(edge, platform, chosen)
             if id(entry) not in found and entry not in self._projects:
                 package = self._package(entry)
                 # What differs between two extras must be added to one of them.
                 home = taken[0] if taken and origin not in taken else origin
-                stated = self._stated(home, entry["name"], environment)
-                found[id(entry)] = package._replace(options=self._options(home), requirement=stated)
+                stated = self._stated(home, entry["name"], platform)
+                found[id(entry)] = package._replace(
+                    options=self._options(home), requirement=stated, is_direct=entry["name"] in direct
+                )
             for extra in ("", *edge.get("extra", ()), *edge.get("extras", ())):
-                if (id(entry), extra) not in seen:
-                    seen.add((id(entry), extra))
+                if extra not in extras.setdefault(id(entry), set()):
+                    extras[id(entry)].add(extra)
                     pending += [(origin, each) for each in _edges(entry, extra)]
-        return list(found.values())
+        return [package._replace(extras=frozenset(extras[key] - {""})) for key, package in found.items()]
 
     def _lists(self) -> Iterator[tuple[_List, list[Document]]]:
         yield _List(""), self._manifest.get("requirements", [])
@@ -124,7 +139,7 @@ class UvLock(Lock):
         for name, requirements in self._manifest.get("dependency-groups", {}).items():
             yield _List("", "group", name), requirements
 
-    def _end_of(self, edge: Document, environment: Environment, chosen: Collection[str]) -> Document:
+    def _end_of(self, edge: Document, platform: Platform, chosen: Collection[str]) -> Document:
         """An edge states a version and a source only where the name alone would not do."""
         entries = self._by_name.get(edge["name"], [])
         for key in ("version", "source"):
@@ -133,9 +148,7 @@ class UvLock(Lock):
             entries = [
                 each
                 for each in entries
-                if any(
-                    self.holds(marker, environment, chosen) for marker in each.get("resolution-markers", ())
-                )
+                if any(self.holds(marker, platform, chosen) for marker in each.get("resolution-markers", ()))
             ]
         if not entries:
             raise self.invalid(f"it requires {edge['name'][:80]}, and does not lock it")
@@ -170,7 +183,7 @@ class UvLock(Lock):
         is_member = any(each["name"] == home.project and not _is_root(each) for each in self._projects)
         return (*((flag, home.name) if flag else ()), *(("--package", home.project) if is_member else ()))
 
-    def _stated(self, home: _List, name: str, environment: Environment) -> str:
+    def _stated(self, home: _List, name: str, platform: Platform) -> str:
         """`uv add` replaces a requirement only if it is given the same marker."""
         project: Document = next((each for each in self._projects if each["name"] == home.project), {})
         metadata = project.get("metadata", {})
@@ -181,7 +194,7 @@ class UvLock(Lock):
             marker = each.get("marker", "")
             if each["name"] != name or ("extra ==" in marker) != (home.kind == "extra"):
                 continue
-            if self.holds(marker, environment, [home.name]):
+            if self.holds(marker, platform, [home.name]):
                 own = re.sub(r"( and )?extra == '[\w.-]+'", "", marker)
                 return f"{{}}; {own}" if own else "{}"
         return "{}"

@@ -24,7 +24,9 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
         text = wheel.info["METADATA"].decode()
         depends = [_python(wheel, text)]
         # Only what this Python requires is at hand to be repacked.
-        for spec in specs_for(applicable(header_values(text, "Requires-Dist"), Environment.current())):
+        for spec in specs_for(
+            applicable(header_values(text, "Requires-Dist"), Environment.current().platform)
+        ):
             name = MatchSpec.parse(spec).name
             # conda does not equate "-" and "_", and sets some Python packages apart by a prefix.
             spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1), f"python-{spec}"])

@@ -20,9 +20,10 @@ from abi_pin.building.sdists import as_if_tracked, source_files
 from abi_pin.core import home, processes
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import ExternalError, InputError
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants.project import Project
+from abi_pin.examine.judge.shipped_variants import variants_of
 from abi_pin.formats.opening import open_package
 from abi_pin.formats.wheel_writer import unpack
 from abi_pin.indexes import extras
@@ -32,7 +33,6 @@ from abi_pin.release.conda.plan import Build
 from abi_pin.release.conda.solving import DEFAULT_CHANNELS, Solver, UnsolvableError, address
 from abi_pin.release.tasks import Done, Result, Task, run_tasks
 from abi_pin.release.wheelhouse import Artifact, artifact
-from abi_pin.verdicts.shipped_variants import variants_of
 
 _ORDER = (("part",), ("base",), ("variant", "whole"))
 """A package's test installs what it requires."""
@@ -89,7 +89,7 @@ class Channel:
         problems = []
         for build in builds:
             self._progress(f"solving {build.id}")
-            need = recipes.needs(project, build, this_machine().conda_subdir)
+            need = recipes.needs(project, build, this_platform().conda_subdir)
             try:
                 solver.solve([spec for spec in need.build if spec != "abi-pin"])
                 solver.solve(need.host, cuda=build.needs_cuda)
@@ -118,7 +118,7 @@ class Channel:
                 with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
                     unpack(inputs, scratch)
                     self._run(build, scratch)
-                    os.replace(Path(scratch, "out", this_machine().conda_subdir, name), kept)
+                    os.replace(Path(scratch, "out", this_platform().conda_subdir, name), kept)
         with open_package(kept) as package:
             variants = variants_of(package)
         label = variants[0].label if len(variants) == 1 and build.role != "base" else None
@@ -128,7 +128,7 @@ class Channel:
         return Done([variant.label for variant in variants], cached)
 
     def _add(self, package: Path) -> Path:
-        path = self.folder / this_machine().conda_subdir / package.name
+        path = self.folder / this_platform().conda_subdir / package.name
         path.parent.mkdir(exist_ok=True)
         home.write_atomically(path, package.read_bytes())
         return path
@@ -165,7 +165,7 @@ class Channel:
 def _index(channel: Path) -> None:
     from rattler.index import index_fs
 
-    for folder in ("noarch", this_machine().conda_subdir):
+    for folder in ("noarch", this_platform().conda_subdir):
         (channel / folder).mkdir(exist_ok=True)
     asyncio.run(index_fs(channel, write_zst=False, write_shards=False, force=True))
 

@@ -131,7 +131,7 @@ def for_environments(project: Project, environments: Sequence[Environment], with
     components = {name: _with_lines(each, abis, with_matrix) for name, each in project.components.items()}
     pythons = list(project.pythons)
     if project.whole:
-        versions = [minor_series(each.python_version) for each in environments]
+        versions = [minor_series(each.platform.python) for each in environments]
         pythons = pythons + versions if with_matrix else versions
     return project._replace(components=components, pythons=list(dict.fromkeys(pythons)))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError
 from abi_pin.core.log import without_credentials
-from abi_pin.core.machine import this_machine
+from abi_pin.core.platform import this_platform
 
 if TYPE_CHECKING:
     from rattler import Gateway, RepoDataRecord
@@ -65,7 +65,7 @@ class Solver:
         return self._wait(rattler.solve(self._channels, specs, self._gateway, virtual_packages=virtual))
 
     def matching(self, specs: Sequence[str], subdirs: Iterable[str] = ()) -> list[RepoDataRecord]:
-        asked: list[Any] = sorted({*(subdirs or [this_machine().conda_subdir]), "noarch"})
+        asked: list[Any] = sorted({*(subdirs or [this_platform().conda_subdir]), "noarch"})
         found = self._wait(self._gateway.query(self._channels, asked, specs, recursive=False))
         return [record for records in found for record in records]
 

@@ -1,0 +1,1 @@
+"""Carrying a plan out in an environment, all of it or none."""

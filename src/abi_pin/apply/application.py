@@ -1,0 +1,154 @@
+"""Carrying a plan out, as one transaction. The installer gets exact files, so it has no say in it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from abi_pin.apply import foresight, packages, source_builds, uv_project, verification
+from abi_pin.apply.conda_changes import CondaChanges
+from abi_pin.apply.verification import FailedRelease, ImportTest
+from abi_pin.core import frameworks
+from abi_pin.core.errors import ExternalError
+from abi_pin.core.problems import Finding, Verb
+from abi_pin.examine import worlds
+from abi_pin.model.plan import Change, Plan
+from abi_pin.model.world import World
+from abi_pin.solve import built_wheels
+from abi_pin.solve.sources import Sources
+from abi_pin.transaction.changes import Changes, transaction
+
+MOST_TRIES = 5
+"""Releases of one package."""
+
+Replan = Callable[[World, Plan], Plan]
+"""Given the environment as it is now and what has been done to it, return what is left to do."""
+
+
+def apply(
+    plan: Plan,
+    world: World,
+    sources: Sources,
+    replan: Replan,
+    test: ImportTest,
+    conclude: Callable[[World], None] = lambda _: None,
+) -> Plan:
+    """Return what was done. If anything raises, `replan` and `conclude` too, the environment is put back.
+
+    A release that is installed and does not work gives way to the next.
+    """
+    failures: Counter[str] = Counter()
+    while True:
+        try:
+            with transaction(world.environment, sources.progress) as changes, ExitStack() as undoing:
+                application = _Application(world, sources, changes, undoing)
+                done = application.carry_out(plan, replan, test)
+                conclude(application.world)
+                return done
+        except FailedRelease as failure:
+            sources.progress(str(failure))
+            world = worlds.installed(world.environment.reread())
+            if not failures and not any(change.is_first for change in plan.moves):
+                test.require_working_frameworks(world)
+            failures[failure.name] += 1
+            _rule_out(failure, plan, sources, is_last=failures[failure.name] == MOST_TRIES)
+        plan = replan(world, Plan())
+
+
+def _rule_out(failure: FailedRelease, plan: Plan, sources: Sources, *, is_last: bool) -> None:
+    """Raise it where there is no other release to try, as of a framework or a source folder."""
+    release = failure.name, failure.version
+    own = (change.member for change in plan.changes if change.name == failure.name)
+    is_from_folder = any(member and member.source for member in own)
+    if frameworks.of_distribution(failure.name) or is_from_folder or release in sources.failed:
+        raise failure
+    sources.failed[release] = failure.reason._replace(detail=f"installed, {failure.reason.headline}")
+    if is_last:
+        raise failure.after([version for name, version in sources.failed if name == failure.name])
+
+
+class _Application:
+    def __init__(self, world: World, sources: Sources, changes: Changes, undoing: ExitStack) -> None:
+        self.world, self._sources, self._changes = world, sources, changes
+        self._conda = CondaChanges(changes, undoing, sources)
+        self._warnings: list[Finding] = []
+        self._compiled: set[str] = set()
+        self._taken: set[tuple[Verb, str, str | None, str]] = set()
+
+    def carry_out(self, plan: Plan, replan: Replan, test: ImportTest) -> Plan:
+        """Only an installed framework or a built wheel tells the rest for certain, so each is a stage."""
+        done, sources = Plan(), self._sources
+        while True:
+            sources.confirm(plan.files)
+            self._warnings += foresight.require_possible(plan, self.world, sources)
+            first = [change for change in plan.moves if change.is_first]
+            if builds := list(filter(_is_source_build, first or plan.moves)):
+                self._build(builds)
+            elif first:
+                self._make(first)
+                done = done.then(_only(first, plan))
+            else:
+                break
+            plan = replan(self.world, done)
+        self._make([change for change in plan.moves if change.variants is None])
+        for change in plan.moves:
+            if change.variants:
+                self._install(*packages.wheels_of(change.variants, self.world, sources))
+                packages.verify(change.variants, self.world, sources)
+        done = done.then(plan)
+        self._warnings += verification.verify(done, self.world, test)
+        self._warnings += uv_project.keep_in_step(done, self.world, sources, self._changes)
+        changes = [
+            each._replace(verb=Verb.BUILD) if each.name in self._compiled else each for each in done.changes
+        ]
+        return done._replace(changes=changes, remarks=list(dict.fromkeys((*done.remarks, *self._warnings))))
+
+    def _build(self, builds: Sequence[Change]) -> None:
+        self._require_new(builds)
+        for member in (change.member for change in builds if change.member):
+            self._compiled.add(source_builds.build(member, self.world, self._sources))
+
+    def _make(self, stage: Sequence[Change]) -> None:
+        """What can fail early does, before any change."""
+        if not stage:
+            return
+        self._require_new(stage)
+        sources, before = self._sources, verification.framework_builds(self.world, sparing=stage)
+        own = [change for change in stage if not change.by_conda]
+        files = [change.member.file for change in own if change.member and change.member.file]
+        sources.index.download_all(files)
+        paths = [sources.index.download(file) for file in files]
+        removed = [change.name for change in own if change.verb is Verb.REMOVE]
+        self._changes.delete([change.wanted for change in own if change.verb is Verb.DELETE])
+        uv_project.unlist(removed, self.world, self._changes)
+        self._install(paths, removed)
+        if by_conda := [change for change in stage if change.by_conda]:
+            self._conda.make(by_conda, self.world.environment)
+            self._reread()
+        verification.require_untouched(before, self.world)
+
+    def _install(self, paths: Sequence[str], removed: Sequence[str]) -> None:
+        built_here = list(filter(built_wheels.holds, paths))
+        self._warnings += self._changes.install(paths, built_here, removed, self._sources.origins)
+        self._reread()
+
+    def _reread(self) -> None:
+        self.world = worlds.installed(self.world.environment.reread())
+
+    def _require_new(self, stage: Sequence[Change]) -> None:
+        keys = {(change.verb, change.name, change.version, change.wanted) for change in stage}
+        if keys <= self._taken:
+            raise ExternalError(f"{stage[0].name} was built or installed, but abi-pin cannot find its files")
+        self._taken |= keys
+
+
+def _is_source_build(change: Change) -> bool:
+    return change.variants is None and change.member is not None and change.member.must_be_built
+
+
+def _only(changes: Sequence[Change], plan: Plan) -> Plan:
+    """Return these, with what `plan` says of them."""
+    names = {change.name for change in changes}
+    rejected = {name: findings for name, findings in plan.rejected.items() if name in names}
+    return Plan(changes, (), rejected, [remark for remark in plan.remarks if remark.subject in names])

@@ -1,0 +1,127 @@
+"""What must hold after an install, whether pip, uv or conda carried it out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from abi_pin.apply.import_test import Importer
+from abi_pin.core import frameworks
+from abi_pin.core.commands import Commands
+from abi_pin.core.elf import ElfError
+from abi_pin.core.errors import AbiPinError, ExternalError
+from abi_pin.core.frameworks.details import identity
+from abi_pin.core.problems import Fact, Finding, Verb
+from abi_pin.core.processes import Progress
+from abi_pin.examine.judge import INCOMPATIBLE, judge
+from abi_pin.examine.judge.linking import needed_by
+from abi_pin.formats.opening import installed_package
+from abi_pin.model.plan import Change, Plan
+from abi_pin.model.world import World
+
+
+class FailedRelease(AbiPinError):
+    """It was installed, and does not work here. Another release may."""
+
+    def __init__(self, name: str, version: str, reason: Finding, tried: Sequence[str] = ()) -> None:
+        """`tried` are all the versions that failed, where no more are to be tried."""
+        problem = f"{name} {version} was installed, but {reason.headline}"
+        if tried:
+            titles = ", ".join(f"{name} {each}" for each in tried)
+            problem = f"nothing was installed: {titles} each failed. For the last, {reason.headline}"
+        if Fact.IMPORT_TEST in reason.facts:
+            problem += ". `resolve --no-import` would keep it"
+        super().__init__(problem)
+        self.name, self.version, self.reason, self.tried = name, version, reason, tried
+
+    def after(self, tried: Sequence[str]) -> FailedRelease:
+        return FailedRelease(self.name, self.version, self.reason, tried)
+
+
+class ImportTest(NamedTuple):
+    timeout: float
+    progress: Progress
+    is_skipped: bool = False
+
+    def importer(self, world: World) -> Importer:
+        return Importer(world.environment, self.timeout, self.progress)
+
+    def require_working_frameworks(self, world: World) -> None:
+        """Where the framework itself does not import, no release of anything that uses it will."""
+        for abi in () if self.is_skipped else world.target.imported_abis:
+            run, _ = self.importer(world).run([frameworks.get(abi.name).module or abi.name])
+            if run.exception or run.crashed:
+                problem = f"nothing was installed, since {abi.title} itself does not import: {run.failure}"
+                raise AbiPinError(problem, Commands(world.environment).abi_pin("doctor"))
+
+
+def framework_builds(world: World, sparing: Sequence[Change] = ()) -> list[dict[str, object]]:
+    """Return the identity of each that can be read, and that none of these changes is about."""
+    found = []
+    for framework in frameworks.every():
+        if not any(framework.is_named(change.name) or change.member is None for change in sparing):
+            with suppress(ElfError):
+                found += [
+                    identity(abi) for abi in world.target.abis(framework.name) if abi.origin != "system"
+                ]
+    return found
+
+
+def require_untouched(before: list[dict[str, object]], world: World) -> None:
+    after = framework_builds(world)
+    if changed := [build["name"] for build in before if build not in after]:
+        raise ExternalError(f"a package that was installed overwrote files of {changed[0]}")
+
+
+def verify(done: Plan, world: World, test: ImportTest) -> list[Finding]:
+    """Link-check what has arrived, and import what was asked for. Return warnings, or raise.
+
+    A framework that was there is not ours to test, and an abi-pin package has run its own tests.
+    """
+    own = {change.name for change in done.changes if change.variants}
+    tested = [change for change in done.changes if change.member and change.name not in own]
+    asked = [change for change in tested if change.is_asked]
+    arrived = [change for change in tested if not change.is_asked and change.verb is not Verb.KEEP]
+    for change in arrived:
+        _link_check(change, world)
+    importer, warnings = test.importer(world), []
+    for change in asked:
+        linked = _link_check(change, world)
+        if failure := None if test.is_skipped else importer.of_package(_installed_name(change), linked):
+            if failure.is_error:
+                _blame_dependency(failure, arrived, importer)
+                raise FailedRelease(change.name, change.version or "", failure)
+            warnings.append(failure.about(change.name))
+    return warnings
+
+
+def _blame_dependency(failure: Finding, arrived: Sequence[Change], importer: Importer) -> None:
+    """Raise for one that is in the traceback, and that fails by itself too."""
+    for change in arrived:
+        modules = importer.modules(_installed_name(change))
+        own = importer.of_modules(
+            [module for module in modules if module.partition(".")[0] in failure.modules]
+        )
+        if own and own.is_error:
+            raise FailedRelease(change.name, change.version or "", own)
+
+
+def _link_check(change: Change, world: World) -> tuple[str, ...]:
+    """Return the frameworks that it links. A mere dependency is held to it only if there are any."""
+    if frameworks.of_distribution(change.name):
+        return ()
+    with installed_package(world.environment, _installed_name(change)) as package:
+        if not (
+            change.is_asked or any(frameworks.of_libraries(needed_by(each)) for each in package.binaries)
+        ):
+            return ()
+        verdict = judge(package, world)
+    if verdict.verdict == INCOMPATIBLE and (change.is_asked or verdict.frameworks):
+        reason = Finding.error(verdict.kind, f"it would not load: {verdict.summary}")
+        raise FailedRelease(change.name, change.version or "", reason)
+    return verdict.frameworks
+
+
+def _installed_name(change: Change) -> str:
+    return change.member.conda.name if change.member and change.member.conda else change.name

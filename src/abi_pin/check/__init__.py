@@ -1,1 +1,0 @@
-"""Judging given packages, against an environment or against every recorded build."""

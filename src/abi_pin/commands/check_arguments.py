@@ -1,0 +1,53 @@
+"""Which of `check`'s arguments are lock files, requirements files and requirements."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from abi_pin.binaries.package import CONDA_SUFFIXES
+from abi_pin.core import frameworks
+from abi_pin.core.environment import Environment, name_in, normalize
+
+_NAME = r"\s*([A-Za-z0-9][\w.-]*)\s*"
+_REQUIREMENT = _NAME + r"(\[[\w, .-]*\]|[=~!]=|[<>]|=\s*\d|@\s*[\w+]+:)"
+_FILES = (".whl", ".so", *CONDA_SUFFIXES)
+_LOCK = r"(uv|poetry)\.lock|pylock(\.[^.]+)?\.toml"
+
+
+class Arguments(NamedTuple):
+    packages: list[str]
+    """Files, folders and installed names, each to be judged in the environment."""
+    locks: list[str]
+    lists: list[str]
+    """Requirements files, each to be judged by itself."""
+    requirements: list[str]
+
+    @classmethod
+    def of(cls, given: Iterable[str], environment: Environment) -> Arguments:
+        """Beside a requirement, a bare name is one too, unless the environment is meant and has it."""
+        found = cls([], [], [], [])
+        for argument in given:
+            found._list_for(argument).append(argument)
+        is_whole = any(frameworks.of_distribution(name_in(each)) for each in found.requirements)
+        for argument in list(found.packages) if found.requirements else ():
+            if not re.fullmatch(_NAME, argument) or os.path.exists(argument) or argument.endswith(_FILES):
+                continue
+            if is_whole or normalize(argument) not in environment.distributions:
+                found.packages.remove(argument)
+                found.requirements.append(argument)
+        return found
+
+    def _list_for(self, argument: str) -> list[str]:
+        """`zc.lock` could be an installed package, so only a file or a known name is a lock."""
+        name = os.path.basename(argument).lower()
+        if not os.path.exists(argument) and re.match(_REQUIREMENT, argument):
+            return self.requirements
+        is_path = os.path.isfile(argument) or ("/" in argument and not os.path.exists(argument))
+        if re.fullmatch(_LOCK, name) or (is_path and name.endswith((".lock", ".toml"))):
+            return self.locks
+        if name.endswith((".txt", ".in")) and (is_path or name.startswith("requirements")):
+            return self.lists
+        return self.packages

@@ -1,0 +1,230 @@
+"""`doctor --fix`: examine, propose one plan, ask, and carry it out as one transaction."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+
+from abi_pin.apply.application import apply
+from abi_pin.apply.verification import FailedRelease, ImportTest
+from abi_pin.commands.choosing import Choosing
+from abi_pin.commands.doctor_result import DoctorResult, Row, outline
+from abi_pin.commands.next_steps import NextSteps
+from abi_pin.core import frameworks
+from abi_pin.core.elf import ElfError
+from abi_pin.core.environment import Environment
+from abi_pin.core.errors import AbiPinError
+from abi_pin.core.problems import Fact, Finding, Kind, Verb
+from abi_pin.examine import worlds
+from abi_pin.formats.uv_project import UvProject
+from abi_pin.model.plan import Plan, Unmet, Why
+from abi_pin.model.world import World
+from abi_pin.solve import mending
+from abi_pin.solve.groundwork import needs_verdicts
+from abi_pin.transaction import lock, recovery
+
+Examine = Callable[[World], DoctorResult]
+Agrees = Callable[[DoctorResult], bool]
+
+
+def repair(environment: Environment, examine: Examine, agrees: Agrees, choosing: Choosing) -> DoctorResult:
+    # Before planning, since another install changes the plan.
+    with lock.exclusively(environment, choosing.progress), ExitStack() as cleanup:
+        world = worlds.installed(environment.reread())
+        found, restored = examine(world), None
+        if cut_off := recovery.unfinished(environment):
+            # What is half-installed may be whole again afterwards, so this is a plan of its own.
+            restored = found.with_problems(world, cut_off)
+            if not agrees(restored):
+                return found.with_problems(world, cut_off, *found.problems)._replace(plan=restored.plan)
+            recovery.restore(environment, choosing.progress)
+            world = worlds.installed(environment.reread())
+            found = examine(world)
+        if found.problems:
+            found = _Repair(world, examine, agrees, choosing, cleanup).of(found)
+        if restored is None:
+            return found
+        plan = (*restored.plan, *(found.plan if found.applied else ()))
+        return found._replace(plan=plan, applied=True, repaired=(*restored.problems, *found.repaired))
+
+
+class _Repair:
+    def __init__(
+        self, world: World, examine: Examine, agrees: Agrees, choosing: Choosing, cleanup: ExitStack
+    ) -> None:
+        self._world, self._examine, self._agrees, self._choosing = world, examine, agrees, choosing
+        self._goal = choosing.goal._replace(adds_frameworks=False)
+        self._sources = choosing.sources(world.environment, cleanup)
+        self._sources.require_supported(installs=True)
+        project = UvProject.of(world.environment)
+        self._project, self._locked = project, project.read_lock().locked() if project else {}
+        self._problems: list[Finding] = []
+        """All that have been seen. A broken framework hides those of its extensions."""
+        self._shown: set[str] = set()
+        self._given_up: list[Unmet] = []
+        self._unavailable: list[Unmet] = []
+        """What needs no verdict, and cannot be had."""
+        self._frameworks = _frameworks_of(world)
+
+    def of(self, found: DoctorResult) -> DoctorResult:
+        misfits = [problem for problem in found.problems if Fact.OF_FRAMEWORK in problem.facts]
+        if not misfits:
+            return self._mended(found)
+        # No release of any package fits such a GPU, and the other problems can still be repaired.
+        real, environment = self._world, copy.copy(self._world.environment)
+        environment.platform = environment.platform._replace(gpus=None, driver=None)
+        self._world = worlds.installed(environment)
+        rest = self._mended(self._examine(self._world))
+        now = worlds.installed(real.environment.reread())
+        command = self._solved_choice(now, rest.problems)
+        choices = [choice._replace(fix=command or choice.fix) for choice in found.choices]
+        return rest._replace(
+            problems=(*misfits, *rest.problems),
+            assumptions=found.assumptions,
+            choices=(*choices, *rest.choices),
+        )
+
+    def _mended(self, found: DoctorResult) -> DoctorResult:
+        self._first = self._after = found
+        self._problems = list(found.problems)
+        plan = self._plan(self._world, found.problems)
+        proposal = self._described(found, plan, self._world)
+        if not plan.moves or not self._agrees(proposal):
+            return proposal
+        self._shown = {change.name for change in plan.moves}
+        self._goal = self._goal._replace(is_for_install=True)
+        done = self._applied(plan)
+        left = {(problem.subject, problem.kind) for problem in self._after.problems}
+        repaired = tuple(problem for problem in found.problems if (problem.subject, problem.kind) not in left)
+        removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
+        returning = (remark for remark in done.remarks if remark.subject in removed)
+        after = self._after._replace(warnings=(*self._after.warnings, *returning))
+        now = worlds.installed(self._world.environment.reread())
+        return self._described(after, done, now)._replace(applied=bool(done.moves), repaired=repaired)
+
+    def _applied(self, plan: Plan) -> Plan:
+        """A package of which no release works is left as it is, and the others are repaired."""
+        test = ImportTest(self._choosing.import_timeout, self._sources.progress)
+        while plan.moves:
+            try:
+                return apply(plan, self._world, self._sources, self._replan, test, self._require_no_harm)
+            except FailedRelease as failure:
+                steps = (step for problem in self._problems for step in problem.remedy)
+                is_new = all(unmet.name != failure.name for unmet in self._given_up)
+                if not (is_new and any(step.package == failure.name for step in steps)):
+                    raise
+                older = f"{failure.name}<{failure.version.partition('+')[0]}"
+                fix = (
+                    NextSteps(self._world, self._sources).again(older, "--install") if failure.tried else None
+                )
+                self._given_up.append(Unmet(failure.name, Why.OTHER, str(failure), fix=fix))
+            self._world = worlds.installed(self._world.environment.reread())
+            plan = self._replan(self._world, Plan())
+        return plan
+
+    def _replan(self, world: World, done: Plan) -> Plan:
+        """Whenever it names a package that the user has not seen, they are asked again."""
+        found = self._examine(world) if done.moves else self._first
+        problems, exchanged = list(found.problems), []
+        if done.moves:
+            if any(map(mending.blocks_verdicts, self._problems)):
+                self._problems += [problem for problem in problems if not mending.is_of_framework(problem)]
+            removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
+            exchanged = [
+                _second_half(each)
+                for each in self._problems
+                if mending.is_exchange(each) and each.remedy[0].package in removed
+            ]
+            problems = [*exchanged, *(problem for problem in problems if self._may_follow(problem))]
+        plan = self._plan(world, problems)
+        # What did not work out leaves the environment as it is, so a package that was removed must come back.
+        if lost := {unmet.name for unmet in plan.unmet}.intersection(
+            step.package for each in exchanged for step in each.remedy
+        ):
+            raise AbiPinError(f"nothing was changed, since {min(lost)} could not be installed")
+        plan = plan._replace(unmet=[*(self._unavailable if done.moves else ()), *plan.unmet])
+        unseen = {change.name for change in plan.moves if not (change.is_first and done.moves)} - self._shown
+        if unseen and not self._agrees(self._described(found, plan, world)):
+            return Plan(unmet=plan.unmet, rejected=plan.rejected)
+        self._shown |= unseen
+        return plan
+
+    def _may_follow(self, problem: Finding) -> bool:
+        """A damaged framework may prove to lack what it requires. Nothing more goes."""
+        if all(map(needs_verdicts, problem.remedy)):
+            return True
+        is_new = all(problem.remedy != first.remedy for first in self._first.problems)
+        return (
+            is_new
+            and mending.blocks_verdicts(problem)
+            and all(step.verb is Verb.INSTALL for step in problem.remedy)
+        )
+
+    def _plan(self, world: World, problems: Sequence[Finding]) -> Plan:
+        hopeless = {unmet.name for unmet in self._given_up}
+        open_ones = [
+            problem for problem in problems if hopeless.isdisjoint(step.package for step in problem.remedy)
+        ]
+        plan = mending.mend(world, open_ones, self._goal, self._sources, self._choosing.channels)
+        if world is self._world:
+            of_ground = {each.subject for each in problems if not all(map(needs_verdicts, each.remedy))}
+            self._unavailable = [unmet for unmet in plan.unmet if unmet.name in of_ground]
+        return plan._replace(unmet=[*self._given_up, *plan.unmet])
+
+    def _require_no_harm(self, world: World) -> None:
+        if replaced := self._frameworks - _frameworks_of(world):
+            raise AbiPinError(f"nothing was changed, since the plan would have replaced {min(replaced)[0]}")
+        after, known = self._examine(world), {(problem.subject, problem.kind) for problem in self._problems}
+        for problem in after.problems:
+            if (problem.subject, problem.kind) not in known:
+                harm = f"the plan would have broken {problem.subject}: {problem.headline}"
+                raise AbiPinError(f"nothing was changed, since {harm}")
+        self._after = after
+
+    def _described(self, found: DoctorResult, plan: Plan, world: World) -> DoctorResult:
+        steps, rows = NextSteps(world, self._sources), list(map(Row.of, plan.moves))
+        changed = (
+            change.name for change in plan.moves if change.verb in (Verb.REMOVE, Verb.REPLACE, Verb.BUILD)
+        )
+        if self._project and not self._locked.keys().isdisjoint(changed):
+            rows.append(Row(Verb.UPDATE.value, "uv.lock", None, None, " and ".join(self._project.files)))
+        rows += [row for row in outline(found.problems, world) if row.action == "manual"]
+        unmet = {each.name: each for each in plan.unmet}.values()
+        fixes = (steps.fix(each, plan.rejected.get(each.name, ())) for each in unmet)
+        obstacles = (
+            _about(each, each.reason[:1].upper() + each.reason[1:], fix)
+            for each, fix in zip(unmet, fixes, strict=True)
+        )
+        choices = self._choices([each for each in unmet if each.would_work_with], found, world)
+        return found._replace(plan=tuple(rows), obstacles=tuple(obstacles), choices=tuple(choices))
+
+    def _choices(self, unmet: Sequence[Unmet], found: DoctorResult, world: World) -> Iterator[Finding]:
+        solved = self._solved_choice(world, found.problems) if unmet else None
+        for each in unmet:
+            if command := solved or NextSteps(world, self._sources).unsolved_choice(each):
+                yield _about(each, f"A release of it works with {' or '.join(each.would_work_with)}", command)
+
+    def _solved_choice(self, world: World, problems: Sequence[Finding]) -> str | None:
+        steps = NextSteps(world, self._sources)
+        if not any(map(steps.has_other_builds, world.target.imported_abis)):
+            return None
+        found = mending.choice(world, problems, self._goal, self._sources)
+        return steps.speller.plan(*found) if found else None
+
+
+def _second_half(exchange: Finding) -> Finding:
+    return exchange._replace(remedy=tuple(filter(needs_verdicts, exchange.remedy)))
+
+
+def _about(unmet: Unmet, detail: str, fix: str | None) -> Finding:
+    return Finding.error(Kind.EXCLUDED, detail)._replace(fix=fix).about(unmet.name)
+
+
+def _frameworks_of(world: World) -> set[tuple[str, str, str]]:
+    """Return those that are whole enough to be read."""
+    found = set()
+    for framework in (each for each in frameworks.every() if each.is_never_installed):
+        with suppress(ElfError):
+            found |= {(abi.title, abi.label, abi.origin) for abi in world.target.abis(framework.name)}
+    return found

@@ -1,0 +1,277 @@
+"""What an installer would take for some requirements, in the terms of a lock."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.errors import AbiPinError, ExternalError, InputError
+from abi_pin.examine.reading import Wheels
+from abi_pin.formats.locks.locked import Locked, LockedFile
+from abi_pin.formats.project_table import project_table
+from abi_pin.formats.requirements import applicable, applies, is_exact
+from abi_pin.formats.requirements_file import Listed, split_marker
+from abi_pin.indexes import answers, downloads, listing, parallel
+from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable
+from abi_pin.indexes.index import Index, IndexFile
+from abi_pin.indexes.places import Places
+from abi_pin.indexes.usable import usable_files
+from abi_pin.model.member import Member, State
+
+_FILE = (str, str | None, [(str, str)])
+_FOUND = [(str, str, [_FILE])]
+_UNFROZEN = ("pip", "setuptools", "wheel")
+"""`pip freeze` and pip-compile leave these out of a list that is otherwise whole."""
+
+
+class Wanted(NamedTuple):
+    requirements: list[Requirement]
+    """Those whose markers hold."""
+    hashes: dict[str, list[tuple[str, str]]]
+    from_sources: list[Locked]
+    """Folders and repositories, which only a build could tell about."""
+
+    @classmethod
+    def of(cls, lines: Sequence[Listed], environment: Environment, *, is_whole: bool) -> Wanted:
+        """`is_whole` says that the lines name all that a project folder among them requires."""
+        wanted = cls([], {}, [])
+        for line in lines:
+            requirement, place = _read(line)
+            if not applies(requirement, environment.platform):
+                continue
+            name, folder = normalize(requirement.name), _folder_at(place)
+            if folder is not None:
+                stated = [] if is_whole else _of_project(folder, requirement.extras)
+                wanted.requirements.extend(applicable(stated, environment.platform))
+            elif place and listing.from_url(place) is None:
+                wanted.from_sources.append(Locked(name, None))
+            else:
+                wanted.requirements.append(requirement)
+                wanted.hashes.setdefault(name, []).extend(line.hashes)
+        return wanted
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(normalize(each.name) for each in self.requirements))
+
+    def of_name(self, name: str) -> list[Requirement]:
+        return [each for each in self.requirements if normalize(each.name) == name]
+
+    def is_pinned(self, name: str) -> bool:
+        return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
+
+
+def taken(
+    wanted: Wanted, wheels: Wheels, places: Places, *, is_whole: bool, held: Sequence[str] = ()
+) -> list[Locked]:
+    """Return them, but for the `held` frameworks, with all that they require unless the list `is_whole`."""
+    names = [name for name in wanted.names if name not in held]
+    packages: list[Locked] = []
+    if all(map(wanted.is_pinned, names)):
+        found: dict[str, Locked] = {}
+        parallel.each(lambda name: found.__setitem__(name, newest(name, wanted, wheels)), names)
+        packages = [found[name] for name in names]
+    if len(packages) < len(names) or not (
+        is_whole or _is_closed([*packages, *wanted.from_sources], wanted, wheels, held)
+    ):
+        question = (
+            [str(each) for each in wanted.requirements],
+            held,
+            _circumstances(wanted, wanted.names, wheels),
+        )
+        answer = wheels.remembered(question, lambda: _solved(wanted, wheels, places, held), _FOUND, 0)
+        packages = [_direct(entry[0], wanted) or _locked(*entry) for entry in answer]
+    return [*(_as_stated(package, wanted) for package in packages), *wanted.from_sources]
+
+
+def _as_stated(package: Locked, wanted: Wanted) -> Locked:
+    own = wanted.of_name(package.name)
+    extras = frozenset(extra for requirement in own for extra in requirement.extras)
+    return package._replace(is_direct=bool(own), extras=extras or None)
+
+
+def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
+    """The best release that the requirements on `name` admit, whatever it requires itself."""
+    if direct := _direct(name, wanted):
+        return direct
+    specifier = SpecifierSet(",".join(str(each.specifier) for each in wanted.of_name(name)))
+    hashes = wanted.hashes.get(name, [])
+
+    def ask() -> list[Any]:
+        return [_stored(_best(name, specifier, hashes, wheels))]
+
+    # A release may gain a better wheel, or a twin with a label, unless hashes rule those out.
+    seconds = float("inf") if hashes else answers.DAY if is_exact(specifier) else 0
+    question = name, str(specifier), _circumstances(wanted, [name], wheels)
+    return _locked(*wheels.remembered(question, ask, _FOUND, seconds)[0])
+
+
+def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: Wheels) -> IndexFile:
+    """Where none is for this machine, any file of the release."""
+    index = wheels.index
+    listed = index.files(name)
+    admitted = set(specifier.filter({file.version for file in listed}))
+    files = [file for file in listed if file.version in admitted]
+    if not files:
+        places = ", ".join(index.places_for(name)) or "any place, since none is given"
+        raise InputError(f"there is no {name}{specifier} in {places}")
+    usable = usable_files(files, wheels.environment.platform, specifier)
+    in_order = sorted([*usable.wheels, *usable.sdists], key=lambda file: file.version, reverse=True)
+    in_order.sort(key=lambda file: file.precedence)
+    for file in in_order:
+        if _has_one_of(file, hashes, wheels):
+            return file
+    if in_order:
+        raise InputError(f"{in_order[0].filename} has none of the hashes that are given for {name}")
+    if refusal := next((each for each in usable.refused.items() if " " not in each[0]), None):
+        raise InputError(f"an installer would not take {refusal[0]}: {refusal[1]}")
+    return files[0]
+
+
+def _has_one_of(file: IndexFile, hashes: downloads.Hashes, wheels: Wheels) -> bool:
+    algorithms = {algorithm for algorithm, _ in hashes}
+    if comparable := [each for each in file.hashes if each[0] in algorithms]:
+        return not set(comparable).isdisjoint(hashes)
+    if not hashes:
+        return True
+    path = wheels.index.download(file)
+    try:
+        downloads.require_one_of(path, hashes)
+    except ExternalError:
+        return False
+    return True
+
+
+def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held: Sequence[str]) -> bool:
+    """Whether an installer would add nothing."""
+    requires: dict[str, Sequence[str]] = {}
+
+    def read(package: Locked) -> None:
+        if file := wheels.chosen(package):
+            requires[package.name] = Member(
+                package.name, str(file.version), State.LOCKED, wheels, file, locked=package
+            ).requires
+
+    parallel.each(read, packages)
+    present = {*(each.name for each in packages), *held, *_UNFROZEN}
+    pending = [(normalize(each.name), frozenset(each.extras)) for each in wanted.requirements]
+    for name, extras in pending:
+        for requirement in applicable(requires.get(name, ()), wheels.environment.platform, extras):
+            needed = normalize(requirement.name), frozenset(requirement.extras)
+            if needed[0] not in present:
+                return False
+            if needed not in pending:
+                pending.append(needed)
+    return True
+
+
+def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str]) -> list[Any]:
+    """Where exact versions contradict each other's metadata they all stay, so that they can be judged."""
+    from abi_pin.model.goal import Goal, Prefer, Request
+    from abi_pin.model.world import Basis, World
+    from abi_pin.solve.solver import solve
+    from abi_pin.solve.sources import Sources
+
+    hashes = {name: stated for name, stated in wanted.hashes.items() if stated}
+    settings = wheels.index.settings._replace(policy=wheels.index.settings.policy._replace(hashes=hashes))
+    index = Index.from_settings(
+        places, wheels.environment, wheels.index.progress, settings, wheels.index.allowance
+    )
+    sources, requests = Sources(Wheels(index, wheels.environment, wheels.cleanup, keep=False), places), []
+    settled = {*held, *(package.name for package in wanted.from_sources)}
+    sources.excluded |= settled
+    for name in (name for name in wanted.names if name not in settled):
+        own = wanted.of_name(name)
+        extras = ",".join(extra for requirement in own for extra in requirement.extras)
+        specifier = ",".join(str(requirement.specifier) for requirement in own if requirement.specifier)
+        url = next((requirement.url for requirement in own if requirement.url), None)
+        requests.append(Request(Requirement(f"{name}[{extras}]{specifier}"), file=url))
+    world, goal = World(wheels.environment, [], Basis.REQUIREMENTS), Goal(requests, prefer=Prefer.INSTALLERS)
+    plan = solve(world, goal, sources)
+    for name in (name for unmet in plan.unmet for name in (unmet.name, *unmet.related)):
+        if failure := index.failure(name):
+            raise failure
+    pinned = {each.name: [each.requirement] for each in requests if is_exact(each.requirement.specifier)}
+    if plan.unmet and pinned:
+        sources.overrides = pinned | sources.overrides
+        plan = solve(world, goal, sources)
+    if plan.unmet:
+        raise AbiPinError(plan.unmet[0].reason)
+    members = (change.member for change in plan.changes if change.member)
+    return [_stored(member.file) if member.file else [member.name, "", []] for member in members]
+
+
+def _circumstances(wanted: Wanted, names: Sequence[str], wheels: Wheels) -> object:
+    hashes = [wanted.hashes.get(name) for name in names]
+    return hashes, answers.circumstances(wheels.index, names, wheels.environment.platform)
+
+
+def _stored(file: IndexFile) -> list[Any]:
+    """An address with a query may be signed, and so is not kept."""
+    url = file.url if "?" not in file.url and "@" not in file.url else None
+    return [file.name, str(file.version), [[file.filename, url, file.hashes]]]
+
+
+def _locked(name: str, version: str, files: Sequence[Any]) -> Locked:
+    kept = tuple(LockedFile(filename, url, tuple(map(tuple, hashes))) for filename, url, hashes in files)
+    return Locked(name, version or None, kept or None)
+
+
+def _direct(name: str, wanted: Wanted) -> Locked | None:
+    url = next((each.url for each in wanted.of_name(name) if each.url), None)
+    file = listing.from_url(url) if url else None
+    if file is None:
+        return None
+    if file.path and not os.path.isfile(file.path):
+        raise InputError(f"{file.path} does not exist")
+    stated = wanted.hashes.get(name, [])
+    hashes = tuple(stated) if len(stated) == 1 else file.hashes
+    return Locked(name, str(file.version), (LockedFile(file.filename, file.url, hashes),))
+
+
+def _read(line: Listed) -> tuple[Requirement, str | None]:
+    """The requirement, and the URL that it comes from if it names one."""
+    if not line.is_address and not line.is_editable:
+        requirement = line.requirement()
+        if requirement.url and "://" not in requirement.url:
+            requirement.url = file_url(os.path.abspath(requirement.url.removeprefix("file:")))
+        return requirement, requirement.url
+    place, marker = split_marker(line.text)
+    extras = found[0] if (found := re.search(r"\[[\w, .-]*\]$", place)) else ""
+    place = place.removesuffix(extras)
+    url = place if "://" in place else file_url(os.path.abspath(os.path.expanduser(place)))
+    file, egg = listing.from_url(url), re.search(r"[#&]egg=([\w.-]+)", url)
+    last = printable(url).rstrip("/").rpartition("/")[2].partition("@")[0].removesuffix(".git")
+    name = file.name if file else egg[1] if egg else re.sub(r"[^A-Za-z0-9]+", "-", last).strip("-")
+    text = f"{name or 'project'}{extras} @ {url.replace(' ', '%20')}" + (f" ; {marker}" if marker else "")
+    return line._replace(text=text).requirement(), url
+
+
+def _folder_at(place: str | None) -> str | None:
+    if place is None or is_remote(place) or not place.startswith("file:"):
+        return None
+    path = local_path(place) or ""
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist")
+    return path if os.path.isdir(path) else None
+
+
+def _of_project(folder: str, extras: set[str]) -> Iterator[str]:
+    about = project_table(folder)
+    if not about or "dependencies" in about.get("dynamic", ()):
+        raise InputError(
+            f"only a build would tell what {folder} requires: lock it, and check the lock file",
+        )
+    optional: Mapping[str, Any] = about.get("optional-dependencies") or {}
+    asked = set(map(normalize, extras))
+    for stated in (
+        about.get("dependencies"),
+        *(optional[each] for each in optional if normalize(each) in asked),
+    ):
+        yield from map(str, stated or ())

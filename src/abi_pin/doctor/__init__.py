@@ -1,1 +1,0 @@
-"""Examining a whole environment."""

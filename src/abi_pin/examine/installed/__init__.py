@@ -1,0 +1,1 @@
+"""The faults that only an environment on the disk can have."""

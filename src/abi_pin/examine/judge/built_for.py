@@ -1,0 +1,128 @@
+"""Which releases a binary can have been compiled against, by the asserts that it took from their headers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+from abi_pin.binaries.assert_strings import Assert
+from abi_pin.binaries.package import Binary, Package
+from abi_pin.core import frameworks
+from abi_pin.core.frameworks import ABI
+from abi_pin.core.inert import quoted
+from abi_pin.core.problems import Finding, Kind
+from abi_pin.database import assert_table
+from abi_pin.database.assert_table import Release
+from abi_pin.examine.judge.case import Case
+from abi_pin.examine.judge.linking import Linked
+from abi_pin.examine.judge.verdict import BinaryVerdict
+
+_read: WeakKeyDictionary[Binary, dict[str, list[Release]]] = WeakKeyDictionary()
+"""A file's row and its package's evidence both ask, and `db matrix` asks for each build."""
+
+
+def with_built_for(rows: Iterable[BinaryVerdict], package: Package) -> tuple[BinaryVerdict, ...]:
+    binaries = {binary.path: binary for binary in package.binaries}
+    filled = []
+    for row in rows:
+        releases = []
+        for name in row.frameworks:
+            releases += _releases_of(binaries[row.path], name)
+        filled.append(row._replace(built_for=_series(releases)))
+    return tuple(filled)
+
+
+def from_asserts(case: Case, abi: ABI, linked: Sequence[Linked], *, has_run: bool) -> list[Finding]:
+    """`has_run` says that these very files were built, or passed a smoke test, on this very build."""
+    by_path = _releases_by_path(linked, abi.name)
+    table = assert_table.shipped(abi.name)
+    if table is None or not by_path:
+        return []
+    installed = table.release(abi.version)
+    if installed is None:
+        return []  # A nightly, or a series after the table, may have the headers of any release near it.
+
+    per_file = [set(releases) for releases in by_path.values()]
+    possible = set.intersection(*per_file)
+    if not possible:
+        # It may hold a build for each of several releases, under names that do not say so.
+        possible = set.union(*per_file)
+        if abi.series in _series(possible):
+            return _for_another_series(abi, by_path)
+    in_order = [each for each in table.releases if each in possible]
+    if abi.series in _series(possible) and any(
+        each.dispatch_keys != installed.dispatch_keys for each in possible
+    ):
+        ruled_out = _not_linking(abi, _series(possible), [each.binary for each in linked])
+        in_order = [each for each in in_order if each.series not in ruled_out]
+    return [_weigh(case, abi, installed, in_order, has_run=has_run)]
+
+
+def _not_linking(abi: ABI, possible: Sequence[str], binaries: Sequence[Binary]) -> set[str]:
+    """Return the series whose recorded builds it would not link against, and so was not compiled against."""
+    from abi_pin.examine.judge import recorded_builds
+
+    framework = frameworks.get(abi.name)
+    records = [record for record in recorded_builds.recorded(framework) if record.series in possible]
+    linking = {record.series for record in recorded_builds.fitting(framework, binaries, records)}
+    # If not even its own series' records will do, it is for a kind of build that none of them is.
+    return {record.series for record in records} - linking if abi.series in linking else set()
+
+
+def _weigh(
+    case: Case, abi: ABI, installed: Release, possible: Sequence[Release], *, has_run: bool
+) -> Finding:
+    """The table under "What a binary was built for" in docs/reference/verdicts.md."""
+    shown = f"Its assert messages show that it was {_compiled_against(abi, possible)}"
+    numberings = {each.dispatch_keys for each in possible}
+    is_numbered_alike = numberings == {installed.dispatch_keys}
+    if abi.series in _series(possible):
+        if is_numbered_alike:
+            return Finding.evidence(shown)
+        return Finding.note(Kind.NO_EVIDENCE, f"{shown}, which number their dispatch keys differently")
+    if installed.dispatch_keys not in numberings:
+        detail = f"{shown}, and {abi.title} numbers its dispatch keys differently"
+        return Finding.doubt(Kind.FRAMEWORK_VERSION, detail, case.remedy)
+    if has_run and is_numbered_alike:
+        return Finding.warning(Kind.FRAMEWORK_VERSION, f"{shown}, not {abi.series}")
+    return Finding.doubt(Kind.FRAMEWORK_VERSION, f"{shown}, not {abi.series}", case.remedy)
+
+
+def _for_another_series(abi: ABI, by_path: Mapping[str, list[Release]]) -> list[Finding]:
+    for path, releases in by_path.items():
+        if abi.series not in _series(releases):
+            detail = f"{quoted(path)} was {_compiled_against(abi, releases)}, not {abi.series}"
+            return [Finding.warning(Kind.FRAMEWORK_VERSION, detail)]
+    return []
+
+
+def _releases_by_path(linked: Sequence[Linked], framework: str) -> dict[str, list[Release]]:
+    """Only the files that say something."""
+    by_path = {}
+    for each in linked:
+        if framework not in each.frameworks:
+            continue
+        if releases := _releases_of(each.binary, framework):
+            by_path[each.binary.path] = releases
+    return by_path
+
+
+def _releases_of(binary: Binary, framework: str) -> list[Release]:
+    """Empty when the file does not say. It must be one that links `framework`."""
+    table = assert_table.shipped(framework)
+    if table is None:
+        return []
+    known = _read.setdefault(binary, {})
+    if framework not in known:
+        known[framework] = table.releases_with(map(Assert._make, binary.constants.asserts))
+    return known[framework]
+
+
+def _series(releases: Iterable[Release]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.series for each in releases))
+
+
+def _compiled_against(abi: ABI, releases: Iterable[Release]) -> str:
+    *others, last = _series(releases)
+    either = f"{', '.join(others)} or {last}" if others else last
+    return f"compiled against {abi.name} {either}"

@@ -1,0 +1,217 @@
+"""The verdict on one package."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from abi_pin.binaries.package import Package
+from abi_pin.core import frameworks, log
+from abi_pin.core.frameworks import ABI, Framework
+from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.link.names import is_driver
+from abi_pin.core.problems import Fact, Finding, Kind, Severity
+from abi_pin.core.target import Target
+from abi_pin.examine.judge import (
+    accelerator_labels,
+    alternatives,
+    built_for,
+    evidence,
+    framework_names,
+    gpu_needs,
+    jax_parts,
+    numpy_abi,
+    tags,
+)
+from abi_pin.examine.judge.case import Case
+from abi_pin.examine.judge.failures import failures
+from abi_pin.examine.judge.linking import Linked, Stage
+from abi_pin.examine.judge.verdict import BinaryVerdict, OfVariants, Verdict, listed
+from abi_pin.formats.package_kinds import NUMPY
+from abi_pin.model.world import World
+
+
+def judge(
+    package: Package,
+    world: World,
+    companions: Sequence[Package] = (),
+    *,
+    quick: bool = False,
+) -> Verdict:
+    """Would `package` load in `world`, and was it built for it?
+
+    `companions` would be installed with it. `quick` gives the same verdict, and does not look for the
+    exports that are near the missing ones. A damaged archive raises `InputError`.
+    """
+    stage = Stage(package, world, companions)
+    case = Case(package, world, stage.process, stage.imported, quick=quick)
+    target = world.target
+    reasons: list[Finding] = []
+    variants = OfVariants(others=stage.binaries)
+    if package.manifests:
+        from abi_pin.examine.judge.shipped_variants import judge_variants
+
+        variants = judge_variants(case, stage)
+        reasons += variants.reasons
+    linked = [each for each in map(stage.link, variants.others) if each]
+    choice = alternatives.choose(linked, target)
+    unserved = list(_unserved(case, choice))
+    if any(reason.is_doubt for reason in unserved):
+        choice = alternatives.Choice([each for each in choice.counting if not each.frameworks], {})
+    counting = {each.binary.path for each in choice.counting}
+    rows = (*variants.rows, *(each.row(each.binary.path in counting) for each in linked))
+    rows = built_for.with_built_for(rows, package)
+    rows = gpu_needs.with_architectures(rows, package)
+    used = {*variants.frameworks, *(name for each in choice.counting for name in each.frameworks)}
+    names = tuple(name for name in frameworks.NAMES if name in used)
+
+    reasons = [*_of_tags(case, choice.counting), *reasons, *unserved]
+    if not any(reason.is_error for reason in unserved):
+        reasons += failures(case, choice.counting)
+    for name in names:
+        if frameworks.get(name).needs_evidence and (abi := target.abi(name)) and not package.manifests:
+            reasons += accelerator_labels.objections(case, frameworks.get(name), abi)
+    if not package.binaries and not package.manifests:
+        reasons += framework_names.objections(case)
+    environment = target.environment
+    uses = numpy_abi.uses(package, choice.counting)
+    reasons += numpy_abi.objections(uses, world.version_of(NUMPY), case.remedy)
+    implied = numpy_abi.implied(uses)
+    if jax_parts.is_part(package, environment):
+        reasons += jax_parts.weigh(package, world, case.remedy)
+        implied += jax_parts.implied(package)
+    if not world.is_environment:
+        reasons = [_on_any_system(each, target) for each in reasons]
+    reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
+    reasons += gpu_needs.of_package(case, rows, names)
+    for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
+        reasons.append(Finding.note(Kind.ASSUMPTION, f"Assumed: {assumption.rstrip('.')}"))
+    against = _against(target, names or stage.imported)
+    verdict = Verdict(package.name, package.version, "", against, (), rows, names, tuple(variants.labels))
+    verdict = verdict._replace(implied=implied).with_reasons(*reasons)
+    log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
+    return verdict
+
+
+def _on_any_system(reason: Finding, target: Target) -> Finding:
+    """The machine may have what this one lacks."""
+    is_the_systems = Fact.NO_SUPPLIER in reason.facts or (
+        reason.kind is Kind.MPI_ABI and not target.abis("mpi")
+    )
+    if reason.is_error and is_the_systems:
+        return reason.weighing(Severity.DOUBT)._replace(facts=reason.facts | Fact.NO_SUPPLIER)
+    return reason
+
+
+def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
+    absent = {name for row in rows if row.counts for name in row.missing_libraries if is_driver(name)}
+    if absent and target.platform.gpus != ():
+        yield f"NVIDIA's driver supplies {listed(sorted(absent))}. Without it, as here, that does not load"
+    if rows and not target.platform.has_this_system:
+        yield "That machine's Python and system libraries have what it needs. Only glibc was checked"
+    elif rows and target.environment.is_elsewhere:
+        yield f"Python {target.platform.python} exports all that it needs of Python"
+
+
+def _of_tags(case: Case, counting: Sequence[Linked]) -> Iterator[Finding]:
+    """Tags are for installers. Once a package is installed, binaries that load can show them to be wrong."""
+    is_loading = case.package.kind == "installed" and bool(counting) and all(each.loads for each in counting)
+    for kind, text in tags.objections(case.package, case.target.environment):
+        if is_loading and not (kind is Kind.PYTHON_ABI and any(map(_calls_python, counting))):
+            yield Finding.warning(kind, f"{text}. Its binaries load all the same")
+        else:
+            yield Finding.error(kind, text, case.remedy)
+
+
+def _calls_python(linked: Linked) -> bool:
+    return any(each.name.startswith(("Py", "_Py")) for each in linked.binary.open().imports)
+
+
+def _against(target: Target, names: Sequence[str]) -> str:
+    titles = [abi.title for name in names if (abi := target.abi(name))]
+    if target.recorded_title and not any(map(target.is_recorded, names)):
+        titles.append(target.recorded_title)
+    return listed(titles) or f"Python {target.platform.python}"
+
+
+def _evidence(case: Case, choice: alternatives.Choice, *, broken: bool) -> list[Finding]:
+    links_none = not case.package.manifests and not any(each.frameworks for each in choice.counting)
+    reasons = []
+    for framework in frameworks.every():
+        reasons += _evidence_for(framework, case, choice, links_none=links_none)
+    if broken:  # What it claims still helps to explain why; what is unproven no longer matters.
+        contrary = [each for each in reasons if each.is_doubt and each.kind is not Kind.NO_EVIDENCE]
+        return [each.weighing(Severity.NOTE) for each in contrary]
+    if links_none and not reasons:
+        if choice.counting:
+            return [Finding.evidence("Its binaries link no framework, so no framework's ABI matters to it")]
+        unused = " that would be used here" if case.package.binaries else ""
+        return [Finding.evidence(f"It has no binaries{unused}. Its Python code was not run")]
+    return reasons
+
+
+def _evidence_for(
+    framework: Framework, case: Case, choice: alternatives.Choice, *, links_none: bool
+) -> list[Finding]:
+    users = [each for each in choice.counting if framework.name in each.frameworks]
+    if not users and not (framework.is_never_installed and case.pin(framework)):
+        return []
+    abi = case.target.abi(framework.name)
+    if abi is None:
+        return _without_framework(framework, case, [each for each in users if each.loads])
+    if framework is case.own_framework:
+        return [Finding.evidence(f"It is {abi.title} itself, or a part of it")]
+    # Native code that goes with a framework can be tied to its release all the same.
+    if links_none and framework.needs_evidence:
+        users = choice.counting
+    if users:
+        return evidence.weigh(case, framework, abi, users, choice.labels)
+    return [each for each in evidence.from_pin(case, framework, abi) if each.is_doubt]
+
+
+def _without_framework(framework: Framework, case: Case, loading: Sequence[Linked]) -> list[Finding]:
+    """These load though it is not installed, so they find some other copy of its libraries."""
+    if not loading:
+        return []
+    found = [
+        each
+        for linked in loading
+        if linked.link
+        for each in linked.link.closure
+        if framework.owns_library(each.name)
+    ]
+    if not framework.needs_evidence or (all(map(case.owns, found)) and not case.pin(framework)):
+        return [
+            Finding.evidence(
+                f"It finds a copy of {framework.name} by itself, so no installed one matters to it"
+            )
+        ]
+    detail = (
+        f"It is built for {framework.name}, which is not installed. "
+        "It finds only a stray copy of its libraries"
+    )
+    return [Finding.error(framework.mismatch_kind, detail, case.install_framework(framework, []))]
+
+
+def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Finding]:
+    """A package that has a build for each of several releases has nothing to load on any other."""
+    named = {series for label in choice.labels.values() for series in label.line.series}
+    is_several = len({label.line.series for label in choice.labels.values()}) > 1
+    for name in {each.frameworks[0] for each in choice.counting if each.binary.path in choice.labels}:
+        if is_several and (abi := case.target.abi(name)) and abi.series not in named:
+            detail = (
+                f"It has builds for {name} {listed(sorted(named, key=numbers), 12)}, and none for "
+                f"{abi.series}"
+            )
+            if _may_need_none(case, choice, abi, max(named, key=numbers)):
+                detail += f". It first tests what {name} offers, so it may need none"
+                yield Finding.doubt(Kind.NO_EVIDENCE, detail)
+            else:
+                yield Finding.error(Kind.FRAMEWORK_VERSION, detail, case.remedy)
+
+
+def _may_need_none(case: Case, choice: alternatives.Choice, abi: ABI, newest: str) -> bool:
+    """It may only add to old releases what later ones have: the code that names its builds tests for that."""
+    stem = next(each for each in case.package.binaries if each.path == min(choice.labels)).unnumbered_stem
+    if numbers(abi.series) < numbers(newest):
+        return False
+    return case.code.tests_for(frameworks.get(abi.name).module, stem)

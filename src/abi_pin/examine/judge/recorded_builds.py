@@ -1,0 +1,79 @@
+"""Which recorded builds export what a binary needs, and so what it was built for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import groupby
+
+from abi_pin.binaries.package import Binary
+from abi_pin.core.elf import ElfError, Tables
+from abi_pin.core.frameworks import Framework
+from abi_pin.core.platform import this_platform
+from abi_pin.database import catalog
+from abi_pin.database.record import Record
+from abi_pin.examine.judge.verdict import listed
+
+
+@cache
+def recorded(framework: Framework) -> list[Record]:
+    """Each release once: for this machine, unless it is recorded only for another."""
+    records = catalog.builds(framework.name)
+    here = {(each.version, each.origin) for each in records if each.machine == this_platform().architecture}
+    return [
+        e for e in records if e.machine == this_platform().architecture or (e.version, e.origin) not in here
+    ]
+
+
+def exporting(framework: Framework, *symbols: str) -> list[Record]:
+    """The builds that export all of these."""
+    return [record for record in recorded(framework) if all(map(record.exports, symbols))]
+
+
+def fitting(
+    framework: Framework, binaries: Iterable[Binary], among: Sequence[Record] | None = None
+) -> list[Record]:
+    """The builds that export all that these binaries take from `framework`, and have its libraries."""
+    libraries: list[Tables] = []
+    for binary in binaries:
+        try:
+            libraries.append(binary.open())
+        except ElfError:
+            continue
+    wanted = {each.name for library in libraries for each in library.imports if not each.weak}
+    own = [n for n in wanted if framework.owns_symbol(n) and not any(each.provides(n) for each in libraries)]
+    needed = {name for library in libraries for name in library.needed if framework.owns_library(name)}
+    if not own:
+        return []
+    records = recorded(framework) if among is None else among
+    return [
+        record for record in records if all(map(record.exports, own)) and needed <= _library_names(record)
+    ]
+
+
+def _library_names(record: Record) -> set[str | None]:
+    file_names = {path.rpartition("/")[2] for path in record.files}
+    return {each.soname for each in record.files.values()} | file_names
+
+
+def span(records: Sequence[Record]) -> str:
+    """Such as `torch 2.1 to 2.3 and 2.6, and conda's 2.1`."""
+    series: dict[tuple[str, str], set[str]] = {}
+    for record in sorted(records, key=lambda record: (record.name, record.origin != "pip")):
+        series.setdefault((record.name, record.origin), set()).add(record.series)
+    parts = []
+    for (name, origin), chosen in series.items():
+        owner = f"conda's {name}" if origin == "conda" else name
+        parts.append(f"{owner} {listed(_ranges(name, origin, chosen), 6)}")
+    return ", and ".join(parts)
+
+
+def _ranges(name: str, origin: str, chosen: set[str]) -> list[str]:
+    """Such as `2.1 to 2.3`, for each run of recorded series that are all chosen."""
+    every = dict.fromkeys(record.series for record in catalog.builds(name) if record.origin == origin)
+    ranges = []
+    for is_chosen, run in groupby(every, chosen.__contains__):
+        if is_chosen:
+            first, *rest = run
+            ranges.append(f"{first} to {rest[-1]}" if rest else first)
+    return ranges

@@ -1,0 +1,1 @@
+"""The values that every command works with. `Platform` and `Finding` lie in `core`, for the loader."""

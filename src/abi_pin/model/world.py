@@ -1,0 +1,155 @@
+"""Some packages on some platform: an environment, a lock, or either as a plan would leave it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from enum import Enum, auto
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.frameworks import ABI, Framework
+from abi_pin.core.frameworks.abi import minor_series
+from abi_pin.core.problems import Step, Verb
+from abi_pin.core.target import StandIn, Target
+from abi_pin.formats.requirements import applicable, is_pin, required_name
+from abi_pin.model.member import Member
+from abi_pin.model.plan import Change, Plan
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+
+class Basis(Enum):
+    ENVIRONMENT = auto()
+    """The system's libraries are known, and abi-pin itself installs."""
+    LOCK = auto()
+    """It is installed as it stands, on a machine whose libraries are unknown."""
+    REQUIREMENTS = auto()
+    """As a lock, but an installer must first agree that every requirement holds."""
+
+
+class World:
+    """It never changes. `environment` says where its members lie, or would lie."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        members: Iterable[Member],
+        basis: Basis = Basis.ENVIRONMENT,
+        overridden: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        """`overridden` gives the packages on which the user has overruled everybody's requirements."""
+        self.environment, self.platform = environment, environment.platform
+        self.members: Mapping[str, Member] = {member.name: member for member in members}
+        self.basis, self.overridden = basis, overridden
+        self._targets: dict[frozenset[object], Target] = {}
+
+    @property
+    def is_environment(self) -> bool:
+        return self.basis is Basis.ENVIRONMENT
+
+    def version_of(self, name: str) -> str | None:
+        return self.members[name].version if name in self.members else None
+
+    def with_members(self, members: Iterable[Member], without: Collection[str] = ()) -> World:
+        staying = (member for member in self.members.values() if member.name not in without)
+        other = World(self.environment, (*staying, *members), self.basis, self.overridden)
+        other._targets = self._targets  # Loading a framework takes longer than judging a package.
+        return other
+
+    def after(self, plan: Plan) -> World:
+        arriving, leaving = [], set()
+        for change in plan.changes:
+            installed = self.environment.distributions.get(change.name)
+            is_forgotten = change.verb is Verb.DELETE and installed and installed.info == change.wanted
+            if is_forgotten or (change.verb is Verb.REMOVE and not change.by_conda):
+                leaving.add(change.name)
+            elif change.member and change.verb is not Verb.REINSTALL:
+                arriving.append(change.member)
+        return self.with_members(arriving, leaving)
+
+    def change_for(self, step: Step) -> Change:
+        """Return a step as a change, as far as that is known with no index."""
+        verb, name, wanted, by_conda, _ = step
+        installed = self.environment.conda_packages.get(name, (None,))[0]
+        if not (by_conda and installed):
+            installed = self.version_of(name) or installed
+        version = installed if verb is Verb.REINSTALL else None
+        return Change(verb, name, version, replaces=installed, wanted=wanted, by_conda=by_conda)
+
+    @cached_property
+    def stand_ins(self) -> dict[Framework, Member]:
+        """The frameworks that are not on the disk."""
+        found = ((member.stands_in_for, member) for member in self.members.values())
+        return {framework: member for framework, member in found if framework}
+
+    @cached_property
+    def target(self) -> Target:
+        """What the link check sees of it."""
+        key = frozenset((build.name, build.version, build.record) for build in self.stand_ins.values())
+        if key not in self._targets:
+            builds = {each.name: self._stand_in(each, build) for each, build in self.stand_ins.items()}
+            self._targets[key] = Target(self.environment, builds)
+        return self._targets[key]
+
+    def requirements(
+        self, owners: Iterable[Member], follows: Callable[[Requirement], bool], *, of_absent: bool = False
+    ) -> Iterator[tuple[Member, Requirement]]:
+        """Yield each requirement after its owner, and go on to the members that `follows` admits.
+
+        Those on packages that it lacks are left out, unless `of_absent`: most of those are of extras,
+        and parsing them is slow.
+        """
+        pending = [(owner, owner.extras) for owner in owners]
+        seen = {(owner.name, extras) for owner, extras in pending}
+        for owner, extras in pending:
+            lines = (line for line in owner.requires if of_absent or required_name(line) in self.members)
+            for requirement in applicable(lines, self.platform, extras):
+                yield owner, requirement
+                name, asked = normalize(requirement.name), frozenset(requirement.extras)
+                if name in self.members and (name, asked) not in seen and follows(requirement):
+                    seen.add((name, asked))
+                    pending.append((self.members[name], asked))
+
+    def required_by(
+        self, owners: Iterable[Member], follows: Callable[[Requirement], bool] = lambda _: True
+    ) -> list[Member]:
+        """Return the members that these lead to, the nearest first."""
+        followed = (each for _, each in self.requirements(owners, follows) if follows(each))
+        return list(dict.fromkeys(self.members[normalize(requirement.name)] for requirement in followed))
+
+    def members_of(self, framework: Framework) -> list[Member]:
+        """Return those that bear one of its names."""
+        return [member for member in self.members.values() if framework.owns_distribution(member.name)]
+
+    def parts_of(self, framework: Framework) -> list[Member]:
+        """Return the framework and all that changes only with it."""
+        own = self.members_of(framework)
+        recorded = [
+            self.members[name] for member in own for name in member.companions if name in self.members
+        ]
+        return list(dict.fromkeys((*own, *self.required_by(own, binds), *recorded)))
+
+    @cached_property
+    def recorded_parts(self) -> frozenset[str]:
+        """The names of the members for which a framework's record answers."""
+        recorded = (framework for framework, build in self.stand_ins.items() if build.record)
+        return frozenset(part.name for framework in recorded for part in self.parts_of(framework))
+
+    def _stand_in(self, framework: Framework, build: Member) -> StandIn:
+        if build.record is None:
+            series, machine = minor_series(build.version), self.platform.architecture
+            return StandIn(
+                ABI(framework.name, build.version, series, None, "any", machine, "pip", build.name, "", ())
+            )
+        laid = build.record.lay_over(self.environment)
+        abi, assumptions = laid.abi._replace(version=build.version), list(laid.assumptions)
+        if build.version != build.record.version:
+            assumptions.append(f"{abi.title} has no record, and is as {build.record.title} is.")
+        return StandIn(abi, build.record, laid.process, tuple(assumptions))
+
+
+def binds(requirement: Requirement) -> bool:
+    """Whether it makes a package part of its owner. torch pins cuBLAS through an extra of `cuda-toolkit`."""
+    return bool(requirement.extras) or is_pin(requirement.specifier)

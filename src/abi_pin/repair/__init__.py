@@ -1,1 +1,0 @@
-"""`doctor --fix` and `doctor --import`: what needs an index, an installer or a subprocess."""

@@ -1,0 +1,74 @@
+"""When a goal cannot be met: the nearest one that can."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from abi_pin.core.errors import ExternalError
+from abi_pin.core.frameworks import Framework
+from abi_pin.indexes.transfers import DownloadLimitError
+from abi_pin.model.goal import Goal, Request
+from abi_pin.model.plan import Plan
+from abi_pin.model.world import World
+from abi_pin.solve.solver import solve
+from abi_pin.solve.sources import Sources
+
+_MOST_TRIES = 6
+
+
+class Relaxation(NamedTuple):
+    """A change to one requirement, after which all of them can hold."""
+
+    requirement: str
+    version: str | None
+    """The release that would do. None: the package has to be left out."""
+
+
+def with_another(
+    framework: Framework, world: World, goal: Goal, sources: Sources
+) -> tuple[Plan, Goal] | None:
+    """Return the plan that meets `goal` with the nearest other build of a framework, and its own goal."""
+    own = [Request(Requirement(member.name), is_repair=True) for member in world.members_of(framework)[:1]]
+    is_named = any(framework.owns_distribution(request.name) for request in goal.wanted)
+    wanted = [*goal.wanted, *([] if is_named else own)]
+    goal = goal._replace(
+        wanted=wanted, frees=frozenset([framework.name]), may_build=False, is_for_install=False
+    )
+    try:
+        plan = solve(world, goal, sources)
+    except (DownloadLimitError, ExternalError) as error:
+        sources.progress(f"Warning: no other release of {framework.name} could be looked for: {error}")
+        return None
+    return None if plan.unmet else (plan, goal)
+
+
+def relaxations(world: World, goal: Goal, sources: Sources, suspects: Collection[str]) -> list[Relaxation]:
+    """Return changes of which each is enough. `suspects` are the packages in the conflict, and come first."""
+
+    def solved(wanted: Sequence[Request], *examined: str) -> dict[str, str | None] | None:
+        rough = goal._replace(wanted=wanted, examined=frozenset((*suspects, *examined)), is_for_install=False)
+        with suppress(DownloadLimitError):
+            plan = solve(world, rough, sources)
+            return None if plan.unmet else {change.name: change.version for change in plan.changes}
+        return None
+
+    ordered = sorted(goal.wanted, key=lambda request: request.name not in suspects)
+    found = []
+    for request in [each for each in ordered if each.requirement.specifier and not each.file][:_MOST_TRIES]:
+        loosened = request._replace(
+            requirement=Requirement(f"{request.name}[{','.join(request.requirement.extras)}]")
+        )
+        if versions := solved(
+            [loosened if other is request else other for other in goal.wanted], request.name
+        ):
+            found.append(Relaxation(str(request.requirement), versions.get(request.name)))
+    if found or len(ordered) < 2:
+        return found
+    for request in ordered[:_MOST_TRIES]:
+        if solved([other for other in goal.wanted if other is not request]):
+            found.append(Relaxation(str(request.requirement), None))
+    return found

@@ -1,0 +1,126 @@
+"""The candidates of a framework that is to be chosen. Records say what each is, so none is downloaded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+
+from abi_pin.core.commands import Commands
+from abi_pin.core.errors import AbiPinError, ExternalError
+from abi_pin.core.frameworks import Framework
+from abi_pin.core.frameworks.abi import minor_series, numbers
+from abi_pin.core.problems import Fact, Finding, Kind
+from abi_pin.database import catalog
+from abi_pin.database.errors import DatabaseError
+from abi_pin.database.matching import is_special, record_for
+from abi_pin.database.record import Record
+from abi_pin.examine.judge import claims, gpu_fit
+from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.policy import Prereleases
+from abi_pin.indexes.transfers import DownloadLimitError
+from abi_pin.model.member import Member
+from abi_pin.solve.lessons import Rank, excluded, title_of
+from abi_pin.solve.listing import Listing
+
+_MOST_RECORDED = 2
+"""In one solve, from servers."""
+
+
+class Builds:
+    def __init__(self, listing: Listing, framework: Framework) -> None:
+        self._listing, self._search, self.framework = listing, listing.search, framework
+        self._platform = listing.search.world.platform
+        self._present = listing.search.world.members.get(listing.name)
+        self._known: dict[IndexFile | None, Record | None] = {}
+        self._recorded = 0
+
+    def matching(self, specifier: SpecifierSet) -> Iterator[Member]:
+        """Yield those that would run on the platform, or may, the best first. No metadata is read."""
+        # Where the user allows only builds for the CPU, that is what they want.
+        wants_gpu = bool(self._platform.gpus) and not all(map(self._is_for_cpu, self._allowed(specifier)))
+        for build in self._allowed(specifier):
+            refusal = self._search.lessons.out.get(build) or self._misfit(build)
+            if wants_gpu and self._is_for_cpu(build):
+                refusal = Finding.error(Kind.GPU_ARCH, "it is a build for the CPU", facts=Fact.UNEXAMINED)
+            elif refusal is None and self.lacks_record(build) and not self._may_record(build, specifier):
+                wanted = f"{build.name}=={build.version}"
+                add = Commands(self._search.world.environment).abi_pin("db", "add", wanted)
+                refusal = excluded(
+                    f"it has no record, which `{add}` makes", Fact.UNEXAMINED | Fact.UNRECORDED
+                )
+            if refusal:
+                self._listing.reject(title_of(build), refusal)
+            else:
+                yield build
+
+    def lacks_record(self, build: Member) -> bool:
+        return build.record is None and self.framework.is_recordable
+
+    def record(self, build: Member) -> None:
+        """Record it, once and for every later run."""
+        from abi_pin.database.fetching import WheelRecorder
+
+        assert build.file is not None
+        self._recorded += build.file.path is None
+        self._search.sources.progress(f"Recording {build.title}, of which no record is known")
+        recorder = WheelRecorder(self._listing.index, minor_series(self._platform.python), self._platform)
+        try:
+            ((self._known[build.file], _),) = catalog.add([recorder.from_file(build.file)])
+        except (DatabaseError, DownloadLimitError, ExternalError):
+            raise
+        except AbiPinError as error:
+            self._search.lessons.out[build] = Finding.error(Kind.NOT_BUILT, f"it cannot be recorded: {error}")
+
+    def _allowed(self, specifier: SpecifierSet) -> Iterator[Member]:
+        versions = self._listing.versions(specifier)
+        if present := self._present:
+            # In place of one that is there: the same label, and the next newer series before the older ones.
+            label, series = present.version.partition("+")[2] or None, numbers(present.version)[:2]
+            versions = [each for each in versions if each.local == label and str(each) != present.version]
+            newer = sorted(
+                (each for each in versions if each.release[:2] >= series), key=lambda each: each.release[:2]
+            )
+            versions = [*newer, *(version for version in versions if version not in newer)]
+        for version in versions:
+            for wheel in self._listing.usable(version, specifier)[0]:
+                yield wheel._replace(record=self._record_of(wheel))
+
+    def _record_of(self, wheel: Member) -> Record | None:
+        if wheel.file and wheel.file not in self._known and self.framework.is_recordable:
+            record = record_for(wheel.file, self._records, borrows=self._search.world.is_environment)
+            can_answer = record and (record.gpu_code is not None or not self._platform.gpus)
+            self._known[wheel.file] = record if can_answer else None
+        return self._known.get(wheel.file)
+
+    def _may_record(self, build: Member, specifier: SpecifierSet) -> bool:
+        """That takes most of the wheel, and of the CUDA wheels that it requires."""
+        wheel = build.file
+        assert wheel is not None
+        if wheel.path:
+            return True
+        is_wanted = specifier.prereleases or self._search.prereleases_of(build.name) is Prereleases.ALLOW
+        if (wheel.version.is_prerelease and not is_wanted) or self._recorded >= _MOST_RECORDED:
+            return False
+        if self._present:  # Mere advice is not worth gigabytes.
+            return is_special(wheel) and wheel.version.local in (None, "cpu")
+        return (
+            wheel.version.is_prerelease
+            or is_special(wheel)
+            or self._search.lessons.may_resort_to(Rank.UNRECORDED, build.name)
+        )
+
+    def _misfit(self, build: Member) -> Finding | None:
+        reasons = gpu_fit.of_record(build.record, self._platform, build.title) if build.record else []
+        return next((reason._replace(detail=reason.headline) for reason in reasons if reason.is_error), None)
+
+    def _is_for_cpu(self, build: Member) -> bool:
+        if build.record and not build.has_borrowed_record:
+            return build.record.accelerator == "cpu"
+        return claims.read_accelerator(build.version.partition("+")[2]) == "cpu"
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        records = catalog.builds(self.framework.name, self._platform.architecture)
+        return [record for record in records if record.origin == "pip"]

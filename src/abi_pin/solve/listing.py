@@ -1,0 +1,140 @@
+"""One package's files on the indexes, as far as the user's settings and the limits allow them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from abi_pin.binaries.package import header
+from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.problems import Fact, Finding, Kind
+from abi_pin.indexes import parallel
+from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.usable import python_refusal, usable_files
+from abi_pin.model.member import Member, State
+from abi_pin.solve import prereleases
+from abi_pin.solve.lessons import excluded, title_of
+from abi_pin.solve.namesakes import without_namesakes
+from abi_pin.solve.search import Search
+
+_UNUSABLE = Fact.UNEXAMINED | Fact.UNUSABLE
+
+
+class Listing:
+    def __init__(self, name: str, search: Search) -> None:
+        self.name, self.search = name, search
+        self.index = search.sources.index_for(name)
+        self._platform = search.world.platform
+        self._read: set[IndexFile] = set()
+
+    @cached_property
+    def releases(self) -> dict[Version, list[IndexFile]]:
+        """Each version's files, the best version first."""
+        search = self.search
+        request = search.requests.get(self.name)
+        files = self.index.files(self.name) if request else self.index.offered(self.name)
+        files = without_namesakes(
+            files, search.world, search.sources, is_named=bool(request and not request.is_repair)
+        )
+        found: dict[Version, list[IndexFile]] = {}
+        for file in sorted(files, key=lambda file: file.precedence):
+            found.setdefault(file.version, []).append(file)
+        return found
+
+    def versions(self, specifier: SpecifierSet) -> list[Version]:
+        """Return those that may be tried, the best first."""
+        asked = specifier & self.search.sources.constraint_on(self.name)
+
+        def is_usable(version: Version) -> bool:
+            usable = usable_files(self.releases[version], self._platform, asked)
+            return bool(usable.wheels or usable.sdists) and self.search.objecting(self.name, version) is None
+
+        matching = list(specifier.filter(self.releases, prereleases=True))
+        allowed = prereleases.in_order(matching, asked, self.search.prereleases_of(self.name), is_usable)
+        allowed.sort(key=lambda version: self.releases[version][0].precedence)
+        if matching and matching[0].is_prerelease and allowed[:1] != matching[:1]:
+            self.reject(
+                f"{self.name} {matching[0]}", excluded("it is a pre-release, which --pre would allow")
+            )
+        return allowed
+
+    def usable(self, version: Version, specifier: SpecifierSet) -> tuple[list[Member], list[Member]]:
+        """Return the wheels and the sdists of a version that an installer could take, the best first."""
+        title = f"{self.name} {version}"
+        if limit := self.search.objecting(self.name, version):
+            self.reject(title, excluded(str(limit)))
+            return [], []
+        self.search.lessons.rejected[self.name].pop(title, None)
+        asked = specifier & self.search.sources.constraint_on(self.name)
+        wheels, sdists, refusals = usable_files(self.releases[version], self._platform, asked)
+        for subject, refusal in refusals.items():
+            self.reject(subject, excluded(refusal, _UNUSABLE))
+        return list(map(self.member, wheels)), list(map(self.member, sdists[:1]))
+
+    def is_compiled(self, version: Version) -> bool:
+        """For any platform."""
+        return any(file.is_wheel and not (file.is_pure or file.forbidden) for file in self.releases[version])
+
+    def is_compiled_after(self, version: str) -> bool:
+        return any(self.is_compiled(other) for other in self.releases if other > Version(version))
+
+    def member(self, file: IndexFile) -> Member:
+        return Member(self.name, str(file.version), State.PLANNED, self.search.sources.wheels, file)
+
+    def is_readable(self, member: Member) -> bool:
+        """Read its metadata. A folder or a plain page does not state `Requires-Python`, and that does."""
+        assert member.file is not None
+        try:
+            stated = header(self.index.metadata(member.file), "Requires-Python")
+        except InputError as error:
+            if member.file.path:  # The user's own file is bad input. They cannot mend somebody's index.
+                raise
+            self.reject(title_of(member), Finding.error(Kind.NOT_BUILT, str(error)))
+            return False
+        self._read.add(member.file)
+        if refusal := python_refusal(stated, self._platform):
+            self.reject(title_of(member), excluded(refusal, _UNUSABLE))
+        return refusal is None
+
+    def reject(self, title: str, refusal: Finding) -> None:
+        self.search.lessons.reject(self.name, title, refusal)
+
+    def look_ahead(self, specifier: SpecifierSet) -> None:
+        """Fetch the page and the metadata that a walk will begin with. It may run in another thread."""
+        with suppress(AbiPinError):  # The walk reports it, if it gets that far.
+            for wheel in itertools.islice(self._wheels(specifier.filter(self.releases)), 1):
+                self.index.metadata(wheel)
+
+    def read_ahead(self, later: Sequence[Version]) -> None:
+        """Where the metadata rules one release out, it often does the next ones too."""
+        wheels = (wheel for wheel in self._wheels(iter(later)) if not wheel.version.local)
+        first = next(wheels, None)
+        if first is None or first.path or first in self._read or not self.index.has_cheap_metadata:
+            return
+
+        def read(wheel: IndexFile) -> None:
+            with suppress(AbiPinError):
+                self.index.metadata(wheel)
+            self._read.add(wheel)
+
+        parallel.each(read, [first, *itertools.islice(wheels, parallel.WIDTH - 1)])
+
+    def as_installer(self, specifier: SpecifierSet) -> Iterator[Member]:
+        """Yield the file that pip or uv would take of each release."""
+        postponed = []
+        for version in self.versions(specifier):
+            wheels, sdists = self.usable(version, specifier)
+            if not wheels and self.search.sources.settings.policy.prefer_binary:
+                postponed += sdists
+            else:
+                yield from filter(self.is_readable, (wheels or sdists)[:1])
+        yield from filter(self.is_readable, postponed)
+
+    def _wheels(self, versions: Iterator[Version]) -> Iterator[IndexFile]:
+        for version in versions:
+            yield from usable_files(self.releases[version], self._platform).wheels

@@ -1,0 +1,1 @@
+"""What to type: remedies and plans in the words of pip, uv, Poetry and conda."""

@@ -1,0 +1,147 @@
+"""Every route, asked about seeded worlds. After a yes the set works, and after a no there is none."""
+
+import json
+import shutil
+import sys
+from collections import Counter
+
+import pytest
+
+from abi_pin import api
+from support.cli import abi_pin
+from support.environments import UV, Venv, real, run
+from support.server import Server
+from support.worlds import NAMES, PLACEHOLDER, Parts, World, follow
+
+
+def by_resolve(world):
+    venv = world.environment(f"torch=={world.torch}")
+    result = api.resolve(*world.asked, python=venv.python, install=True)
+    is_possible = world.has_working_set(world.asked)
+    if result.ok:
+        world.require_working(venv, world.asked, may_be_pure=not is_possible)
+        return "yes"
+    assert not is_possible
+    if choice := next((each.choice for each in result.resolutions if each.choice), None):
+        follow(choice, world.folder)
+        world.require_working(venv, world.asked)
+        return "choice"
+    return "no"
+
+
+def by_doctor(world):
+    """The newest releases are installed, whatever torch they ask for."""
+    override = world.folder / "override.txt"
+    override.write_text(f"torch=={world.torch}")
+    venv = world.environment("torch")
+    venv.uv("install", "--override", override, *world.asked, check=False)
+    pins = venv.uv("freeze").stdout.split()
+    if f"torch=={world.torch}" not in pins or any(PLACEHOLDER in pin for pin in pins):
+        return "no such world"
+    installed = [name for name in NAMES if any(pin.startswith(name) for pin in pins)]
+    result = api.doctor(python=venv.python, fix=True, yes=True)
+    assert f"torch=={world.torch}" in venv.uv("freeze").stdout.split()
+    is_possible = world.has_working_set(installed)
+    if result.ok:
+        world.require_working(venv, installed, may_be_pure=not is_possible)
+        return "mended" if result.applied else "yes"
+    assert not is_possible
+    if result.choices:
+        follow(result.choices[0].fix, world.folder)
+        world.require_working(venv, installed, may_be_pure=True)
+        return "choice"
+    return "no"
+
+
+def by_lock(world):
+    project = world.folder / "project"
+    project.mkdir()
+    python = "{}.{}".format(*sys.version_info)
+    (project / "pyproject.toml").write_text(
+        f'[project]\nname = "app"\nversion = "1"\nrequires-python = "=={python}.*"\n'
+        f"dependencies = {json.dumps([f'torch=={world.torch}', *world.asked])}\n"
+    )
+    if (
+        run(UV, "lock", cwd=project, check=False).returncode
+        or PLACEHOLDER in (project / "uv.lock").read_text()
+    ):
+        return "no such world"
+
+    def install():
+        run(UV, "sync", "--locked", cwd=project)
+        return Venv(project / ".venv")
+
+    return by_check(world, project / "uv.lock", install)
+
+
+def by_requirements(world):
+    """Each is pinned at its newest release, as after a bot's update. pip may well refuse the file."""
+    path = world.folder / "requirements.txt"
+    newest = [f"{each}=={world.releases[each.partition('[')[0]][-1].version}" for each in world.asked]
+    path.write_text("\n".join([f"torch=={world.torch}", *newest]))
+    if PLACEHOLDER in run(UV, "pip", "compile", path, check=False).stdout:
+        return "no such world"
+    return by_check(world, path, lambda: world.environment("-r", path))
+
+
+def by_check(world, path, install):
+    result, outcome = api.check(path), "yes"
+    if not result.ok:
+        (whole,) = result.wholes
+        is_whole_fix = whole.fix and all(
+            each.constraint for each in result.targets if each.verdict.verdict == "incompatible"
+        )
+        if whole.choice or not is_whole_fix:
+            assert not world.has_working_set(world.asked)
+        if not (whole.choice or whole.fix):
+            return "no"
+        follow(whole.choice or whole.fix, world.folder)
+        outcome = "choice" if whole.choice else "mended"
+        if not api.check(path).ok:
+            assert not whole.choice and not world.has_working_set(world.asked)
+            return "no"
+    world.require_working(install(), world.asked)
+    return outcome
+
+
+ROUTES = (by_resolve, by_doctor, by_lock, by_requirements)
+
+
+@pytest.fixture(scope="module")
+def parts(toy, tmp_path_factory):
+    real("current-pip")  # Before a test's own settings hide this machine's index.
+    return Parts(toy, tmp_path_factory.mktemp("parts"))
+
+
+@pytest.mark.usefixtures("own_settings")
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        *(range(start, start + 10) for start in range(0, 30, 10)),
+        *(pytest.param(range(start, start + 47), marks=pytest.mark.slow) for start in range(30, 500, 47)),
+    ],
+    ids=lambda seeds: f"from-{seeds.start}",
+)
+def test_every_yes_is_true_and_every_no(parts, tmp_path, monkeypatch, seeds):
+    abi_pin("db", "add", *parts.torches.values())
+    monkeypatch.setenv("UV_PYTHON", sys.executable)
+    outcomes, faults = Counter(), []
+    for seed in seeds:
+        folder = tmp_path / str(seed)
+        folder.mkdir()
+        monkeypatch.chdir(folder)
+        with Server() as server:
+            for name in ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"):
+                monkeypatch.setenv(name, server.index)
+            monkeypatch.setenv("UV_CACHE_DIR", str(folder / "cache"))
+            world = World(seed, parts, folder, server)
+            for route in ROUTES:
+                try:
+                    outcomes[route(world)] += 1
+                except Exception as error:
+                    faults.append(f"{route.__name__}, {world}\n{type(error).__name__}: {error}")
+        monkeypatch.chdir(tmp_path)
+        shutil.rmtree(folder)
+    print(dict(outcomes), f"{len(faults)} faults")
+    assert not faults, "\n\n".join(faults)
+    assert outcomes["mended"] and outcomes["yes"] and outcomes["no"] + outcomes["choice"]
