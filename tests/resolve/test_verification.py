@@ -39,6 +39,7 @@ def words(links):
         "import matplotlib",
         "open('settings.yaml')",
         "raise SystemExit(2)",
+        "import ctypes; ctypes.CDLL(__path__[0] + '/libown.so')",
         "raise OSError('libcudart.so.13: cannot open shared object file: No such file or directory')",
     ],
 )

@@ -46,7 +46,7 @@ _OF_THE_MACHINE = (
     r"|(?:GPU|CUDA device)s? (?:is |are |was )?(?:not |un)(?:found|available|detected)"
     r"|(?:open|connect to|no) (?:X )?display|\$DISPLAY|^\w+ library not found"
 )
-_NO_LIBRARY = r"([\w.+-]+\.so[\w.]*): cannot open shared object file"
+_NO_LIBRARY = r"([\w./+-]+\.so[\w.]*): cannot open shared object file"
 _OF_AN_ABI = (
     Kind.CXX11_ABI,
     Kind.FRAMEWORK_VERSION,
@@ -150,10 +150,14 @@ def _weigh(run: Run, raised: Raised, modules: Sequence[str]) -> Finding:
 
 
 def _blames_the_machine(message: str) -> bool:
-    """Whether it lacks a driver, a GPU, a display, or a library that no framework or toolkit supplies."""
+    """Whether it lacks a driver, a GPU, a display, or a library of the system's."""
     if libraries := re.findall(_NO_LIBRARY, message):
-        return all(
-            is_driver(name) or not (accelerator_of(name) or frameworks.of_libraries([name]))
-            for name in libraries
-        )
+        return all(map(_is_the_systems, libraries))
     return bool(re.search(_OF_THE_MACHINE, message)) and "cannot import name" not in message
+
+
+def _is_the_systems(library: str) -> bool:
+    """One that is opened by its path is a package's own."""
+    return is_driver(library) or not (
+        "/" in library or accelerator_of(library) or frameworks.of_libraries([library])
+    )
