@@ -228,3 +228,15 @@ def test_a_set_with_no_framework_says_so(server, app, pure):
     server.publish(pure("six", "1.0"))
     printed = abi_pin("check", "r.txt", "--strict", cwd=app.write("r.txt", "six").folder).stdout
     assert printed.startswith("Checked r.txt: 1 package\nNo judged package is a framework")
+
+
+@pytest.mark.parametrize("name", ["requirements.in", "uv.lock"])
+def test_where_only_a_pure_twin_fits_its_address_is_the_fix(index, app, links, release, name):
+    for version in ("1.0", "2.0"):
+        index.publish(release("fused", version, "2.13.0"))
+        index.publish(
+            make_wheel(links, "fused", version, {"fused.py": "x = 1"}, requires=["torch"], tag="py3-none-any")
+        )
+    app.requires("torch==2.5.1", "fused==1.0 ; python_version > '3'").run("uv lock")
+    assert "It lacks the compiled code" in abi_pin("check", name, status=1, cwd=app.folder).stdout
+    assert "/fused-1.0-py3-none-any.whl" in app.mended(name)

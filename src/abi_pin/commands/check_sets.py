@@ -190,6 +190,9 @@ class _Gate:
             found.verdicts, key=lambda each: (not frameworks.never_installed(each.name), each.name)
         ):
             if constraint := mending.constraint_for(verdict):
+                if " @ " in constraint:
+                    detail = "Only its pure wheel fits, so the Fix names that. It lacks the compiled code"
+                    verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))
                 rows.append(Checked(title, _with_fix(verdict, fix), whole=title, constraint=constraint))
             elif verdict.name in named or _matters(verdict):
                 rows.append(Checked(title, _unmended(verdict, mending, world), whole=title))

@@ -12,8 +12,10 @@ from abi_pin.examine.judge import Verdict
 from abi_pin.examine.reading import Wheels, is_flat
 from abi_pin.formats.package_kinds import NUMPY, TIED
 from abi_pin.indexes import answers
+from abi_pin.indexes.addresses import file_url, printable
 from abi_pin.indexes.places import Places, identity, routed
 from abi_pin.indexes.transfers import DownloadLimitError
+from abi_pin.indexes.usable import usable_files
 from abi_pin.model.goal import Accept, Goal
 from abi_pin.model.member import Member, State
 from abi_pin.model.plan import Change, Plan
@@ -122,22 +124,16 @@ def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sourc
         if change.verb is Verb.REMOVE:
             yield Edit(change.name, None, False)
         elif change.version:
-            release = (
-                file
-                for file in sources.index_for(change.name).offered(change.name)
-                if str(file.version) == change.version
-            )
+            offered = sources.index_for(change.name).offered(change.name)
+            release = [file for file in offered if str(file.version) == change.version]
+            specifier, file = _specifier(change, problems), change.member.file if change.member else None
+            if file and file.is_pure and not usable_files(release, world.platform).wheels[0].is_pure:
+                specifier, release = f" @ {file_url(file.path) if file.path else printable(file.url)}", [file]
             hashes = sorted({file.sha256 for file in release if file.sha256})
-            is_needed = (
-                change.is_asked or change.is_delicate or (change.name in TIED and change.replaces is not None)
-            )
+            is_tied = change.name in TIED and change.replaces is not None
+            is_needed = change.is_asked or change.is_delicate or is_tied
             yield Edit(
-                change.name,
-                _specifier(change, problems),
-                is_needed,
-                change.version,
-                hashes,
-                _beside(change, world, sources),
+                change.name, specifier, is_needed, change.version, hashes, _beside(change, world, sources)
             )
 
 

@@ -62,7 +62,7 @@ def on_numpy(package: Package, world: World, remedy: Remedy) -> Iterator[Finding
     for requirement, numpy in excluding(map(Requirement, numpy_bounds(package, world)), world):
         if package.binaries and NUMPY not in world.overridden():
             detail = f"It requires {requirement}, and the environment has NumPy {numpy.version}"
-            yield Finding.error(Kind.PYTHON_ABI, detail, remedy)
+            yield Finding.doubt(Kind.PYTHON_ABI, detail, remedy)
 
 
 def numpy_bounds(package: Package, world: World) -> list[str]:

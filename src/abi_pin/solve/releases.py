@@ -52,6 +52,8 @@ class Releases:
             else:
                 later.append((rank, member))
         sdists = [member for rank, member in later if rank is Rank.BUILD]
+        own_version = self._world.version_of(self._name)  # If it must be a twin, then of the same release.
+        later.sort(key=lambda ranked: not (ranked[0] is Rank.TWIN and ranked[1].version == own_version))
         for rank in sorted({rank for rank, _ in later}):
             if rank is Rank.BUILD:
                 yield from self._builds(sdists, extras)
@@ -138,8 +140,9 @@ class Releases:
                 self._listing.reject(f"{self._name} {version}", excluded(reason))
                 newest_stand_in = newest_stand_in or version
                 continue
-            # Outside an environment, the installer picks among a release's wheels, and takes the first.
-            for wheel in wheels if self._world.is_environment else wheels[:1]:
+            if not self._world.is_environment:  # An installer takes the first. An address can name a twin.
+                wheels[1:] = [wheel for wheel in wheels[1:] if wheel.file and wheel.file.is_pure]
+            for wheel in wheels:
                 if rank := self._rank(wheel, wheels[0], extras, versions[position + 1 :]):
                     yield rank, wheel
                 if self.absent:

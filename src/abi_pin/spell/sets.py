@@ -30,7 +30,7 @@ class Edit(NamedTuple):
 
     name: str
     specifier: str | None
-    """Such as `==2.7.1`. None for a package that goes."""
+    """Such as `==2.7.1`, or ` @ URL` for a pure twin. None for a package that goes."""
     is_needed: bool
     """False where an installer would arrive at it by itself, unless the file says otherwise."""
     version: str = ""
@@ -42,6 +42,10 @@ class Edit(NamedTuple):
     @property
     def text(self) -> str:
         return f"{self.name}{self.specifier}"
+
+    @property
+    def is_address(self) -> bool:
+        return " @ " in self.text
 
     def in_place_of(self, requirement: Requirement) -> str:
         """Return it with that one's extras and marker."""
@@ -134,7 +138,9 @@ def _by_list(
     for edit in edits:
         package = packages.get(edit.name, Locked(edit.name, None))
         options = (*package.options, *source(package, packages.get(edit.beside or "")))
-        found.setdefault(options, []).append(package.requirement.replace("{}", edit.text, 1))
+        found.setdefault(options, []).append(
+            package.requirement.replace("{}", edit.text + " " * edit.is_address, 1).strip()
+        )
     return found
 
 
@@ -177,7 +183,9 @@ def _lines_to_change(
     for edit in edits:
         hashes = ""
         if found.requires_hashes and edit.specifier:
-            edit = edit._replace(specifier=f"=={edit.version}", is_needed=True)
+            edit = edit._replace(
+                specifier=edit.specifier if edit.is_address else f"=={edit.version}", is_needed=True
+            )
             hashes = "".join(f" --hash=sha256:{digest}" for digest in edit.hashes or ["ITS_HASH"])
         lines = [line for line in found.requirements if _is_on(line, edit.name, environment)]
         for line in lines:

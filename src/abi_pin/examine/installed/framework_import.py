@@ -10,7 +10,7 @@ from abi_pin.core.frameworks import ABI
 from abi_pin.core.link import Library, Link
 from abi_pin.core.problems import Finding, Kind, Remedy, Verb
 from abi_pin.core.target import Target
-from abi_pin.examine import remedies, requirements
+from abi_pin.examine import remedies, requirements, rule
 from abi_pin.examine.installed.shared_files import Clash
 from abi_pin.examine.judge import causes, numpy_abi, tags
 from abi_pin.examine.judge.case import Case, absent_from_conda
@@ -76,7 +76,7 @@ def on_numpy(abi: ABI, world: World, installed: Sequence[Package]) -> list[Findi
         *numpy_abi.objections(uses, world.version_of(NUMPY), remedy),
         *requirements.on_numpy(own, world, remedy),
     )
-    return [finding for finding in found if finding.is_error]
+    return list(filter(rule.is_problem, found))
 
 
 def _package_of(abi: ABI, installed: Sequence[Package]) -> Package:
