@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abi_pin.core.problems import Kind
-from abi_pin.solve import streaks
+from abi_pin.solve import sampling
 from support.cli import abi_pin, refusal, report
 from support.server import Server
 from support.toy import compile_library
@@ -109,7 +109,7 @@ def test_the_newest_that_fits_is_found_behind_a_streak(release, resolve, server)
 
 @given(st.integers(1, 60), st.integers(0, 60), st.integers(0, 60))
 def test_a_walk_finds_the_first_that_fits_between_two_faults(too_new, fitting, too_old):
-    new, old = (streaks.Fault(Kind.FRAMEWORK_VERSION, frozenset([name])) for name in ("added", "removed"))
+    new, old = (sampling.Fault(Kind.FRAMEWORK_VERSION, frozenset([name])) for name in ("added", "removed"))
     faults = [new] * too_new + [None] * fitting + [old] * too_old
     examined, passed = set(), set()
 
@@ -119,7 +119,7 @@ def test_a_walk_finds_the_first_that_fits_between_two_faults(too_new, fitting, t
 
     def walk():
         older = iter(range(1, len(faults)))
-        streaks.walk(0, older, examine, lambda at, like: passed.add((at, like)), examined.__contains__)
+        sampling.walk(0, older, examine, lambda at, like: passed.add((at, like)), examined.__contains__)
 
     walk()
     assert all(faults[at] == faults[like] for at, like in passed)

@@ -85,7 +85,7 @@ def by_requirements(world):
 
 
 def by_check(world, path, install):
-    result, outcome = api.check(path), "yes"
+    result, outcome, said = api.check(path), "yes", ""
     if not result.ok:
         (whole,) = result.wholes
         is_whole_fix = whole.fix and all(
@@ -95,12 +95,14 @@ def by_check(world, path, install):
             assert not world.has_working_set(world.asked)
         if not (whole.choice or whole.fix):
             return "no"
-        follow(whole.choice or whole.fix, world.folder)
+        follow(said := whole.choice or whole.fix, world.folder)
         outcome = "choice" if whole.choice else "mended"
         if not api.check(path).ok:
             assert not whole.choice and not world.has_working_set(world.asked)
             return "no"
-    world.require_working(install(), world.asked)
+    world.require_working(
+        install(), world.asked, may_be_pure=" @ " in said and not world.has_working_set(world.asked)
+    )
     return outcome
 
 

@@ -86,9 +86,9 @@ class World:
 
     def require_working(self, venv, asked, *, may_be_pure=False):
         """pip and uv accept what `venv` holds, each package imports, and its operator runs."""
-        pins = tuple(venv.uv("freeze").stdout.split())
+        pins = tuple(venv.uv("freeze").stdout.splitlines())
         self._require_installable(pins, tuple(asked))
-        names = [name for name in NAMES if any(pin.startswith(f"{name}==") for pin in pins)]
+        names = [name for name in NAMES if any(Requirement(pin).name == name for pin in pins)]
         assert {Requirement(each).name for each in asked} <= set(names)
         for name in names:
             operator = "getattr(ext, 'apply', lambda _: 41)" if may_be_pure else "ext.apply"
@@ -100,7 +100,7 @@ class World:
         pip = real("current-pip")
         pip.pip("install", "--dry-run", "--quiet", "--ignore-installed", "--no-cache-dir", *pins, *asked)
         pip.pip("--python", venv.python, "check")
-        assert tuple(venv.uv("freeze").stdout.split()) == pins
+        assert tuple(venv.uv("freeze").stdout.splitlines()) == pins
 
     def _is_proven(self, release):
         return (

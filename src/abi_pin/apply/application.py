@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from abi_pin.apply import foresight, packages, source_builds, uv_project, verification
+from abi_pin.apply import build_checks, packages, source_builds, uv_project, verification
 from abi_pin.apply.conda_changes import CondaChanges
 from abi_pin.apply.verification import FailedRelease, ImportTest
 from abi_pin.core import frameworks
@@ -81,7 +81,7 @@ class _Application:
         done, sources = Plan(), self._sources
         while True:
             sources.confirm(plan.files)
-            self._warnings += foresight.require_possible(plan, self.world, sources)
+            self._warnings += build_checks.require_possible(plan, self.world, sources)
             first = [change for change in plan.moves if change.is_first]
             if builds := list(filter(_is_source_build, first or plan.moves)):
                 self._build(builds)

@@ -22,7 +22,7 @@ from abi_pin.solve import built_wheels
 from abi_pin.solve.base_packages import is_from_a_wheel
 from abi_pin.solve.search import Search
 from abi_pin.solve.sources import Sources
-from abi_pin.solve.variants import Releases
+from abi_pin.solve.variants import OwnReleases
 
 
 def wheels_of(chosen: Variants, world: World, sources: Sources) -> tuple[list[str], list[str]]:
@@ -51,7 +51,7 @@ def wheels_of(chosen: Variants, world: World, sources: Sources) -> tuple[list[st
 def verify(chosen: Variants, world: World, sources: Sources) -> None:
     """The variants are chosen afresh from what is now installed, and each runs its smoke test."""
     request = Request(chosen.request.requirement)
-    now = Releases(request, Search(world, Goal([request]), sources)).first()
+    now = OwnReleases(request, Search(world, Goal([request]), sources)).first()
     if now is None or not now.base.installed or any(decision.offer is None for decision in now.decisions):
         reason = now.reason if now else "it cannot be found"
         raise AbiPinError(f"{request.name} was installed, but would not load: {reason}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from abi_pin.core import frameworks, inert
 from abi_pin.core.errors import AbiPinError
-from abi_pin.core.problems import Finding, Kind, Verb
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.formats.uv_project import UvProject
 from abi_pin.indexes.installer import uv_variables
 from abi_pin.indexes.places import Places
@@ -51,8 +51,7 @@ def keep_in_step(done: Plan, world: World, sources: Sources, changes: Changes) -
             raise AbiPinError(
                 f"nothing was changed: with the new {', '.join(changed)}, uv would lock another {name}"
             )
-    removed = (change.name for change in done.changes if change.verb is Verb.REMOVE and not change.by_conda)
-    return [_comes_back(name, project) for name in removed if name in after]
+    return [_comes_back(name, project) for name in sorted(done.removed) if name in after]
 
 
 def unlist(names: Iterable[str], world: World, changes: Changes) -> None:

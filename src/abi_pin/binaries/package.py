@@ -160,7 +160,7 @@ class Package:
         self.companions: Callable[[], Sequence[Package]] = tuple
         """For conda's package that is not installed, those that would come with it."""
         self.code: Any = None
-        """Its `python_code.Code`, once that has been asked for."""
+        """Its `PythonCode`, once that has been asked for."""
         self.recorded_code: Mapping[str, Any] = {}
         self._resources = ExitStack()
         self._memory = _IN_MEMORY

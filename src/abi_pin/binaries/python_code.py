@@ -27,17 +27,17 @@ JAXLIB_MINIMUM = "_minimum_jaxlib_version"
 _MODULES = [framework.module for framework in frameworks.every() if framework.module]
 
 
-class Code(Facts):
+class PythonCode(Facts):
     def __init__(self, package: Package, environment: Environment) -> None:
         self._package, self._reach = package, ImportReach(package, environment)
 
     @classmethod
-    def of(cls, package: Package, environment: Environment) -> Code:
+    def of(cls, package: Package, environment: Environment) -> PythonCode:
         """The facts are the same for every environment, and `db matrix` judges a package against dozens."""
         if package.code is None:
             package.code = cls(package, environment)
             package.code.know(package.recorded_code)
-        code: Code = package.code
+        code: PythonCode = package.code
         return code
 
     @cached_property

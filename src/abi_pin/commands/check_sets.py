@@ -140,13 +140,8 @@ class _Gate:
         if not (is_a_set or any(map(frameworks.never_installed, wanted.names))):
             here = worlds.installed(self._environment)
             if here.target.imported_abis:
-                return _Report(
-                    [
-                        _beside(here, by_name[name], requested.newest(name, wanted, wheels), wheels)
-                        for name in wanted.names
-                    ],
-                    [],
-                )
+                newest = {name: requested.newest(name, wanted, wheels) for name in wanted.names}
+                return _Report([_beside(here, by_name[name], newest[name], wheels) for name in newest], [])
         held = (
             self._against.stands_in_for.distributions if self._against and self._against.stands_in_for else ()
         )
@@ -199,11 +194,7 @@ class _Gate:
         members = world.members.values()
         unread = tuple(sorted(member.name for member in members if member.must_be_built))
         skipped = [f"{member.title} fits, since --skip names it" for member in members if member.is_skipped]
-        assumptions = (
-            *wheels.assumptions,
-            *(each.removesuffix(".") if each.startswith("the ") else each for each in found.assumptions),
-            *skipped,
-        )
+        assumptions = (*wheels.assumptions, *found.assumptions, *skipped)
         return rows, Whole(title, len(members), unread, assumptions, fix, choice)
 
     def _settings_for(self, paths: Sequence[str]) -> Settings:
@@ -299,10 +290,10 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
             if normalize(each.name) == name and each.specifier
         ]
         detail = "No release of it was found that would do" + (f", where {listed(limits)}" if limits else "")
+        if unread := mending.unmet[name]:
+            detail += f". The download limit left {listed(unread)} unread"
         advice = f"If you never import it, add --skip {name}"
-        verdict = verdict.with_reasons(
-            Finding.note(Kind.EXCLUDED, f"{detail}{mending.unmet[name]}. {advice}")
-        )
+        verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, f"{detail}. {advice}"))
     return verdict
 
 

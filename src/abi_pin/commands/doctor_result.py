@@ -105,7 +105,7 @@ class DoctorResult(NamedTuple):
 def outline(problems: Iterable[Finding], world: World) -> tuple[Row, ...]:
     rows: dict[object, Row] = {}
     for problem in problems:
-        if problem.remedy and not any(step.is_manual for step in problem.remedy):
+        if problem.is_curable:
             rows |= {step: Row.of(world.change_for(step)) for step in problem.remedy}
         elif problem.fix:
             rows.setdefault(

@@ -14,7 +14,7 @@ from abi_pin.indexes.constraint_files import read_requirements, with_requirement
 from abi_pin.indexes.settings import Settings
 
 
-class Listed(NamedTuple):
+class ListedFiles(NamedTuple):
     found: RequirementsFile
 
     @property
@@ -46,7 +46,7 @@ class Listed(NamedTuple):
         return settings._replace(policy=settings.policy._replace(hashes=hashes))
 
 
-def read_listed(addresses: Sequence[str], environment: Environment, progress: Progress) -> Listed:
+def read_listed(addresses: Sequence[str], environment: Environment, progress: Progress) -> ListedFiles:
     if not addresses:
-        return Listed(RequirementsFile([], [], []))
-    return Listed(read_requirements(addresses, settings_of(environment), progress)[0])
+        return ListedFiles(RequirementsFile([], [], []))
+    return ListedFiles(read_requirements(addresses, settings_of(environment), progress)[0])

@@ -27,6 +27,11 @@ class NextSteps:
         """Return this run's `resolve` with more words, or else one for `name`."""
         return self.speller.abi_pin("resolve", *(self._repeated or [name]), *words)
 
+    def older(self, name: str, version: str) -> str:
+        """Return the command that goes on below a release that failed."""
+        bound = f"{name}<{version.partition('+')[0]}"
+        return self.speller.abi_pin("resolve", *self._repeated, bound, "--install")
+
     def with_frameworks(self, name: str, requirements: Sequence[str]) -> str:
         return self.speller.abi_pin("resolve", *requirements, *(self._repeated or [name]), "--install")
 

@@ -21,11 +21,12 @@ from abi_pin.formats.uv_project import UvProject
 from abi_pin.model.plan import Plan, Unmet, Why
 from abi_pin.model.world import World
 from abi_pin.solve import mending
-from abi_pin.solve.groundwork import needs_verdicts
+from abi_pin.solve.plain_steps import needs_verdicts
 from abi_pin.transaction import lock, recovery
 
 Examine = Callable[[World], DoctorResult]
 Agrees = Callable[[DoctorResult], bool]
+_OF_THE_LOCK = (Verb.REMOVE, Verb.REPLACE, Verb.BUILD)
 
 
 def repair(environment: Environment, examine: Examine, agrees: Agrees, choosing: Choosing) -> DoctorResult:
@@ -62,7 +63,7 @@ class _Repair:
         self._problems: list[Finding] = []
         """All that have been seen. A broken framework hides those of its extensions."""
         self._shown: set[str] = set()
-        self._given_up: list[Unmet] = []
+        self._given_up: dict[str, Unmet] = {}
         self._unavailable: list[Unmet] = []
         """What needs no verdict, and cannot be had."""
         self._frameworks = _frameworks_of(world)
@@ -94,61 +95,61 @@ class _Repair:
             return proposal
         self._shown = {change.name for change in plan.moves}
         self._goal = self._goal._replace(is_for_install=True)
-        done = self._applied(plan)
+        done = self._applied()
         left = {(problem.subject, problem.kind) for problem in self._after.problems}
         repaired = tuple(problem for problem in found.problems if (problem.subject, problem.kind) not in left)
-        removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
-        returning = (remark for remark in done.remarks if remark.subject in removed)
+        returning = (remark for remark in done.remarks if remark.subject in done.removed)
         after = self._after._replace(warnings=(*self._after.warnings, *returning))
         now = worlds.installed(self._world.environment.reread())
         return self._described(after, done, now)._replace(applied=bool(done.moves), repaired=repaired)
 
-    def _applied(self, plan: Plan) -> Plan:
+    def _applied(self) -> Plan:
         """A package of which no release works is left as it is, and the others are repaired."""
         test = ImportTest(self._choosing.import_timeout, self._sources.progress)
-        while plan.moves:
+        while (plan := self._replan(self._world, Plan())).moves:
             try:
                 return apply(plan, self._world, self._sources, self._replan, test, self._require_no_harm)
             except FailedRelease as failure:
-                steps = (step for problem in self._problems for step in problem.remedy)
-                is_new = all(unmet.name != failure.name for unmet in self._given_up)
-                if not (is_new and any(step.package == failure.name for step in steps)):
+                is_to_be_replaced = any(failure.name in problem.remedy_packages for problem in self._problems)
+                if failure.name in self._given_up or not is_to_be_replaced:
                     raise
-                older = f"{failure.name}<{failure.version.partition('+')[0]}"
                 fix = (
-                    NextSteps(self._world, self._sources).again(older, "--install") if failure.tried else None
+                    NextSteps(self._world, self._sources).older(failure.name, failure.version)
+                    if failure.tried
+                    else None
                 )
-                self._given_up.append(Unmet(failure.name, Why.OTHER, str(failure), fix=fix))
+                self._given_up[failure.name] = Unmet(failure.name, Why.OTHER, str(failure), fix=fix)
             self._world = worlds.installed(self._world.environment.reread())
-            plan = self._replan(self._world, Plan())
         return plan
 
     def _replan(self, world: World, done: Plan) -> Plan:
         """Whenever it names a package that the user has not seen, they are asked again."""
-        found = self._examine(world) if done.moves else self._first
-        problems, exchanged = list(found.problems), []
         if done.moves:
-            if any(map(mending.blocks_verdicts, self._problems)):
-                self._problems += [problem for problem in problems if not mending.is_of_framework(problem)]
-            removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
-            exchanged = [
-                _second_half(each)
-                for each in self._problems
-                if mending.is_exchange(each) and each.remedy[0].package in removed
-            ]
-            problems = [*exchanged, *(problem for problem in problems if self._may_follow(problem))]
-        plan = self._plan(world, problems)
-        # What did not work out leaves the environment as it is, so a package that was removed must come back.
-        if lost := {unmet.name for unmet in plan.unmet}.intersection(
-            step.package for each in exchanged for step in each.remedy
-        ):
-            raise AbiPinError(f"nothing was changed, since {min(lost)} could not be installed")
-        plan = plan._replace(unmet=[*(self._unavailable if done.moves else ()), *plan.unmet])
-        unseen = {change.name for change in plan.moves if not (change.is_first and done.moves)} - self._shown
-        if unseen and not self._agrees(self._described(found, plan, world)):
-            return Plan(unmet=plan.unmet, rejected=plan.rejected)
-        self._shown |= unseen
+            found = self._examine(world)
+            plan = self._following(done, found.problems, world)
+            # What a framework requires needs no further question.
+            named = {change.name for change in plan.moves if not change.is_first}
+        else:
+            found, plan = self._first, self._plan(world, self._first.problems)
+            named = {change.name for change in plan.moves}
+        if not (named <= self._shown or self._agrees(self._described(found, plan, world))):
+            return plan._replace(changes=())
+        self._shown |= named
         return plan
+
+    def _following(self, done: Plan, problems: Sequence[Finding], world: World) -> Plan:
+        """Return the plan for what is left once the first changes are `done`."""
+        if any(map(mending.blocks_verdicts, self._problems)):
+            self._problems += [problem for problem in problems if not mending.is_of_framework(problem)]
+        removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
+        begun = [
+            each for each in self._problems if mending.is_exchange(each) and each.remedy_packages & removed
+        ]
+        plan = self._plan(world, [*map(_second_half, begun), *filter(self._may_follow, problems)])
+        for unmet in plan.unmet:
+            if any(unmet.name in exchange.remedy_packages for exchange in begun):
+                raise AbiPinError(f"nothing was changed, since {unmet.name} could not be installed")
+        return plan._replace(unmet=[*self._unavailable, *plan.unmet])
 
     def _may_follow(self, problem: Finding) -> bool:
         """A damaged framework may prove to lack what it requires. Nothing more goes."""
@@ -162,15 +163,12 @@ class _Repair:
         )
 
     def _plan(self, world: World, problems: Sequence[Finding]) -> Plan:
-        hopeless = {unmet.name for unmet in self._given_up}
-        open_ones = [
-            problem for problem in problems if hopeless.isdisjoint(step.package for step in problem.remedy)
-        ]
+        open_ones = [problem for problem in problems if problem.remedy_packages.isdisjoint(self._given_up)]
         plan = mending.mend(world, open_ones, self._goal, self._sources, self._choosing.channels)
         if world is self._world:
             of_ground = {each.subject for each in problems if not all(map(needs_verdicts, each.remedy))}
             self._unavailable = [unmet for unmet in plan.unmet if unmet.name in of_ground]
-        return plan._replace(unmet=[*self._given_up, *plan.unmet])
+        return plan._replace(unmet=[*self._given_up.values(), *plan.unmet])
 
     def _require_no_harm(self, world: World) -> None:
         if replaced := self._frameworks - _frameworks_of(world):
@@ -183,21 +181,17 @@ class _Repair:
         self._after = after
 
     def _described(self, found: DoctorResult, plan: Plan, world: World) -> DoctorResult:
-        steps, rows = NextSteps(world, self._sources), list(map(Row.of, plan.moves))
-        changed = (
-            change.name for change in plan.moves if change.verb in (Verb.REMOVE, Verb.REPLACE, Verb.BUILD)
-        )
-        if self._project and not self._locked.keys().isdisjoint(changed):
+        rows = list(map(Row.of, plan.moves))
+        changed = {change.name for change in plan.moves if change.verb in _OF_THE_LOCK}
+        if self._project and not changed.isdisjoint(self._locked):
             rows.append(Row(Verb.UPDATE.value, "uv.lock", None, None, " and ".join(self._project.files)))
         rows += [row for row in outline(found.problems, world) if row.action == "manual"]
-        unmet = {each.name: each for each in plan.unmet}.values()
-        fixes = (steps.fix(each, plan.rejected.get(each.name, ())) for each in unmet)
-        obstacles = (
-            _about(each, each.reason[:1].upper() + each.reason[1:], fix)
-            for each, fix in zip(unmet, fixes, strict=True)
-        )
-        choices = self._choices([each for each in unmet if each.would_work_with], found, world)
-        return found._replace(plan=tuple(rows), obstacles=tuple(obstacles), choices=tuple(choices))
+        steps, obstacles = NextSteps(world, self._sources), {}
+        for unmet in plan.unmet:
+            fix = steps.fix(unmet, plan.rejected.get(unmet.name, ()))
+            obstacles[unmet.name] = _about(unmet, unmet.reason[:1].upper() + unmet.reason[1:], fix)
+        choices = self._choices([unmet for unmet in plan.unmet if unmet.would_work_with], found, world)
+        return found._replace(plan=tuple(rows), obstacles=tuple(obstacles.values()), choices=tuple(choices))
 
     def _choices(self, unmet: Sequence[Unmet], found: DoctorResult, world: World) -> Iterator[Finding]:
         solved = self._solved_choice(world, found.problems) if unmet else None

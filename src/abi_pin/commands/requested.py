@@ -22,7 +22,9 @@ from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.places import Places
 from abi_pin.indexes.usable import usable_files
+from abi_pin.model.goal import Goal, Prefer, Request
 from abi_pin.model.member import Member, State
+from abi_pin.model.world import Basis, World
 
 _FILE = (str, str | None, [(str, str)])
 _FOUND = [(str, str, [_FILE])]
@@ -62,6 +64,14 @@ class Wanted(NamedTuple):
 
     def of_name(self, name: str) -> list[Requirement]:
         return [each for each in self.requirements if normalize(each.name) == name]
+
+    def request_for(self, name: str) -> Request:
+        merged, url = Requirement(name), None
+        for requirement in self.of_name(name):
+            merged.extras |= requirement.extras
+            merged.specifier &= requirement.specifier
+            url = url or requirement.url
+        return Request(merged, file=url)
 
     def is_pinned(self, name: str) -> bool:
         return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
@@ -173,29 +183,17 @@ def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held:
 
 def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str]) -> list[Any]:
     """Where exact versions contradict each other's metadata they all stay, so that they can be judged."""
-    from abi_pin.model.goal import Goal, Prefer, Request
-    from abi_pin.model.world import Basis, World
     from abi_pin.solve.solver import solve
     from abi_pin.solve.sources import Sources
 
-    hashes = {name: stated for name, stated in wanted.hashes.items() if stated}
-    settings = wheels.index.settings._replace(policy=wheels.index.settings.policy._replace(hashes=hashes))
-    index = Index.from_settings(
-        places, wheels.environment, wheels.index.progress, settings, wheels.index.allowance
-    )
-    sources, requests = Sources(Wheels(index, wheels.environment, wheels.cleanup, keep=False), places), []
+    sources = Sources(_demanding_hashes(wanted, wheels, places), places)
     settled = {*held, *(package.name for package in wanted.from_sources)}
     sources.excluded |= settled
-    for name in (name for name in wanted.names if name not in settled):
-        own = wanted.of_name(name)
-        extras = ",".join(extra for requirement in own for extra in requirement.extras)
-        specifier = ",".join(str(requirement.specifier) for requirement in own if requirement.specifier)
-        url = next((requirement.url for requirement in own if requirement.url), None)
-        requests.append(Request(Requirement(f"{name}[{extras}]{specifier}"), file=url))
+    requests = [wanted.request_for(name) for name in wanted.names if name not in settled]
     world, goal = World(wheels.environment, [], Basis.REQUIREMENTS), Goal(requests, prefer=Prefer.INSTALLERS)
     plan = solve(world, goal, sources)
-    for name in (name for unmet in plan.unmet for name in (unmet.name, *unmet.related)):
-        if failure := index.failure(name):
+    for unmet in plan.unmet:
+        for failure in filter(None, map(sources.index.failure, (unmet.name, *unmet.related))):
             raise failure
     pinned = {each.name: [each.requirement] for each in requests if is_exact(each.requirement.specifier)}
     if plan.unmet and pinned:
@@ -205,6 +203,16 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
         raise AbiPinError(plan.unmet[0].reason)
     members = (change.member for change in plan.changes if change.member)
     return [_stored(member.file) if member.file else [member.name, "", []] for member in members]
+
+
+def _demanding_hashes(wanted: Wanted, wheels: Wheels, places: Places) -> Wheels:
+    hashes = {name: stated for name, stated in wanted.hashes.items() if stated}
+    if not hashes:
+        return wheels
+    plain = wheels.index
+    settings = plain.settings._replace(policy=plain.settings.policy._replace(hashes=hashes))
+    index = Index.from_settings(places, wheels.environment, plain.progress, settings, plain.allowance)
+    return Wheels(index, wheels.environment, wheels.cleanup, keep=False)
 
 
 def _circumstances(wanted: Wanted, names: Sequence[str], wheels: Wheels) -> object:

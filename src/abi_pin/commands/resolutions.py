@@ -13,7 +13,7 @@ from abi_pin.core.environment import normalize
 from abi_pin.core.frameworks.abi import without_cuda
 from abi_pin.core.problems import Finding, Kind, Verb
 from abi_pin.model.goal import Goal
-from abi_pin.model.member import State
+from abi_pin.model.member import Member
 from abi_pin.model.plan import Change, Plan, Unmet, Why
 from abi_pin.model.variants import Action, Variants
 from abi_pin.model.world import World
@@ -31,28 +31,25 @@ _OF_THE_FRAMEWORK = (Why.FRAMEWORK_IS_HELD, Why.FRAMEWORK_MISFITS)
 class Resolutions:
     def __init__(self, world: World, goal: Goal, sources: Sources, steps: NextSteps) -> None:
         self._world, self._goal, self._sources, self._steps = world, goal, sources, steps
+        self._relaxations: dict[tuple[str, ...], list[advice.Relaxation]] = {}
 
     def of(self, plan: Plan) -> ResolveResult:
         rows = {change.name: _met(change, plan.rejected.get(change.name, ())) for change in plan.changes}
-        failed = {unmet.name: self._unmet(unmet, plan) for unmet in plan.unmet}
-        names = [change.name for change in plan.changes if change.is_asked and change.verb is not Verb.KEEP]
-        folders = iter(name for name in names if all(request.name != name for request in self._goal.wanted))
-        # A folder's name was only a guess at its project's.
-        asked = [each.name if each.name in rows | failed else next(folders, "") for each in self._goal.wanted]
-        listed = dict.fromkeys((*filter(None, asked), *failed, *self._chosen_frameworks(plan)))
-        others = [row for name, row in sorted(rows.items()) if name not in listed and row.action != "keep"]
-        assumed = (
-            each.detail.removeprefix("Assumed: ") for each in plan.remarks if each.kind is Kind.ASSUMPTION
+        rows |= {unmet.name: self._unmet(unmet, plan) for unmet in plan.unmet}
+        asked = tuple(rows.pop(name) for name in self._headed(plan) if name in rows)
+        needed = (
+            () if plan.unmet else tuple(rows[name] for name in sorted(rows) if rows[name].action != "keep")
         )
+        warnings, assumptions = [], []
+        for remark in plan.remarks:
+            if remark.kind is Kind.ASSUMPTION:
+                assumptions.append(remark.detail.removeprefix("Assumed: "))
+            else:
+                warnings.append(remark)
+        unasked = tuple(build.name for build in self.unasked(plan))
+        filled = self._steps.speller.filled(warnings)
         return ResolveResult(
-            tuple((rows | failed)[name] for name in listed),
-            () if failed else tuple(others),
-            warnings=self._steps.speller.filled(
-                each for each in plan.remarks if each.kind is not Kind.ASSUMPTION
-            ),
-            files=tuple(plan.files),
-            unasked=tuple(change.name for change in self.unasked(plan)),
-            assumptions=tuple(dict.fromkeys(assumed)),
+            asked, needed, False, filled, tuple(plan.files), unasked, tuple(dict.fromkeys(assumptions))
         )
 
     def foreseen(self, plan: Plan) -> ResolveResult:
@@ -60,73 +57,49 @@ class Resolutions:
         result = self.of(plan)
         if all(change.verb is not Verb.BUILD for change in plan.changes):
             return result
-        from abi_pin.apply import foresight
+        from abi_pin.apply import build_checks
 
-        rows, warnings = (
-            {row.name: row for row in (*result.resolutions, *result.dependencies)},
-            list(result.warnings),
-        )
-        for change, setup in foresight.setups(plan, self._world, self._sources):
+        rows = {row.name: row for row in (*result.resolutions, *result.dependencies)}
+        warnings = list(result.warnings)
+        for change, setup in build_checks.setups(plan, self._world, self._sources):
             if rows[change.name].action == "build":
-                rows[change.name] = self._built(rows[change.name], setup)._replace(
-                    prebuilt=self._steps.prebuilt(change)
-                )
-                warnings += foresight.without_kernels(change.name, setup)
-        needed = tuple(rows[row.name] for row in result.dependencies)
-        asked = (
-            *(rows[row.name] for row in result.resolutions),
-            *(row for row in needed if row.action == "none"),
-        )
+                row = self._built(rows[change.name], setup)
+                rows[change.name] = row._replace(prebuilt=self._steps.prebuilt(change))
+                warnings += build_checks.without_kernels(change.name, setup)
+        asked = tuple(rows.pop(row.name) for row in result.resolutions)
+        asked += tuple(row for row in rows.values() if row.action == "none")
         result = result._replace(resolutions=asked, dependencies=(), warnings=tuple(warnings))
-        return result._replace(dependencies=needed) if result.ok else result
+        return result._replace(dependencies=tuple(rows.values())) if result.ok else result
 
-    def unasked(self, plan: Plan) -> list[Change]:
-        """Return the new frameworks that the user did not ask for, by name or by an extra."""
-        requirements = (request.requirement for request in self._goal.wanted)
-        names = [
-            normalize(name)
-            for requirement in requirements
-            for name in (requirement.name, *requirement.extras)
-        ]
-        decisions = (each for change in plan.changes if change.variants for each in change.variants.decisions)
-        for_variants = {decision.component.framework for decision in decisions}
-        found = []
-        for change in plan.moves:
-            framework = (
-                change.member.stands_in_for
-                if change.member and change.member.state is State.PLANNED
-                else None
-            )
-            if (
-                framework
-                and framework.name not in for_variants
-                and not any(map(framework.owns_distribution, names))
-            ):
-                found.append(change)
-        return found
+    def unasked(self, plan: Plan) -> list[Member]:
+        """Return the new frameworks that the user did not ask for, by name, by an extra or by a variant."""
+        names = []
+        for request in self._goal.wanted:
+            names += [request.name, *map(normalize, request.requirement.extras)]
+        for variants in filter(None, (change.variants for change in plan.changes)):
+            names += [decision.component.framework or "" for decision in variants.decisions]
+        asked = set(map(frameworks.never_installed, names))
+        return [build for build in plan.new_frameworks if build.stands_in_for not in asked]
 
     def refusing_frameworks(self, plan: Plan) -> ResolveResult:
         """A framework takes gigabytes, and its absence may mean that this is the wrong environment."""
-        unasked = self.unasked(plan)
-        names = " and ".join(change.name for change in unasked)
+        builds = self.unasked(plan)
+        names = " and ".join(build.name for build in builds)
         reason = (
             f"it requires {names}, which is not installed. abi-pin installs a framework only if it is named"
         )
-        pins = tuple(f"{change.name}=={change.version}" for change in unasked)
-        return self.of(
-            Plan(
-                unmet=[Unmet(each.name, Why.FRAMEWORK_IS_ABSENT, reason, pins) for each in self._goal.wanted]
-            )
-        )
+        pins = tuple(f"{build.name}=={build.version}" for build in builds)
+        unmet = [Unmet(request.name, Why.FRAMEWORK_IS_ABSENT, reason, pins) for request in self._goal.wanted]
+        return self.of(Plan(unmet=unmet))
 
-    def _chosen_frameworks(self, plan: Plan) -> list[str]:
-        """The build that a variant calls for is no choice, and is listed with the dependencies."""
-        if plan.unmet or any(change.variants for change in plan.changes):
-            return []
-        new = (
-            change.member for change in plan.moves if change.member and change.member.state is State.PLANNED
-        )
-        return [member.name for member in new if member.stands_in_for]
+    def _headed(self, plan: Plan) -> list[str]:
+        """Return the packages that get a row of their own, and are not listed as dependencies."""
+        names = [request.name for request in self._goal.wanted] + [unmet.name for unmet in plan.unmet]
+        names += [change.name for change in plan.moves if change.is_asked and change.verb is Verb.BUILD]
+        # The build that a variant calls for is no choice.
+        if not (plan.unmet or any(change.variants for change in plan.changes)):
+            names += [build.name for build in plan.new_frameworks]
+        return list(dict.fromkeys(names))
 
     def _unmet(self, unmet: Unmet, plan: Plan) -> Resolution:
         rejected = tuple(plan.rejected.get(unmet.name, ()))
@@ -136,20 +109,13 @@ class Resolutions:
         if unmet.variants:
             row = _with_variants(row._replace(version=unmet.variants.base.version), unmet.variants)
         if unmet.why is Why.CONFLICT and self._goal.adds_frameworks:
-            row = row._replace(relax=self._relaxations(unmet.related))
+            if unmet.related not in self._relaxations:
+                self._relaxations[unmet.related] = advice.relaxations(
+                    self._world, self._goal, self._sources, unmet.related
+                )
+            row = row._replace(relax=tuple(self._relaxations[unmet.related]))
             rejected = tuple(refusal for name in unmet.related for refusal in plan.rejected.get(name, ()))
         return row._replace(fix=self._steps.fix(unmet, rejected), choice=self._choice(unmet))
-
-    def _relaxations(self, suspects: tuple[str, ...]) -> tuple[advice.Relaxation, ...]:
-        if suspects not in self._relaxed:
-            self._relaxed[suspects] = tuple(
-                advice.relaxations(self._world, self._goal, self._sources, suspects)
-            )
-        return self._relaxed[suspects]
-
-    @cached_property
-    def _relaxed(self) -> dict[tuple[str, ...], tuple[advice.Relaxation, ...]]:
-        return {}
 
     def _choice(self, unmet: Unmet) -> str | None:
         if self._world.stand_ins or not (unmet.would_work_with or unmet.why in _OF_THE_FRAMEWORK):

@@ -137,9 +137,7 @@ def _install(
         return apply(plan, world, sources, replan, test)
     except FailedRelease as failure:
         if failure.tried:
-            failure.fix = steps.again(
-                failure.name, f"{failure.name}<{failure.version.partition('+')[0]}", "--install"
-            )
+            failure.fix = steps.older(failure.name, failure.version)
         raise
 
 

@@ -17,7 +17,7 @@ from abi_pin.indexes.places import Places, identity, routed
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.indexes.usable import usable_files
 from abi_pin.model.goal import Accept, Goal
-from abi_pin.model.member import Member, State
+from abi_pin.model.member import State
 from abi_pin.model.plan import Change, Plan
 from abi_pin.model.world import World
 from abi_pin.spell.sets import Edit
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
     from abi_pin.solve.sources import Sources
 
 _EDITS = [(str, str | None, bool, str, [str], str | None)]
-_SHAPE = (_EDITS, _EDITS, [(str, str)])
+_SHAPE = (_EDITS, _EDITS, [(str, [str])])
 
 
 class Mending(NamedTuple):
     fix: Sequence[Edit] = ()
     choice: Sequence[Edit] = ()
     """With another build of the framework, where the Fix leaves a problem."""
-    unmet: Mapping[str, str] = {}
-    """For each package that the Fix leaves, what to add to the words that no release would do."""
+    unmet: Mapping[str, Sequence[str]] = {}
+    """The packages that the Fix leaves, each with the releases that the download limit left unread."""
 
     def constraint_for(self, verdict: Verdict) -> str | None:
         """Return the edit that does the most for a package with a problem, if the Fix mends it."""
@@ -52,16 +52,11 @@ class Mending(NamedTuple):
 def of(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> Mending:
     if not any(problem.remedy or Fact.OF_FRAMEWORK in problem.facts for problem in problems):
         return Mending()
-    members = [
-        (each.title, each.state, each.locked, each.is_skipped, each.record and each.record.id)
-        for each in world.members.values()
-    ]
-    own = [
-        (wheels.index_for(each.locked) if each.locked else wheels.index, [each.name])
-        for each in world.members.values()
-    ]
-    circumstances = [answers.circumstances(index, names, world.platform) for index, names in own]
-    question = "mending", members, world.basis, [problem.detail for problem in problems], circumstances
+    question: list[object] = ["mending", world.basis, [problem.detail for problem in problems]]
+    for name, member in world.members.items():
+        index = wheels.index_for(member.locked) if member.locked else wheels.index
+        question += [member.title, member.locked, member.is_skipped, member.record and member.record.id]
+        question.append(answers.circumstances(index, [name], world.platform))
     try:
         fix, choice, unmet = wheels.remembered(
             question, lambda: _solved(world, problems, wheels, places), _SHAPE, answers.DAY
@@ -80,13 +75,18 @@ def _solved(world: World, problems: Sequence[Finding], wheels: Wheels, places: P
     # No release of any package runs where its framework does not.
     is_hopeless = any(Fact.OF_FRAMEWORK in problem.facts for problem in problems)
     sources.progress("Looking for releases that fit")
-    plan, other = Plan() if is_hopeless else mending.mend(world, problems, goal, sources), None
-    if (is_hopeless or plan.unmet) and all(build.state is State.LOCKED for build in world.stand_ins.values()):
-        other = mending.choice(world, problems, goal, sources)
-    unmet = [[row.name, "".join(row.reason.partition("; the download limit")[1:])] for row in plan.unmet]
-    return [
-        list(_edits(each, world, problems, sources)) for each in (plan, other[0] if other else Plan())
-    ] + [unmet]
+    plan = Plan() if is_hopeless else mending.mend(world, problems, goal, sources)
+    may_switch = all(build.state is State.LOCKED for build in world.stand_ins.values())
+    other = (
+        mending.choice(world, problems, goal, sources) if may_switch and (is_hopeless or plan.unmet) else None
+    )
+    unmet = []
+    for name, *_ in plan.unmet:
+        unmet.append(
+            [name, [each.subject for each in plan.rejected.get(name, ()) if Fact.UNREAD in each.facts]]
+        )
+    choice = list(_edits(other[0], world, problems, sources)) if other else []
+    return [list(_edits(plan, world, problems, sources)), choice, unmet]
 
 
 def _sources(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> Sources:
@@ -94,29 +94,22 @@ def _sources(world: World, problems: Sequence[Finding], wheels: Wheels, places: 
     from abi_pin.solve.sources import Sources
 
     sources = Sources(wheels, places)
-    for problem in problems:  # Its override is among what the Fix changes.
-        sources.overrides.pop(problem.subject, None)
-    labelled = [
-        build.locked.index_url for build in _labelled(world) if build.locked and build.locked.index_url
-    ]
-    for member in world.members.values():
-        if not (member.locked and member.locked.index_url):
-            continue
-        urls = dict.fromkeys(
-            [
-                *(labelled if any(member.name == each.subject for each in problems) else ()),
-                member.locked.index_url,
-            ]
-        )
-        flat = [url for url in urls if is_flat(url, member.name)]
-        sources.own_indexes[member.name] = wheels.index_for(member.locked).at(
-            [url for url in urls if url not in flat], flat
-        )
+    failing = {problem.subject for problem in problems}
+    for name in failing:  # Its override is among what the Fix changes.
+        sources.overrides.pop(name, None)
+    for name, member in world.members.items():
+        if member.locked and member.locked.index_url:
+            urls = [*(_labelled(world) if name in failing else ()), member.locked.index_url]
+            indexes = [url for url in dict.fromkeys(urls) if not is_flat(url, name)]
+            folders = [url for url in dict.fromkeys(urls) if is_flat(url, name)]
+            sources.own_indexes[name] = wheels.index_for(member.locked).at(indexes, folders)
     return sources
 
 
-def _labelled(world: World) -> list[Member]:
-    return [build for build in world.stand_ins.values() if "+" in build.version]
+def _labelled(world: World) -> dict[str, str]:
+    """Return the name of each framework whose version has a label, by its index."""
+    locked = (build.locked for build in world.stand_ins.values() if "+" in build.version)
+    return {package.index_url: package.name for package in locked if package and package.index_url}
 
 
 def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sources) -> Iterator[Edit]:
@@ -139,24 +132,27 @@ def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sourc
 
 def _specifier(change: Change, problems: Sequence[Finding]) -> str:
     """Any NumPy within the bound would do."""
-    wanted = (step.wanted for problem in problems for step in problem.remedy if step.package == NUMPY)
-    bounds = [
-        *(text.removeprefix(NUMPY) for text in wanted),
-        str(change.cause.requirement.specifier) if change.cause else "",
-    ]
-    return (change.name == NUMPY and ",".join(dict.fromkeys(filter(None, bounds)))) or f"=={change.version}"
+    bounds = []
+    if change.name == NUMPY:
+        bounds = [
+            step.wanted.removeprefix(NUMPY)
+            for each in problems
+            for step in each.remedy
+            if step.package == NUMPY
+        ]
+        bounds += [str(change.cause.requirement.specifier)] if change.cause else []
+    return ",".join(dict.fromkeys(filter(None, bounds))) or f"=={change.version}"
 
 
 def _beside(change: Change, world: World, sources: Sources) -> str | None:
     """Return the framework from whose index the release comes, unless that is the package's own."""
     present, file = world.members.get(change.name), change.member.file if change.member else None
     own = present.locked.index_url if present and present.locked else None
-    for build in _labelled(world) if file else ():
-        url = build.locked.index_url if build.locked else None
+    for url, framework in _labelled(world).items():
         if (
             file
-            and url not in (None, own)
-            and identity(file.index_url or file.page) == identity(routed(url or "", sources.settings))
+            and url != own
+            and identity(file.index_url or file.page) == identity(routed(url, sources.settings))
         ):
-            return build.name
+            return framework
     return None

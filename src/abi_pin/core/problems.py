@@ -180,6 +180,15 @@ class Finding(NamedTuple):
         return self.severity is Severity.DOUBT
 
     @property
+    def is_curable(self) -> bool:
+        """Whether it has a remedy that abi-pin itself can carry out."""
+        return bool(self.remedy) and not any(step.is_manual for step in self.remedy)
+
+    @property
+    def remedy_packages(self) -> set[str]:
+        return {step.package for step in self.remedy}
+
+    @property
     def headline(self) -> str:
         """The detail as one line, with its first example."""
         first, *examples = self.detail.split("\n")

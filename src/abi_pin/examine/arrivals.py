@@ -25,7 +25,7 @@ def emptiness(member: Member, wheel: Footprint, world: World, *, is_compiled: bo
     installed = world.environment.distributions.get(member.name)
     code = (path for path in (owned_by(installed) if installed else ()) if path.endswith((".py", ".so")))
     detail = f"{wheel.title} holds nothing and requires nothing"
-    if is_compiled and member.file and member.file.is_pure:
+    if is_compiled and member.is_pure:
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, so it is no stand-in for the compiled releases")
     elif not size and any(os.path.isfile(path) and os.path.getsize(path) for path in code):
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, and would replace code")

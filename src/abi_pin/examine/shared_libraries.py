@@ -13,7 +13,7 @@ from abi_pin.core.problems import Finding, Kind
 from abi_pin.examine.judge.verdict import listed
 from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.formats.wheel import STRAYS
-from abi_pin.model.member import Member, State
+from abi_pin.model.member import Member
 from abi_pin.model.world import World
 
 
@@ -25,7 +25,7 @@ def shared_libraries(world: World) -> Iterator[Finding]:
             map(os.path.normpath, build.record.files if build.record else ()), (build, None)
         )
     shared: dict[tuple[Member, Member], list[str]] = {}
-    for member in sorted(world.members.values(), key=lambda member: member.state is State.PLANNED):
+    for member in sorted(world.members.values(), key=lambda member: member.is_planned):
         is_read = (
             not member.is_skipped and not member.stands_in_for and member.name not in world.recorded_parts
         )

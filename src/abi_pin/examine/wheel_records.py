@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from abi_pin.binaries.package import Package
-from abi_pin.binaries.python_code import Code
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.core import log
 from abi_pin.core.elf import ElfError
 from abi_pin.core.environment import Environment
@@ -86,7 +86,7 @@ def record(path: str, sha256: str, environment: Environment) -> Package:
     """Read the wheel at `path`, and keep its record. One with a damaged binary gets none."""
     package, filename = read_wheel(path), os.path.basename(path)
     try:
-        content = needs_record.write(package, sha256, filename, Code.of(package, environment))
+        content = needs_record.write(package, sha256, filename, PythonCode.of(package, environment))
     except ElfError as error:
         log.debug("%s gets no record: %s", filename, error)
         return package

@@ -16,7 +16,7 @@ from typing import Any
 from abi_pin.binaries import constants, python_code, stored_tables
 from abi_pin.binaries.constants import Constants
 from abi_pin.binaries.package import Binary, Package, require_short_numbers
-from abi_pin.binaries.python_code import Code
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.binaries.stored_tables import StoredTables
 from abi_pin.core.elf import ElfError, ForeignElfError, NotElfError, Tables
 from abi_pin.core.errors import InputError, require_format
@@ -43,7 +43,7 @@ _SHAPE = {
 }
 
 
-def write(package: Package, sha256: str, filename: str, code: Code | None) -> bytes:
+def write(package: Package, sha256: str, filename: str, code: PythonCode | None) -> bytes:
     """With no `code`, an outline. Raises `ElfError` where a binary's tables are damaged."""
     stored: dict[str, Any] = {
         "format": FORMAT,

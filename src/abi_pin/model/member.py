@@ -88,6 +88,14 @@ class Member(NamedTuple):
         return self.reader.needs(self)
 
     @property
+    def is_planned(self) -> bool:
+        return self.state is State.PLANNED
+
+    @property
+    def is_pure(self) -> bool:
+        return self.file is not None and self.file.is_pure
+
+    @property
     def must_be_built(self) -> bool:
         if self.file:
             return not self.file.is_wheel

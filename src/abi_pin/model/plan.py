@@ -88,6 +88,16 @@ class Plan(NamedTuple):
         return [change for change in self.changes if change.verb is not Verb.KEEP]
 
     @property
+    def removed(self) -> set[str]:
+        """The distributions that pip or uv is to remove."""
+        return {change.name for change in self.changes if change.verb is Verb.REMOVE and not change.by_conda}
+
+    @property
+    def new_frameworks(self) -> list[Member]:
+        members = (change.member for change in self.moves if change.member)
+        return [member for member in members if member.is_planned and member.stands_in_for]
+
+    @property
     def files(self) -> list[IndexFile]:
         """Each wheel and sdist that it takes from some place."""
         files = []

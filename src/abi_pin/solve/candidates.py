@@ -13,10 +13,10 @@ from abi_pin.core.frameworks import Framework
 from abi_pin.formats.matchspec import nearest_version
 from abi_pin.formats.requirements import admits, applicable
 from abi_pin.indexes import parallel
-from abi_pin.model.member import Member, State
+from abi_pin.model.member import Member
 from abi_pin.model.variants import Variants
 from abi_pin.solve import variants
-from abi_pin.solve.framework_builds import Builds
+from abi_pin.solve.framework_builds import FrameworkBuilds
 from abi_pin.solve.lessons import excluded, title_of
 from abi_pin.solve.listing import Listing
 from abi_pin.solve.releases import Releases
@@ -30,9 +30,9 @@ class Candidates:
         """By name, the best release of an abi-pin package that has no variant that fits."""
         self._listings: dict[str, Listing] = {}
         self._releases: dict[Listing, Releases] = {}
-        self._builds: dict[Framework, Builds] = {}
+        self._builds: dict[Framework, FrameworkBuilds] = {}
         self._in_channels: dict[str, Callable[[], Iterator[Member]]] = {}
-        self._packages: dict[str, variants.Releases] = {}
+        self._packages: dict[str, variants.OwnReleases] = {}
 
     def listing(self, name: str) -> Listing:
         """A requirement that gives an address changes the places of its package."""
@@ -46,9 +46,9 @@ class Candidates:
         listing = self.listing(name)
         return self._releases.setdefault(listing, Releases(listing))
 
-    def builds(self, framework: Framework) -> Builds:
+    def builds(self, framework: Framework) -> FrameworkBuilds:
         if framework not in self._builds:
-            self._builds[framework] = Builds(self.listing(self.search.name_of(framework)), framework)
+            self._builds[framework] = FrameworkBuilds(self.listing(self.search.name_of(framework)), framework)
         return self._builds[framework]
 
     def open_framework(self, name: str) -> Framework | None:
@@ -63,7 +63,7 @@ class Candidates:
         """Yield the best first. A release's other wheels come up only once the better ones are out."""
         seen = set()
         for member in self._from_sources(name, specifier, extras):
-            key = member.version, member.conda is None, member.file is not None and member.file.is_pure
+            key = member.version, member.conda is None, member.is_pure
             if key not in seen:
                 seen.add(key)
                 yield member
@@ -74,7 +74,7 @@ class Candidates:
         lines = [*(member.requires if self._is_worth_reading(member) else ()), *lessons.needs.get(member, ())]
         stated = applicable(lines, search.world.platform, extras, search.sources.overrides)
         needed = [each for each in stated if normalize(each.name) not in search.sources.excluded]
-        needed = search.open(needed, is_new=member.state is State.PLANNED)
+        needed = search.open(needed, is_new=member.is_planned)
         self.look_ahead(needed)
         return needed
 
@@ -110,10 +110,10 @@ class Candidates:
             if name not in self._in_channels:
                 from abi_pin.solve import channels  # It is slow to import.
 
-                self._in_channels[name] = channels.Builds(request, search).members
+                self._in_channels[name] = channels.ChannelBuilds(request, search).members
             yield from self._admitted(self._in_channels[name](), specifier)
         if request and name not in self._packages:
-            self._packages[name] = variants.Releases(request, search)
+            self._packages[name] = variants.OwnReleases(request, search)
         if request and self._packages[name].exist:
             yield from self._admitted(self._packages[name].fitting(self.unserved), specifier)
         else:
@@ -122,7 +122,7 @@ class Candidates:
     def _admitted(self, members: Iterable[Member], specifier: SpecifierSet) -> Iterator[Member]:
         search = self.search
         for member in members:
-            limit = search.objecting(member.name, member.version) if member.state is State.PLANNED else None
+            limit = search.objecting(member.name, member.version) if member.is_planned else None
             refusal = search.lessons.out.get(member) or search.sources.failed.get(
                 (member.name, member.version)
             )

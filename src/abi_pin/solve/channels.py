@@ -25,7 +25,7 @@ from abi_pin.solve.search import Search
 from abi_pin.solve.sources import Sources
 
 
-class Builds:
+class ChannelBuilds:
     """Those of one package that was asked for. It is their `Reader` too."""
 
     def __init__(self, request: Request, search: Search) -> None:

@@ -28,7 +28,7 @@ _MOST_RECORDED = 2
 """In one solve, from servers."""
 
 
-class Builds:
+class FrameworkBuilds:
     def __init__(self, listing: Listing, framework: Framework) -> None:
         self._listing, self._search, self.framework = listing, listing.search, framework
         self._platform = listing.search.world.platform

@@ -22,12 +22,12 @@ from abi_pin.formats.package_kinds import TIED, cuda_majors
 from abi_pin.formats.requirements import applicable, required_name
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.model.goal import Accept
-from abi_pin.model.member import Member, State
+from abi_pin.model.member import Member
 from abi_pin.model.world import World
-from abi_pin.solve import built_wheels, streaks
+from abi_pin.solve import built_wheels, sampling
 from abi_pin.solve.candidates import Candidates
 from abi_pin.solve.lessons import Rank, excluded, is_near_miss
-from abi_pin.solve.streaks import Fault
+from abi_pin.solve.sampling import Fault
 
 _OF_THE_WHEEL_ALONE = (Kind.GPU_ARCH, Kind.DRIVER, Kind.PYTHON_ABI, Kind.NOT_BUILT)
 """No other build of a framework cures these."""
@@ -55,11 +55,9 @@ class Judging:
 
     def learn(self, member: Member, world: World, specifier: SpecifierSet) -> bool:
         """Return whether it does not fit. Older releases are then read until one does."""
-        is_unread = member in self._lessons.demoted and self._lessons.demoted[member][0] is Rank.UNREAD
+        is_unread = self._lessons.was_passed_over(member)
         ranked = self._candidates.releases(member.name).ranked(specifier)
-        is_walked = (
-            member.state is State.PLANNED and member.file and not (member.file.path or member.stands_in_for)
-        )
+        is_walked = member.is_planned and member.file and not (member.file.path or member.stands_in_for)
         first_choices = (other for rank, other in ranked if rank is Rank.FIRST)
         is_walked = is_walked and not is_unread and member in first_choices  # That leaves the older ones.
         try:
@@ -82,7 +80,7 @@ class Judging:
             self._faults[member, world.target] = Fault.of(verdict, member.requires)
             is_free = self._search.sources.wheels.is_at_hand
             older = self._worth_reading(first_choices, world)
-            streaks.walk(
+            sampling.walk(
                 member,
                 older,
                 partial(self._fault, world),
@@ -93,7 +91,7 @@ class Judging:
 
     def _learn_from(self, member: Member, verdict: Verdict, world: World) -> bool:
         lessons = self._lessons
-        if member in lessons.demoted and lessons.demoted[member][0] is Rank.UNREAD:
+        if lessons.was_passed_over(member):
             del lessons.demoted[member]
         objections = self._objections(member, verdict)
         implied = [line for line in verdict.implied if line not in lessons.needs.get(member, ())]
@@ -141,7 +139,7 @@ class Judging:
         request, demoted = self._search.requests.get(member.name), self._lessons.demoted.get(member)
         if self._search.goal.accept is Accept.UNPROVEN or (demoted and demoted[0] is Rank.UNPROVEN):
             return True
-        if member.state is not State.PLANNED:
+        if not member.is_planned:
             return request is None or request.is_repair
         return bool(member.file and built_wheels.holds(member.file.path))
 

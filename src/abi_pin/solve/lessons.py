@@ -31,9 +31,10 @@ class Rank(IntEnum):
     LOOSE_LIMITS = auto()
     """Nor this: their pins admit any patch release."""
     UNRECORDED = auto()
-    UNPROVEN = auto()
     TWIN = auto()
     """The pure wheel of a release that also has a compiled one."""
+    UNPROVEN = auto()
+    """Only a lock's Fix comes to this, and so only where `resolve` would find nothing."""
 
 
 class Lessons:
@@ -59,6 +60,13 @@ class Lessons:
     def reject(self, name: str, title: str, refusal: Finding) -> None:
         log.debug("rejected %s: %s", title, refusal.detail)
         self.rejected[name][title] = refusal.about(title)
+
+    def are_about(self, name: str) -> bool:
+        """Whether some release of it was found wanting."""
+        return any(member.name == name for member in (*self.out, *self.demoted, *self.needs))
+
+    def was_passed_over(self, member: Member) -> bool:
+        return member in self.demoted and self.demoted[member][0] is Rank.UNREAD
 
     def may_resort_to(self, rank: Rank, name: str) -> bool:
         """Return whether this reserve of a package is open. If not, it is noted for `open_reserve`."""

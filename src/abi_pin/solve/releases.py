@@ -16,7 +16,7 @@ from abi_pin.examine.requirements import excluding
 from abi_pin.formats.matchspec import nearest_version
 from abi_pin.formats.package_kinds import TIED
 from abi_pin.formats.requirements import applicable, required_name
-from abi_pin.model.member import Member, State
+from abi_pin.model.member import Member
 from abi_pin.solve import built_wheels
 from abi_pin.solve.lessons import Rank, excluded, lacks_only_system_library, title_of
 from abi_pin.solve.listing import Listing
@@ -42,7 +42,7 @@ class Releases:
     @property
     def failed(self) -> list[Member]:
         """The wheels that were read, and did not fit."""
-        return [each for each in self._lessons.out if each.name == self._name and each.state is State.PLANNED]
+        return [each for each in self._lessons.out if each.name == self._name and each.is_planned]
 
     def matching(self, specifier: SpecifierSet, extras: Collection[str] = ()) -> Iterator[Member]:
         later: list[tuple[Rank, Member]] = []
@@ -141,13 +141,13 @@ class Releases:
                 newest_stand_in = newest_stand_in or version
                 continue
             if not self._world.is_environment:  # An installer takes the first. An address can name a twin.
-                wheels[1:] = [wheel for wheel in wheels[1:] if wheel.file and wheel.file.is_pure]
+                wheels[1:] = [wheel for wheel in wheels[1:] if wheel.is_pure]
             for wheel in wheels:
                 if rank := self._rank(wheel, wheels[0], extras, versions[position + 1 :]):
                     yield rank, wheel
                 if self.absent:
                     return
-            has_pure_wheel = any(wheel.file and wheel.file.is_pure for wheel in wheels)
+            has_pure_wheel = any(wheel.is_pure for wheel in wheels)
             if not has_pure_wheel and (newest_stand_in is None or version > newest_stand_in):
                 sdists += own_sdists if self._world.is_environment or not wheels else []
         yield from ((Rank.BUILD, sdist) for sdist in sdists)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -51,6 +52,12 @@ class Search:
             self.lessons.limits[name] += [
                 Limit(origin, name, each.specifier, is_configured=True) for origin, each in stated
             ]
+
+    @cached_property
+    def freed_parts(self) -> set[str]:
+        """The parts of each framework that is to change."""
+        freed = filter(lambda framework: framework.is_never_installed, map(frameworks.get, self.goal.frees))
+        return {part.name for framework in freed for part in self.world.parts_of(framework)}
 
     def is_asked(self, name: str) -> bool:
         return name in self.requests or name in self.lessons.freed

@@ -25,7 +25,7 @@ from abi_pin.solve.offered_variants import Offers
 from abi_pin.solve.search import Search
 
 
-class Releases:
+class OwnReleases:
     """The releases of one package that was asked for. Each is unpacked only when its turn comes."""
 
     def __init__(self, request: Request, search: Search) -> None:

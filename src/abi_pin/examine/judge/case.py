@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from abi_pin.binaries.package import Binary, Package
-from abi_pin.binaries.python_code import Code
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.core import frameworks, inert
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.frameworks import Framework
@@ -37,7 +37,7 @@ class Case:
         self.process = process
         self.imported = imported
         self.quick = quick
-        self.code = Code.of(package, world.environment)
+        self.code = PythonCode.of(package, world.environment)
         self._paths = {binary.location(world.environment): binary.path for binary in package.binaries}
 
     @property

@@ -12,7 +12,7 @@ import re
 from typing import NamedTuple
 
 from abi_pin.binaries.package import Package
-from abi_pin.binaries.python_code import JAXLIB_MINIMUM, Code
+from abi_pin.binaries.python_code import JAXLIB_MINIMUM, PythonCode
 from abi_pin.core.environment import Environment
 from abi_pin.core.files import read_text
 from abi_pin.core.frameworks import ABI
@@ -127,7 +127,7 @@ def _is_plugin(package: Package, environment: Environment) -> bool:
         return False  # conda-forge builds the plugins into its jaxlib.
     is_runtime = any(binary.path.startswith(f"{_NAMESPACE}/") for binary in package.binaries)
     pins = [line for line in package.requires if f"=={package.version}" in line.replace(" ", "")]
-    return (is_runtime or bool(applicable(pins, environment.platform))) and Code.of(
+    return (is_runtime or bool(applicable(pins, environment.platform))) and PythonCode.of(
         package, environment
     ).checks_jaxlib
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from abi_pin.binaries.package import Binary, Package, place
-from abi_pin.binaries.python_code import Code
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError, ForeignElfError, Import, NotElfError, Tables, mangling
 from abi_pin.core.environment import normalize
@@ -73,7 +73,7 @@ class Stage:
         self._twins = self._offer_own()
         self._nearest_by_folder: dict[str, dict[str, str]] = {}
         self._openers: dict[str, list[Binary]] = {}
-        self._code = Code.of(package, environment)
+        self._code = PythonCode.of(package, environment)
 
     def link(self, binary: Binary, process: Process | None = None) -> Linked | None:
         """The outcome for `binary`, or None when it is no shared object: a linker script or a program."""
@@ -208,9 +208,7 @@ class Stage:
     @cached_property
     def _replacing(self) -> list[Member]:
         world = self.world
-        planned = (
-            member for member in world.members.values() if member.state is State.PLANNED and member.file
-        )
+        planned = (member for member in world.members.values() if member.is_planned and member.file)
         replacing = (member for member in planned if member.name in world.environment.distributions)
         return [member for member in replacing if member.name not in world.recorded_parts]
 
@@ -237,7 +235,7 @@ class Stage:
     def _binaries_of(self, member: Member) -> Sequence[Binary]:
         if member.state is State.INSTALLED or member.name in self.world.recorded_parts:
             return ()
-        is_pure = member.state is State.PLANNED and member.file and member.file.is_pure
+        is_pure = member.is_planned and member.is_pure
         package = None if is_pure else member.outline()
         return package.binaries if package else ()
 

@@ -1,0 +1,66 @@
+"""What the lists of files of a solution's wheels show: an empty release, or one that overwrites another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from abi_pin.core.problems import Finding
+from abi_pin.examine import arrivals
+from abi_pin.examine.shared_libraries import shared_libraries
+from abi_pin.indexes.listing import IndexFile
+from abi_pin.model.member import Member
+from abi_pin.model.world import World
+from abi_pin.solve.candidates import Candidates
+from abi_pin.transaction.footprint import Footprint, Scheme
+from abi_pin.transaction.overwrites import overwrites
+
+
+class WheelFiles:
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates, self._search = candidates, candidates.search
+        self._footprints: dict[Member, Footprint] = {}
+        self.overwriting: set[str] = set()
+        """The packages of which some release did. Their other releases are read by range, and first."""
+
+    def are_worth_reading(self, member: Member, after: World, *, is_judged: bool) -> bool:
+        """A report reads only those that it has downloaded anyway, and those that may be empty."""
+        file = member.file
+        if file is None or not file.is_wheel:
+            return False
+        if member in self._search.variants or member.name in after.recorded_parts:
+            return False
+        may_be_empty = not member.requires and file.version.release[:2] == (0, 0)
+        if after.is_environment:
+            return bool(file.path) or is_judged or may_be_empty or self._are_all_downloaded(after)
+        is_replacing = member.name in self._search.world.members
+        return file.is_pure and not member.requires and (may_be_empty or is_replacing)
+
+    def findings(self, members: Sequence[Member], after: World) -> list[Finding]:
+        wheels = self._read(members, after)
+        if after.is_environment:
+            gone = after.environment.distributions.keys() - after.members.keys() | self._search.freed_parts
+            found = overwrites(list(wheels.values()), after.environment, gone)
+        else:
+            found = [clash for clash in shared_libraries(after) if after.members[clash.subject].is_planned]
+        self.overwriting.update(finding.subject for finding in found if finding.is_error)
+        for member, wheel in wheels.items():
+            is_compiled = self._candidates.listing(member.name).is_compiled_after(member.version)
+            for finding in arrivals.emptiness(member, wheel, after, is_compiled=is_compiled):
+                found.append(finding.about(member.name))
+        return found
+
+    def _read(self, members: Sequence[Member], after: World) -> dict[Member, Footprint]:
+        index, scheme = self._search.sources.index, Scheme.of(after.environment)
+        unread: dict[Member, IndexFile] = {}
+        for member in members:
+            if member not in self._footprints and member.file and member.file.is_wheel:
+                unread[member] = member.file
+        if self._are_all_downloaded(after):
+            index.download_all(file for file in unread.values() if file.name not in self.overwriting)
+        for member, file in unread.items():
+            with index.open(file) as stream:
+                self._footprints[member] = Footprint.of(file.path or file.address, scheme, stream)
+        return {member: self._footprints[member] for member in members if member in self._footprints}
+
+    def _are_all_downloaded(self, after: World) -> bool:
+        return self._search.goal.is_for_install and not after.stand_ins
