@@ -96,7 +96,7 @@ class Project:
         for fix in fixes:
             follow(fix, self.folder)
         self.check(*arguments, *["--strict"] * strict, status=0)
-        names = (argument.removeprefix("-r") for argument in arguments)
+        names = (str(argument).removeprefix("-r") for argument in arguments)
         (name,) = (name for name in names if (self.folder / name).is_file())
         self.run(DRY_RUNS.get(Path(name).name, DRY_RUNS[""]).format(name, folder=Path(name).parent))
         return " && ".join(fixes)

@@ -92,6 +92,7 @@ def test_the_fixes_of_resolve(scene):
     scene.extension("vision", "1.0", "2.7.1")
     scene.extension("bare", "1.0", "2.7.1", requires=[])
     assert "bare 1.0: installed" in scene.shell(fix_of(scene, "resolve", "bare", "torch")).stdout
+    scene.uninstall("bare"), scene.uninstall("torch")
     scene.type(fix_of(scene, "resolve", "vision", "--install"))
     assert scene.runs("import vision")
 
@@ -306,7 +307,7 @@ NOT_RUN = {
             for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE", "resolve --against")
         ),
         *(f"abi-pin {words}" for words in ("init", "recipes", "build", "build --matrix --manylinux")),
-        *(f"abi-pin db {words}" for words in ("add", "list", "list --local")),
+        *(f"abi-pin db {words}" for words in ("add", "add ==", "list", "list --local")),
         "-n 2 python YOUR_SCRIPT",
         "nvidia-smi --query-gpu=compute_cap,driver_version --format=csv",
     },

@@ -86,7 +86,7 @@ def test_a_required_wheel_may_supply_a_library(links, resolve, server, tmp_path)
 def test_nothing_fits_is_said_only_of_releases_that_were_read(release, resolve, server):
     for minor in range(30):
         wheel = release("ops", f"1.{minor}", "2.5.1", ["torch"])
-    limit = str(12 * wheel.stat().st_size)
+    limit = str((30 + 12) * wheel.stat().st_size)  # Reading the metadata of so small a wheel takes all of it.
     (ops,) = report(*resolve("ops", "--max-download", limit), status=1)["resolutions"]
     unread = [each["candidate"].split("-")[1] for each in ops["rejected"] if not each["examined"]]
     assert len(unread) == 30 - len(server.downloaded) > 0

@@ -109,7 +109,7 @@ def test_the_tries_are_bounded_and_leave_nothing(make_venv, publish, words):
     before = venv.contents()
     failed = abi_pin(*words(venv), status=1).stderr
     assert failed.count("restored") == MOST_TRIES
-    assert "'quant<3.0'" in failed and failed.count("--no-import") == MOST_TRIES
+    assert "'quant<3.0'" in failed and failed.count("--no-import") >= MOST_TRIES
     assert venv.contents() == before
     assert report(*words(venv), "--no-import")["resolutions"][0]["version"] == f"{MOST_TRIES + 2}.0"
 

@@ -73,8 +73,8 @@ def _kinds_in(node, constants, is_fix=False):
 
 
 def _verbs(value):
-    """A variable that is given no value is unset."""
-    return ["export", *["unset"] * (not isinstance(value, ast.Constant) and "join" in ast.unparse(value))]
+    """A variable that is given the rest of its folders is unset if there are none."""
+    return ["export", *["unset"] * ("rest" in ast.unparse(value))]
 
 
 def _text(node, constants):

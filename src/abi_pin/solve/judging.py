@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from abi_pin.core import frameworks
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import Framework
 from abi_pin.core.problems import Fact, Finding, Kind, Severity
@@ -56,10 +57,7 @@ class Judging:
     def learn(self, member: Member, world: World, specifier: SpecifierSet) -> bool:
         """Return whether it does not fit. Older releases are then read until one does."""
         is_unread = self._lessons.was_passed_over(member)
-        ranked = self._candidates.releases(member.name).ranked(specifier)
-        is_walked = member.is_planned and member.file and not (member.file.path or member.stands_in_for)
-        first_choices = (other for rank, other in ranked if rank is Rank.FIRST)
-        is_walked = is_walked and not is_unread and member in first_choices  # That leaves the older ones.
+        older = None if is_unread else self._older_than(member, specifier)
         try:
             verdict = self.verdict(member, world)
         except DownloadLimitError:
@@ -76,18 +74,24 @@ class Judging:
         if verdict is None or not self._learn_from(member, verdict, world):
             return False
         # One that only needs another build of the framework gets its chance, unless a newer one had that.
-        if is_walked and (has_lost_before or member in self._lessons.out or member in self._lessons.demoted):
+        if older and (has_lost_before or member in self._lessons.out or member in self._lessons.demoted):
             self._faults[member, world.target] = Fault.of(verdict, member.requires)
-            is_free = self._search.sources.wheels.is_at_hand
-            older = self._worth_reading(first_choices, world)
+            examine = partial(self._fault, world)
             sampling.walk(
-                member,
-                older,
-                partial(self._fault, world),
-                self._pass_over,
-                lambda each: bool(each.file and is_free(each.file)),
+                member, self._worth_reading(older, world), examine, self._pass_over, self._is_at_hand
             )
         return True
+
+    def _older_than(self, member: Member, specifier: SpecifierSet) -> Iterator[Member] | None:
+        """Return the first choices that come after it, if it is one that has to be downloaded."""
+        if not (member.is_planned and member.file) or member.file.path or member.stands_in_for:
+            return None
+        ranked = self._candidates.releases(member.name).ranked(specifier)
+        first_choices = (other for rank, other in ranked if rank is Rank.FIRST)
+        return first_choices if member in first_choices else None  # `in` consumes those up to it.
+
+    def _is_at_hand(self, member: Member) -> bool:
+        return member.file is not None and self._search.sources.wheels.is_at_hand(member.file)
 
     def _learn_from(self, member: Member, verdict: Verdict, world: World) -> bool:
         lessons = self._lessons
@@ -226,19 +230,8 @@ class Judging:
             self._damaged(member, error)
             return self._faults.setdefault((member, None), Fault(Kind.NOT_BUILT))
         assert package is not None
-        verdict, stated = judge(package, trial), applicable(member.requires, world.platform)
-        is_whole = all(
-            required_name(str(each)) in world.members or frameworks.of_distribution(each.name)
-            for each in stated
-        )
-        is_settled = is_whole and not any(each.name for _, each in excluding(stated, trial))
-        may_be_supplied = (
-            any(row.missing_libraries for row in verdict.binaries) or Fact.IMPLIED in verdict.reasons[0].facts
-        )
-        is_certain = (
-            is_settled or not may_be_supplied or verdict.kind in (Kind.CXX11_ABI, Kind.FRAMEWORK_VERSION)
-        )
-        if is_certain and self._learn_from(member, verdict, trial):
+        verdict = judge(package, trial)
+        if _is_certain(verdict, member, trial) and self._learn_from(member, verdict, trial):
             self._faults[key] = Fault.of(verdict, member.requires)
         return self._faults[key]
 
@@ -262,6 +255,18 @@ class Judging:
         if isinstance(error, DatabaseError) or member.file is None or member.file.path:
             raise error
         self._lessons.out[member] = Finding.error(Kind.NOT_BUILT, str(error))
+
+
+def _is_certain(verdict: Verdict, member: Member, world: World) -> bool:
+    """Whether it would stand once the member's own requirements were met."""
+    may_be_supplied = Fact.IMPLIED in verdict.reasons[0].facts or any(
+        row.missing_libraries for row in verdict.binaries
+    )
+    if not may_be_supplied or verdict.kind in (Kind.CXX11_ABI, Kind.FRAMEWORK_VERSION):
+        return True
+    stated = applicable(member.requires, world.platform)
+    absent = {normalize(requirement.name) for requirement in stated} - world.members.keys()
+    return all(map(frameworks.of_distribution, absent)) and not list(excluding(stated, world))
 
 
 def _refusal(verdict: Verdict, objections: list[Finding]) -> Finding:
