@@ -98,7 +98,9 @@ class Project:
         self.check(*arguments, *["--strict"] * strict, status=0)
         names = (str(argument).removeprefix("-r") for argument in arguments)
         (name,) = (name for name in names if (self.folder / name).is_file())
-        self.run(DRY_RUNS.get(Path(name).name, DRY_RUNS[""]).format(name, folder=Path(name).parent))
+        places = arguments[arguments.index("--no-index") :] if "--no-index" in arguments else ()
+        dry_run = DRY_RUNS.get(Path(name).name, DRY_RUNS[""]).format(name, folder=Path(name).parent)
+        self.run(" ".join([dry_run, *map(str, places)]))
         return " && ".join(fixes)
 
 

@@ -11,7 +11,7 @@ from abi_pin.examine import rule
 from abi_pin.examine.judge import Verdict, gpu_fit
 from abi_pin.examine.members import verdict_on
 from abi_pin.examine.shared_libraries import shared_libraries
-from abi_pin.model.member import State
+from abi_pin.model.member import Member, State
 from abi_pin.model.world import World
 
 
@@ -35,38 +35,41 @@ def examine(world: World, *, asked: Collection[str] = (), folder: str | None = N
 
     The `asked` members get a verdict even if there is nothing in them to judge.
     """
-    found = Examination([], [])
-    if world.is_environment:
-        from abi_pin.examine.installed.installation import Installation
-
-        installation = Installation(world)
-        installation.examine(folder)
-        findings = [each for group in installation.groups for each in _by_kind(*group)]
-        found = Examination(installation.verdicts, findings, (), installation.titles, installation.projects)
-    verdicts, findings = list(found.verdicts), list(found.findings)
-    clashes = [] if world.is_environment else list(shared_libraries(world))
-    for member in (member for member in world.members.values() if member.state is not State.INSTALLED):
-        own = [clash.about("") for clash in clashes if clash.subject == member.name]
-        verdict = verdict_on(member, world, is_asked=member.name in asked or bool(own))
-        if verdict is None:
-            continue
-        verdicts.append(verdict.with_reasons(*own))
-        problems = rule.problems(verdicts[-1])
+    installed = _on_the_disk(world, folder) if world.is_environment else Examination([], [])
+    verdicts, findings = list(installed.verdicts), list(installed.findings)
+    for member, verdict in _verdicts_on_the_rest(world, asked):
+        verdicts.append(verdict)
+        problems = rule.problems(verdict)
         if not member.stands_in_for:  # What is wrong with a framework is told once.
             problems = [problem for problem in problems if Fact.OF_FRAMEWORK not in problem.facts]
         findings += _by_kind(member.name, problems, verdict.lacking, [member.name])
-    reasons = [*findings, *(reason for verdict in verdicts for reason in verdict.reasons)]
-    of_machine = [
-        each
-        for each in gpu_fit.assumed(world.platform)
-        if any(each.detail == said.detail for said in reasons)
-    ]
-    assumptions = [
-        *world.target.assumptions,
-        *(each.detail.removeprefix("Assumed: ") + "." for each in of_machine),
-    ]
+    said = {finding.detail for finding in findings}
+    said |= {reason.detail for verdict in verdicts for reason in verdict.reasons}
+    assumptions = list(world.target.assumptions)
+    for assumed in gpu_fit.assumed(world.platform):
+        if assumed.detail in said:
+            assumptions.append(f"{assumed.detail.removeprefix('Assumed: ')}.")
     findings = [finding for finding in findings if finding.kind is not Kind.ASSUMPTION]
-    return found._replace(verdicts=verdicts, findings=findings, assumptions=assumptions)
+    return installed._replace(verdicts=verdicts, findings=findings, assumptions=assumptions)
+
+
+def _on_the_disk(world: World, folder: str | None) -> Examination:
+    from abi_pin.examine.installed.installation import Installation
+
+    installation = Installation(world)
+    installation.examine(folder)
+    findings = [finding for group in installation.groups for finding in _by_kind(*group)]
+    return Examination(installation.verdicts, findings, (), installation.titles, installation.projects)
+
+
+def _verdicts_on_the_rest(world: World, asked: Collection[str]) -> Iterator[tuple[Member, Verdict]]:
+    clashes = [] if world.is_environment else list(shared_libraries(world))
+    for name, member in world.members.items():
+        if member.state is State.INSTALLED:
+            continue
+        own = [clash.about("") for clash in clashes if clash.subject == name]
+        if verdict := verdict_on(member, world, is_asked=name in asked or bool(own)):
+            yield member, verdict.with_reasons(*own)
 
 
 def _by_kind(

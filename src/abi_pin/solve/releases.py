@@ -97,39 +97,30 @@ class Releases:
 
     def _rank_of_present(self, present: Member, extras: Collection[str]) -> Rank | None:
         """Its own pins are weighed with its binaries. Those of the extras are new."""
-        own = self._search.pins(present) if extras else {}
-        added = {
-            key: pin
-            for key, pin in self._search.pins(present, extras).items()
-            if extras and own.get(key) != pin
-        }
-        if objection := self._by_pins(present, added):
-            self._listing.reject(title_of(present), excluded(objection, _OTHER_BUILD))
-            return None
+        if extras:
+            own, with_extras = self._search.pins(present), self._search.pins(present, extras)
+            added = {framework: pin for framework, pin in with_extras.items() if own.get(framework) != pin}
+            if objection := self._by_pins(present, added):
+                self._listing.reject(title_of(present), excluded(objection, _OTHER_BUILD))
+                return None
         rank = self._learnt(present, Rank.FIRST)
-        return (
-            Rank.DISPLACES
-            if rank is Rank.FIRST and self._search.is_asked(self._name) and self._displaces(present)
-            else rank
-        )
+        if rank is Rank.FIRST and self._search.is_asked(self._name) and self._displaces(present):
+            return Rank.DISPLACES
+        return rank
 
     def _listed(
         self, versions: Sequence[Version], specifier: SpecifierSet, extras: Collection[str]
     ) -> Iterator[tuple[Rank, Member]]:
         sdists: list[Member] = []
+        compiled: list[Version] = []
         newest_stand_in: Version | None = None
         may_build_first = not self._search.sources.settings.policy.prefer_binary
         for position, version in enumerate(versions):
             wheels, own_sdists = self._listing.usable(version, specifier)
             is_pure = bool(wheels) and not self._listing.is_compiled(version)
-            newer = next(
-                (
-                    other
-                    for other in versions[:position]
-                    if other > version and self._listing.is_compiled(other)
-                ),
-                None,
-            )
+            newer = next((other for other in compiled if other > version), None)
+            if self._listing.is_compiled(version):
+                compiled.append(version)
             # An installer would build the newer release. If that needs a framework, this one is no answer.
             is_behind_sdist = is_pure and sdists and may_build_first and newer is None
             if is_behind_sdist and self._may_build(sdists[0]) and not any(map(self._search.pins, sdists)):

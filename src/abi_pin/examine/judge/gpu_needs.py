@@ -34,30 +34,34 @@ def with_architectures(rows: Sequence[BinaryVerdict], package: Package) -> tuple
 
 
 def of_package(case: Case, rows: Sequence[BinaryVerdict], linked: Sequence[str]) -> list[Finding]:
-    """By the binaries that would be used. `linked` names the frameworks that they link."""
-    target, package = case.target, case.package
-    if is_nvidias(package.name):
+    """Return what stops its CUDA code from running. `linked` names the frameworks that its binaries link."""
+    platform = case.target.platform
+    if is_nvidias(case.package.name):
         return []
-    used = {row.path for row in rows if row.counts}
-    # auditwheel moves a project's main library among the vendored ones, kernels and all.
-    own = [each for each in package.binaries if each.path in used or each.vendored]
-    own = [each for each in own if not _is_of_the_toolkit(each.name) and is_shared_object(each)]
-    abis = [abi for name in linked if frameworks.get(name).is_imported and (abi := target.abi(name))]
+    abis = [abi for abi in case.target.imported_abis if abi.name in linked]
     of_frameworks = [reason for abi in abis for reason in _of_framework(case, abi)]
     if case.own_framework:
         return of_frameworks
     try:
-        kernels = _kernels(own, abis)
+        kernels = _kernels(_own_binaries(case.package, rows), abis)
     except ElfError as damage:
-        return [Finding.doubt(Kind.GPU_ARCH, str(damage), case.for_damage)] if target.platform.gpus else []
+        return [Finding.doubt(Kind.GPU_ARCH, str(damage), case.for_damage)] if platform.gpus else []
     beneath = [reason for reason in of_frameworks if reason.is_error or reason.is_doubt]
     if not kernels.files and not kernels.cuda:
-        return [each.weighing(Severity.WARNING) for each in beneath]
-    if any(reason.is_error for reason in beneath):  # No release of the package would help.
-        return beneath
-    found = kernels.objections("It", target.platform)
-    reasons = [each._replace(remedy=case.remedy) if each.is_error else each for each in found]
-    return [*reasons, *beneath, *gpu_fit.assumed(target.platform)]
+        return [reason.weighing(Severity.WARNING) for reason in beneath]
+    if any(reason.is_error for reason in beneath):
+        return beneath  # No other release of the package would help.
+    reasons = []
+    for objection in kernels.objections("It", platform):
+        reasons.append(objection._replace(remedy=case.remedy) if objection.is_error else objection)
+    return [*reasons, *beneath, *gpu_fit.assumed(platform)]
+
+
+def _own_binaries(package: Package, rows: Sequence[BinaryVerdict]) -> list[Binary]:
+    """auditwheel moves a project's main library among the vendored ones, kernels and all."""
+    used = {row.path for row in rows if row.counts}
+    loaded = (binary for binary in package.binaries if binary.path in used or binary.vendored)
+    return [binary for binary in loaded if not _is_of_the_toolkit(binary.name) and is_shared_object(binary)]
 
 
 def _of_framework(case: Case, abi: ABI) -> list[Finding]:
