@@ -24,7 +24,7 @@ def by_resolve(world):
     assert not is_possible
     if choice := next((each.choice for each in result.resolutions if each.choice), None):
         follow(choice, world.folder)
-        world.require_working(venv, world.asked)
+        world.require_working(venv, world.asked, may_be_pure=" @ " in choice)
         return "choice"
     return "no"
 
@@ -48,7 +48,7 @@ def by_doctor(world):
     assert not is_possible
     if result.choices:
         follow(result.choices[0].fix, world.folder)
-        world.require_working(venv, installed, may_be_pure=True)
+        world.require_working(venv, installed, may_be_pure=not is_possible)
         return "choice"
     return "no"
 

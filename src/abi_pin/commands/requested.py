@@ -182,7 +182,7 @@ def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held:
 
 
 def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str]) -> list[Any]:
-    """Where exact versions contradict each other's metadata they all stay, so that they can be judged."""
+    """Where the user's own lines contradict the metadata they all stay, so that they can be judged."""
     from abi_pin.solve.solver import solve
     from abi_pin.solve.sources import Sources
 
@@ -195,10 +195,14 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
     for unmet in plan.unmet:
         for failure in filter(None, map(sources.index.failure, (unmet.name, *unmet.related))):
             raise failure
-    pinned = {each.name: [each.requirement] for each in requests if is_exact(each.requirement.specifier)}
-    if plan.unmet and pinned:
-        sources.overrides = pinned | sources.overrides
+    stated = {request.name: request.requirement for request in requests}
+    insisted = {name for name, requirement in stated.items() if is_exact(requirement.specifier)}
+    while plan.unmet and not insisted <= sources.overrides.keys():
+        sources.overrides = {
+            name: [stated.get(name, Requirement(name))] for name in insisted
+        } | sources.overrides
         plan = solve(world, goal, sources)
+        insisted.update(*(unmet.related for unmet in plan.unmet))
     if plan.unmet:
         raise AbiPinError(plan.unmet[0].reason)
     members = (change.member for change in plan.changes if change.member)

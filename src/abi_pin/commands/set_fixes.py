@@ -12,10 +12,8 @@ from abi_pin.examine.judge import Verdict
 from abi_pin.examine.reading import Wheels, is_flat
 from abi_pin.formats.package_kinds import NUMPY, TIED
 from abi_pin.indexes import answers
-from abi_pin.indexes.addresses import file_url, printable
 from abi_pin.indexes.places import Places, identity, routed
 from abi_pin.indexes.transfers import DownloadLimitError
-from abi_pin.indexes.usable import usable_files
 from abi_pin.model.goal import Accept, Goal
 from abi_pin.model.member import State
 from abi_pin.model.plan import Change, Plan
@@ -117,14 +115,15 @@ def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sourc
         if change.verb is Verb.REMOVE:
             yield Edit(change.name, None, False)
         elif change.version:
-            offered = sources.index_for(change.name).offered(change.name)
-            release = [file for file in offered if str(file.version) == change.version]
-            specifier, file = _specifier(change, problems), change.member.file if change.member else None
-            if file and file.is_pure and not usable_files(release, world.platform).wheels[0].is_pure:
-                specifier, release = f" @ {file_url(file.path) if file.path else printable(file.url)}", [file]
-            hashes = sorted({file.sha256 for file in release if file.sha256})
+            release = sources.index_for(change.name).offered(change.name)
+            if change.address:
+                release = [file for file in release if file.is_pure]
+            hashes = sorted(
+                {file.sha256 for file in release if file.sha256 and str(file.version) == change.version}
+            )
+            specifier = f" @ {change.address}" if change.address else _specifier(change, problems)
             is_tied = change.name in TIED and change.replaces is not None
-            is_needed = change.is_asked or change.is_delicate or is_tied
+            is_needed = change.is_asked or change.is_delicate or is_tied or bool(change.address)
             yield Edit(
                 change.name, specifier, is_needed, change.version, hashes, _beside(change, world, sources)
             )

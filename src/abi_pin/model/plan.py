@@ -44,6 +44,8 @@ class Change(NamedTuple):
     wanted: str = ""
     """The path to delete, or conda's spec."""
     by_conda: bool = False
+    address: str = ""
+    """That of a pure twin. Given only its version, an installer would take the compiled wheel."""
     is_asked: bool = False
     is_first: bool = False
     """The rest can be decided for certain only once this has been done."""

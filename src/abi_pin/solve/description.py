@@ -10,6 +10,7 @@ from abi_pin.examine import arrivals
 from abi_pin.examine.judge import Verdict, gpu_fit
 from abi_pin.formats.package_kinds import TIED
 from abi_pin.formats.requirements import admits
+from abi_pin.indexes.addresses import file_url, printable
 from abi_pin.model.member import Member, State
 from abi_pin.model.plan import Change, Demand, Plan
 from abi_pin.model.world import World
@@ -79,6 +80,9 @@ class Description:
             labels = [abi.label for abi in self._after.target.imported_abis]
             return change._replace(verb=Verb.BUILD, reason=reason, label=next(iter(labels), None))
         verdict = self._review.judging.verdicts.get(member)
+        if member.file and member in self._candidates.releases(member.name).twins:
+            path = member.file.path
+            change = change._replace(address=file_url(path) if path else printable(member.file.url))
         change = change._replace(
             is_delicate=self._lessons.are_about(member.name) or bool(verdict and verdict.frameworks)
         )

@@ -38,6 +38,7 @@ class Releases:
         """Its requirement on a framework that is not there, and may not come."""
         self.cautions: dict[Member, Finding] = {}
         """What the user must be told if this one is taken."""
+        self.twins: set[Member] = set()
 
     @property
     def failed(self) -> list[Member]:
@@ -159,6 +160,7 @@ class Releases:
                 return None
             rank = self._caution(wheel, Rank.OTHER_PATCH, f"{objection}, so `pip check` will mention it")
         elif wheel.file.is_pure and not best.file.is_pure:
+            self.twins.add(wheel)
             rank = self._caution(
                 wheel, Rank.TWIN, f"it is pure Python, and lacks the compiled code of {best.file.filename}"
             )

@@ -53,9 +53,9 @@ class Speller(Commands):
         pins: list[str] = []
         places: list[str] = []
         for change in sorted(plan.changes, key=lambda change: not frameworks.never_installed(change.name)):
-            if change.version and (change.is_asked or change.is_delicate):
+            if change.version and (change.is_asked or change.is_delicate or change.address):
                 name = f"{change.name}[{extras[change.name]}]" if extras.get(change.name) else change.name
-                pins.append(f"{name}=={change.version}")
+                pins.append(f"{name} @ {change.address}" if change.address else f"{name}=={change.version}")
                 places = places or index_of_label(change.name, change.version)
         return self.pin(*pins, *places)
 
