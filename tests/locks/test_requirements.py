@@ -242,9 +242,11 @@ def test_where_only_a_pure_twin_fits_its_address_is_the_fix(index, app, links, r
     assert "/fused-1.0-py3-none-any.whl" in app.mended(name)
 
 
-@pytest.mark.parametrize("more", ["", "base<2"])
-def test_a_pin_whose_requirement_cannot_be_met_gets_a_verdict_and_a_fix(index, app, pure, more):
+@pytest.mark.parametrize(
+    ("more", "edit"), [("", "1 of r.txt to `top==1.0`"), ("base<2", "2 of r.txt to `base==2.0`")]
+)
+def test_a_pin_whose_requirement_cannot_be_met_gets_a_verdict_and_a_fix(index, app, pure, more, edit):
     for wheel in (pure("base", "1.0"), pure("base", "2.0"), pure("top", "1.0", ["base"])):
         index.publish(wheel)
     index.publish(pure("top", "2.0", ["base>=2" if more else "base>=3"]))
-    assert app.write("r.txt", f"top==2.0\n{more}").mended("r.txt") == "change line 1 of r.txt to `top==1.0`"
+    assert app.write("r.txt", f"top==2.0\n{more}").mended("r.txt") == f"change line {edit}"

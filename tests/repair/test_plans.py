@@ -65,6 +65,15 @@ def test_numpy_stays_if_any_release_of_the_extension_fits(scene):
     assert rows(scene.doctor("--fix", "--yes")) == {"stats": ("replace", "2.0"), "jit": ("replace", "1.1")}
 
 
+def test_resolve_too_keeps_numpy_though_a_dependency_would_lower_it(scene):
+    scene.numpy("2.3.5")
+    scene.offer("base", "1.0", {"base.py": "x = 1"}, ["numpy<2"], installed=True)
+    scene.arrays("stats", "1.0", 1, ["base"], installed=True)
+    scene.arrays("stats", "2.0", 2)
+    abi_pin("resolve", "stats", "--install", "--python", scene.venv.prefix, env=scene.variables)
+    assert scene.versions().items() >= {"numpy": "2.3.5", "stats": "2.0"}.items()
+
+
 def test_numpy_is_not_changed_under_a_package_that_needs_it(scene):
     breakage.numpy_1_build_with_no_successor(scene)
     breakage.extension_for_another_torch(scene)
@@ -204,7 +213,7 @@ def test_a_uv_project_stays_repaired(scene, how):
     wanted = ["torch==2.7.1", "runtime-training"]
     (scene.cwd / "pyproject.toml").write_text(
         f'[project]\nname = "job"\nversion = "0"\ndependencies = {wanted}\n'
-        '[dependency-groups]\ndev = ["audio"]\n'
+        "[dependency-groups]\ndev = [\"audio ; python_version > '3'\"]\n"
     )
 
     def uv(*words):
@@ -231,12 +240,15 @@ def test_a_uv_project_stays_repaired(scene, how):
             assert uv("sync", "--locked").returncode == 0 and scene.versions()["audio"] == "2.0+pt27"
         return
     if how == "repair":
+        lock = scene.cwd / "uv.lock"
+        lock.write_bytes(lock.read_bytes().replace(b"\n", b"\r\n"))
         assert "uv.lock" in rows(scene.doctor("--fix", "--yes"))
     else:
         for problem in scene.doctor(status=1)["problems"]:
             scene.type(problem["fix"])
     assert uv("sync", "--locked").returncode == 0 and uv("run", "python", "-c", statement).returncode == 0
-    assert "audio==1.0" in (scene.cwd / "pyproject.toml").read_text().partition("[dependency-groups]")[2]
+    group = (scene.cwd / "pyproject.toml").read_text().partition("[dependency-groups]")[2]
+    assert "audio==1.0 ; python" in group and group.count("audio") == 1
     scene.doctor()
 
 

@@ -67,6 +67,9 @@ def test_optional_kernels_are_a_warning(make_venv, links):
     assert data["resolutions"][0]["build"]["cuda"] is None
     assert "ops gets no CUDA kernels, since torch 2.7.1 needs a CUDA 12" in data["warnings"][0]["detail"]
     assert report(*arguments, "--gpu", "none")["warnings"] == []
+    assert (
+        "no kernels for the GPU" in report(*arguments, "--gpu", "sm_80", status=1)["resolutions"][0]["reason"]
+    )
     (row,) = report(*arguments, env={"CUDA_HOME": toolkit()}, status=1)["resolutions"]
     assert row["fix"].startswith("unset CUDA_HOME && ")
 

@@ -160,6 +160,9 @@ def test_nvml_tells_this_machine_s_gpus(cuda_torch, tmp_path):
     assert kinds(cuda_torch, env=two) == [("torch", "driver"), ("torch", "gpu-arch")]
     (tmp_path / "two/libcuda.so.1").symlink_to(library(tmp_path / "two/libcuda.so.560.35.05"))
     assert seen(two)[1] == "560.35.05"  # As with cuda-compat.
+    (tmp_path / "two/libcuda.so.1").unlink()
+    (tmp_path / "two/libcuda.so.1").symlink_to(library(tmp_path / "two/libcuda.so.450.80.02"))
+    assert seen(two)[1] == "450.80.02"
     assert seen(nvml(tmp_path / "stub", [89], "550", status=9)) == (None, None)
 
 

@@ -49,6 +49,7 @@ def test_ptx_needs_the_driver_of_its_own_release():
     files = [{"sm_75 sm_80 compute_80@8.7 sm_90a": 18}]
     assert said(files, "sm_89", "535") == said(files, "sm_120", "570") == []
     assert said(files, "sm_120", "565") == ["error driver"]
+    assert said([{"compute_80@99.0": 1}], "sm_120", "580") == ["error driver"]
 
 
 def test_one_source_among_hundreds_serves_no_gpu():

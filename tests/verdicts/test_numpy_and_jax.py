@@ -10,6 +10,7 @@ from abi_pin.core.problems import Fact
 from abi_pin.examine.judge import jax_parts
 from support.environments import Venv
 from support.judging import NUMPY_1, array_module, library, numpy_2, verdict_of, words, world_of
+from support.toy import compile_library
 from support.wheels import make_wheel
 
 OLD_PYBIND11 = ("numpy.core.multiarray", "pybind11 numpy support requires numpy >= 1.7.0")
@@ -26,6 +27,16 @@ def array_wheel(folder, *modules):
         f"arrays/m{n}.abi3.so": array_module(folder / f"m{n}.abi3.so", each) for n, each in enumerate(modules)
     }
     return make_wheel(folder, "arrays", "1.0", files)
+
+
+@pytest.mark.parametrize(("package", "outcome"), [("core", "incompatible"), ("_core", "compatible")])
+def test_cython_checks_numpys_types_though_it_calls_nothing(venv, tmp_path, package, outcome):
+    venv.unpack(make_wheel(tmp_path, "numpy", "2.0.2", {"numpy/__init__.py": ""}))
+    texts = ("flatiter", "%s.%s size changed, may indicate", f"numpy.{package}.multiarray failed to import")
+    calls = "".join(f'PyImport_AddModule("{text}");' for text in texts)
+    source = f'extern "C" void PyImport_AddModule(const char*); void run() {{ {calls} }}'
+    files = {"arrays/m.abi3.so": compile_library(tmp_path / "m.abi3.so", source)}
+    assert verdict_of(make_wheel(tmp_path, "arrays", "1.0", files), venv).verdict == outcome
 
 
 @pytest.mark.parametrize(

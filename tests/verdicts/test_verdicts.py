@@ -293,6 +293,15 @@ def test_a_package_finds_its_own_libraries(torch, wheel, tmp_path):
     assert (
         "from ext/libcore.so: the symbol is exported, but" in verdict_of(wheel(loose), torch("2.7.1")).summary
     )
+    for words_alone in (
+        "# No RTLD_GLOBAL here.",
+        '"""Unlike RTLD_GLOBAL."""',
+        "print('do not use RTLD_GLOBAL')",
+    ):
+        assert (
+            verdict_of(wheel({**loose, "ext/__init__.py": words_alone}), torch("2.7.1")).verdict
+            != "compatible"
+        )
     preloading = {**loose, "ext/__init__.py": "ctypes.CDLL(core, ctypes.RTLD_GLOBAL)"}
     assert verdict_of(wheel(preloading), torch("2.7.1")).verdict == "compatible"
 

@@ -119,7 +119,10 @@ def test_a_plug_in_of_a_program_outside_python_s_path(make_venv, tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "imports"),
-    [("FOR_WORKERS = {'LD_PRELOAD': 'liballoc.so'}", True), (f"{LOAD}load('liballoc.so')", False)],
+    [
+        ("FOR_WORKERS = {'LD_PRELOAD': 'liballoc.so'}", True),
+        (f"{LOAD}load('liballoc.so')  # Not with LD_PRELOAD.", False),
+    ],
 )
 def test_a_library_that_only_dlopen_refuses(make_venv, judged, tmp_path, code, imports):
     source = "__thread char cache[4096];\nchar* get() { return cache; }"

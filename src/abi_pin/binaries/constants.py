@@ -38,10 +38,10 @@ class Constants(Facts):
     @cached_property
     def numpy(self) -> tuple[bool, bool, str | None] | None:
         """Whether it is for NumPy 1, whether its import checks that, and the oldest NumPy that it names."""
-        if Import("PyCapsule_GetPointer", None, False) not in self._tables.imports or not self._has(
-            b"_ARRAY_API\0"
-        ):
-            return None
+        imports = self._tables.imports
+        if Import("PyCapsule_GetPointer", None, False) not in imports or not self._has(b"_ARRAY_API\0"):
+            is_module = Import("PyImport_AddModule", None, False) in imports
+            return (True, True, None) if is_module and self._has_cythons_numpy_1() else None
         if self._has(b"module compiled against ABI version"):
             if stated := _OLDEST_NUMPY.search(self._data, *self._span):
                 return False, True, stated[1].decode() if stated[1] else None
@@ -82,6 +82,11 @@ class Constants(Facts):
     def opens(self, name: str) -> bool:
         """Nothing marks where a string begins: a linker stores one as the end of another."""
         return any(held.endswith(name) for held in self.opened_libraries)
+
+    def _has_cythons_numpy_1(self) -> bool:
+        """Cython checks the sizes of NumPy's types, even if it calls nothing. `dtype` shrank in 2."""
+        marks = (b"flatiter\0", b"size changed, may indicate", b"numpy.core.multiarray failed to import")
+        return all(map(self._has, marks)) and not self._has(b"numpy._core")
 
     def _has(self, text: bytes) -> bool:
         return self._data.find(text, *self._span) >= 0

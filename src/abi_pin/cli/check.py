@@ -127,6 +127,8 @@ def _render(verdict: Verdict, verbose: bool) -> None:
     title = " ".join(map(quoted, filter(None, (verdict.name, verdict.version))))
     output.say(inert(f"{title}: {words} {verdict.against}"), fg=colour, bold=True)
     for reason in verdict.reasons:
+        if verdict.verdict == INCOMPATIBLE and reason.severity is Severity.EVIDENCE and not verbose:
+            continue
         prefix = "Warning: " if reason.severity is Severity.WARNING else ""
         output.detail(prefix + reason.detail)
     if verbose:

@@ -75,9 +75,11 @@ def _solved(world: World, problems: Sequence[Finding], wheels: Wheels, places: P
     sources.progress("Looking for releases that fit")
     plan = Plan() if is_hopeless else mending.mend(world, problems, goal, sources)
     may_switch = all(build.state is State.LOCKED for build in world.stand_ins.values())
-    other = (
-        mending.choice(world, problems, goal, sources) if may_switch and (is_hopeless or plan.unmet) else None
-    )
+    other = None
+    if may_switch and (is_hopeless or plan.unmet):
+        # Without the record, its parts must answer for themselves.
+        parts = (world.members[name]._replace(reader=wheels) for name in world.recorded_parts)
+        other = mending.choice(world.with_members(parts), problems, goal, sources)
     unmet = []
     for name, *_ in plan.unmet:
         unmet.append(

@@ -14,7 +14,7 @@ from abi_pin.core.variants import store
 from abi_pin.examine import rule
 from abi_pin.examine.installed.extensions import is_extension, is_for
 from abi_pin.examine.judge import Verdict
-from abi_pin.formats.package_kinds import TIED, is_nvidias
+from abi_pin.formats.package_kinds import NUMPY, TIED, is_nvidias
 from abi_pin.formats.requirements import required_name
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.model.member import Member, State
@@ -22,6 +22,7 @@ from abi_pin.model.world import World
 from abi_pin.solve import limits
 from abi_pin.solve.candidates import Candidates
 from abi_pin.solve.judging import Judging
+from abi_pin.solve.lessons import Rank
 from abi_pin.solve.limits import Limit
 from abi_pin.solve.provider import Solution
 from abi_pin.solve.search import combined
@@ -49,7 +50,9 @@ class Review:
             return True
         judged = [member for member in solution.members.values() if self._is_judged(member, after)]
         likeliest = list(filter(self._may_depend_on_framework, judged))
-        if self._judge(likeliest, solution, after) or self._read_frameworks(new):
+        if self._judge(likeliest, solution, after) or self._spare_numpy(likeliest, after):
+            return True
+        if self._read_frameworks(new):
             return True
         if self._judge([member for member in judged if member not in likeliest], solution, after):
             return True
@@ -95,6 +98,23 @@ class Review:
                 self._warn(
                     limit.name, Finding.warning(Kind.DEPENDENCY_SKEW, f"{limit}, not {member.version}")
                 )
+        return is_learnt
+
+    def _spare_numpy(self, members: Sequence[Member], after: World) -> bool:
+        """A release that fits only since a dependency brings another NumPy comes after those that fit."""
+        numpy = self._before.members.get(NUMPY)
+        if numpy is None or after.members.get(NUMPY) == numpy or NUMPY in self._search.requests:
+            return False
+        is_learnt = False
+        for member in members:
+            if (
+                member.name in self._search.requests
+                and member not in self._lessons.demoted
+                and not member.stands_in_for
+            ):
+                for problem in rule.problems(self.judging.verdict(member, after.with_members([numpy]))):
+                    if Fact.IMPLIED in problem.facts:
+                        self._lessons.demoted[member], is_learnt = (Rank.DISPLACES, problem), True
         return is_learnt
 
     def _carriers(self, new: Sequence[Member]) -> Iterator[str]:

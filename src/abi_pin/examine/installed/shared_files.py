@@ -72,7 +72,9 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], wo
         *removals, remedies.reinstall(keeper.name, environment, by_conda=keeper.conda_style)
     )
     if _is_intact(keeper, paths, environment):
-        reason = Finding.warning(kind, f"{shared}. They are those of {keeper.name}", remedy if twins else ())
+        reason = Finding.warning(
+            kind, f"{shared}. What is on the disk came from {keeper.name}", remedy if twins else ()
+        )
     elif is_a_choice:
         reason = Finding.error(kind, f"{shared}: those of {keeper.name} have been overwritten", remedy)
     else:

@@ -1,0 +1,57 @@
+"""A release that installs, and does not do the job, is never a success."""
+
+import pytest
+
+from support.cli import report
+from support.wheels import make_pure_sdist, make_wheel
+
+pytestmark = pytest.mark.usefixtures("own_settings")
+
+
+@pytest.fixture
+def resolve(links, make_venv):
+    venv = make_venv("2.5.1")
+
+    def call(*arguments, **options):
+        return report("resolve", *arguments, "--no-index", "-f", links, "--python", venv.python, **options)
+
+    call.venv = venv
+    return call
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist"])
+def test_a_release_that_only_reserves_the_name(resolve, release, links, kind):
+    release("codec", "1.0", "2.13.0", ["torch==2.13.0"])
+    if kind == "wheel":
+        make_wheel(links, "codec", "0.0.1", {}, tag="py3-none-any")
+    else:
+        make_pure_sdist(links, "codec", "0.0.1")
+    resolve("codec", "--install", status=1)
+    assert "codec" not in resolve.venv.uv("freeze").stdout
+
+
+def test_a_pure_twin_is_the_last_resort_and_is_said_to_be(resolve, release, links):
+    release("quant", "2.0", "2.13.0", ["torch"])
+    make_wheel(links, "quant", "2.0", {"quant.py": "x = 1"}, requires=["torch"], tag="py3-none-any")
+    found = resolve("quant")
+    assert found["resolutions"][0]["file"].endswith("-any.whl")
+    assert "lacks the compiled code" in found["warnings"][0]["detail"]
+    release("quant", "1.0", "2.5.1", ["torch==2.5.1"])
+    resolve("quant", "--install")
+    resolve.venv.run("import quant; assert quant.apply(20) == 41")
+
+
+def test_a_release_whose_extra_asks_for_a_later_framework_gives_way(resolve, pure):
+    newest = pure("models", "2.0", ['torch>=2.6; extra == "torch"'])
+    pure("models", "1.0", ['torch>=2.1; extra == "torch"'])
+    assert resolve("models")["resolutions"][0]["version"] == "1.0"
+    report("check", newest, "--strict", "--python", resolve.venv.python)
+
+
+def test_a_dependency_that_has_only_an_sdist_is_pinned(resolve, pure, links, make_venv, tmp_path):
+    pure("app", "1.0", ["source"]), make_pure_sdist(links, "source", "1.0")
+    resolve("app", "--pin", tmp_path / "pins.txt")
+    assert "source==1.0" in (tmp_path / "pins.txt").read_text()
+    other = make_venv("2.5.1")
+    other.uv("install", "--no-index", "--require-hashes", "-r", tmp_path / "pins.txt")
+    other.run("import app, source")
