@@ -1,5 +1,7 @@
 """What a release has stored must open whole in every later one. Never regenerate these samples: add more."""
 
+import gzip
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,9 +13,9 @@ from abi_pin.binaries.assert_strings import Assert
 from abi_pin.commands.drift import drift as drift_from
 from abi_pin.core.environment import Environment
 from abi_pin.core.variants import store
-from abi_pin.core.variants.manifest import Variant
+from abi_pin.core.variants.manifest import Variant, file_sha256
 from abi_pin.core.variants.project import Project
-from abi_pin.database import catalog, outcomes
+from abi_pin.database import catalog, needs_store, outcomes
 from abi_pin.database.assert_table import AssertTable
 from abi_pin.examine.judge import judge
 from abi_pin.formats import needs_record
@@ -72,6 +74,19 @@ def test_the_needs_of_a_wheel(make_venv, folder):
     package = needs_record.RecordedPackage(stored, "vision-1.0-py3-none-any.whl")
     verdicts = [judge(package, world_of(make_venv(each))) for each in ("0.5.1", "0.13.0")]
     assert [each.verdict for each in verdicts] == ["compatible", "incompatible"]
+
+
+def test_a_first_record_whose_word_may_be_a_comment_is_read_again(make_venv, release):
+    wheel, stored = (
+        release("vision", "1.0", "2.5.1"),
+        json.loads(gzip.decompress((V1 / "needs.json.gz").read_bytes())),
+    )
+    stored["sha256"], stored["code"]["mentions"] = file_sha256(wheel), [[0]]
+    assert stored["code"]["words"][0] == "RTLD_GLOBAL"
+    needs_store.keep(stored["sha256"], gzip.compress(json.dumps(stored).encode()))
+    places = ("--no-index", "-f", wheel.parent, "--python", make_venv("2.5.1").python)
+    report("resolve", "vision", "--allow-unproven", *places)
+    assert needs_store.find(stored["sha256"])["format"] == 2
 
 
 def test_a_table_of_asserts():

@@ -178,15 +178,16 @@ class Wheels:
 
     def _whole(self, member: Member, file: IndexFile) -> Package:
         if (file, True) not in self._opened:
-            found: Package | None = None if file.url else wheel_records.recorded(file.sha256, file.filename)
-            if found is None:
-                if self._keep:  # With the bar, and within the limit.
-                    self.fetch([member])
-                found = wheel_records.open_wheel(
-                    self.located(member), self.index, self.environment, keep=self._keep
-                )
+            found = None if file.path else wheel_records.recorded(file.sha256, file.filename)
+            if found is None or found.may_mislead:
+                found = answers.renewed(found, partial(self._open_wheel, member), self._on_stale)
             self._opened[file, True] = self.cleanup.enter_context(found)
         return self._opened[file, True]
+
+    def _open_wheel(self, member: Member) -> Package:
+        if self._keep:  # With the bar, and within the limit.
+            self.fetch([member])
+        return wheel_records.open_wheel(self.located(member), self.index, self.environment, keep=self._keep)
 
     def _unchecked(
         self, read: Callable[[IndexFile, Index, str], dict[str, Any]], member: Member, file: IndexFile

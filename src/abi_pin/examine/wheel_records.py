@@ -26,14 +26,14 @@ _LARGEST_TO_CHECK = 2 << 20
 
 def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep: bool = True) -> Package:
     """Use it as a context manager. Without `keep`, a wheel that had to be downloaded is deleted again."""
-    if package := recorded(sha256_of(file, index), file.filename):
+    if package := _trusted(sha256_of(file, index), file.filename):
         return package
     with nullcontext(index.download(file)) if keep else index.borrowed(file) as path:
         sha256 = _checked_sha256(file, path)
         if key := _key(file, index):
             with suppress(OSError):
                 needs_store.keep_sha256(key, sha256)
-        return recorded(sha256, file.filename) or record(path, sha256, environment)
+        return _trusted(sha256, file.filename) or record(path, sha256, environment)
 
 
 def open_outline(file: IndexFile, index: Index, environment: Environment) -> Package:
@@ -103,6 +103,11 @@ def sha256_of(file: IndexFile, index: Index) -> str | None:
         return _checked_sha256(file, index.download(file))
     key = _key(file, index)
     return file.sha256 or (needs_store.sha256_of(key) if key else None)
+
+
+def _trusted(sha256: str | None, filename: str) -> RecordedPackage | None:
+    package = recorded(sha256, filename)
+    return package if package and not package.may_mislead else None
 
 
 def _checked_sha256(file: IndexFile, path: str) -> str:

@@ -9,6 +9,8 @@ from abi_pin.binaries.constants import Constants
 from abi_pin.binaries.package import Package
 from abi_pin.binaries.python_code import JAXLIB_MINIMUM
 from abi_pin.core.elf import Tables
+from abi_pin.formats.package_kinds import NUMPY
+from abi_pin.formats.requirements import required_name
 
 CODE = {"words": [str], "mentions": [[int]], "sources": {str: str}}
 ELF = {"has_sections": bool, "constants": str}
@@ -41,3 +43,15 @@ def add_code(package: Package, code: Mapping[str, Any]) -> None:
         "named_stems": sorted(anywhere),
         "tested_for": [(module, stem) for module, words in tests for stem in words],
     }
+
+
+def may_mislead(stored: Mapping[str, Any]) -> bool:
+    """Its words may have stood in a comment, and it did not keep what shows Cython's use of NumPy."""
+    mentioned = set[int]().union(*stored["code"]["mentions"])
+    words = (word for number, word in enumerate(stored["code"]["words"]) if number in mentioned)
+    if any(word.startswith(("RTLD_GLOBAL", "LD_PRELOAD", "hasattr(")) for word in words):
+        return True
+    modules = (binary["elf"] for binary in stored["binaries"] if "elf" in binary)
+    may_be_cythons = (elf for elf in modules if ["PyImport_AddModule", None, False] in elf["imports"])
+    uses_numpy = any(required_name(line) == NUMPY for line in stored["requires"])
+    return uses_numpy and any("_ARRAY_API" not in elf["constants"] for elf in may_be_cythons)

@@ -101,8 +101,11 @@ class RecordedPackage(Package):
         self.manifests = {path: text.encode("latin-1") for path, text in stored["manifests"].items()}
         self.binaries = [_RecordedBinary(each, whole) for each in stored["binaries"]]
         self.recorded_code = stored.get("code", {})
+        self.may_mislead = False
+        """Whether the wheel should be read again, if it can be had."""
         if stored["format"] == 1 and not self.is_outline:
             needs_format_1.add_code(self, stored["code"])
+            self.may_mislead = needs_format_1.may_mislead(stored)
 
 
 class _RecordedBinary(Binary):
