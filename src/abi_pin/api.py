@@ -122,10 +122,10 @@ def check(
             )
         result = CheckResult((), (), strict)
         if has_wholes:
-            from abi_pin.commands.check_sets import Options, check_wholes
+            from abi_pin.commands.check_sets import SetOptions, check_wholes
 
             skipped = set(map(normalize, _texts(skip)))
-            options = Options(
+            options = SetOptions(
                 against, places, allowance, skipped, may_choose_python=not (python or python_version)
             )
             result = check_wholes(arguments, files, environment, options, progress)

@@ -36,7 +36,7 @@ def by_doctor(world):
     venv = world.environment("torch")
     venv.uv("install", "--override", override, *world.asked, check=False)
     pins = venv.uv("freeze").stdout.split()
-    if f"torch=={world.torch}" not in pins or any(PLACEHOLDER in pin for pin in pins):
+    if f"torch=={world.torch}" not in pins or any(pin.endswith(f"=={PLACEHOLDER}") for pin in pins):
         return "no such world"
     installed = [name for name in NAMES if any(pin.startswith(name) for pin in pins)]
     result = api.doctor(python=venv.python, fix=True, yes=True)
@@ -63,7 +63,7 @@ def by_lock(world):
     )
     if (
         run(UV, "lock", cwd=project, check=False).returncode
-        or PLACEHOLDER in (project / "uv.lock").read_text()
+        or f'"{PLACEHOLDER}"' in (project / "uv.lock").read_text()
     ):
         return "no such world"
 
@@ -79,7 +79,7 @@ def by_requirements(world):
     path = world.folder / "requirements.txt"
     newest = [f"{each}=={world.releases[each.partition('[')[0]][-1].version}" for each in world.asked]
     path.write_text("\n".join([f"torch=={world.torch}", *newest]))
-    if PLACEHOLDER in run(UV, "pip", "compile", path, check=False).stdout:
+    if f"=={PLACEHOLDER}" in run(UV, "pip", "compile", path, check=False).stdout:
         return "no such world"
     return by_check(world, path, lambda: world.environment("-r", path))
 
@@ -139,11 +139,13 @@ def test_every_yes_is_true_and_every_no(parts, tmp_path, monkeypatch, seeds):
             world = World(seed, parts, folder, server)
             for route in ROUTES:
                 try:
-                    outcomes[route(world)] += 1
+                    outcomes[route.__name__, route(world)] += 1
                 except Exception as error:
                     faults.append(f"{route.__name__}, {world}\n{type(error).__name__}: {error}")
         monkeypatch.chdir(tmp_path)
         shutil.rmtree(folder)
     print(dict(outcomes), f"{len(faults)} faults")
     assert not faults, "\n\n".join(faults)
-    assert outcomes["mended"] and outcomes["yes"] and outcomes["no"] + outcomes["choice"]
+    for route in ROUTES:
+        assert outcomes[route.__name__, "no such world"] < len(seeds)
+        assert outcomes[route.__name__, "yes"] + outcomes[route.__name__, "mended"]

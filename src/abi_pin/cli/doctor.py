@@ -13,7 +13,7 @@ import click
 from abi_pin import api
 from abi_pin.cli import output
 from abi_pin.cli.options import choosing_options, gpu_options
-from abi_pin.commands.doctor_result import DoctorResult, Row
+from abi_pin.commands.doctor_result import DoctorResult, PlanRow
 from abi_pin.core.commands import command_line
 from abi_pin.core.inert import inert, quoted
 from abi_pin.core.problems import Verb
@@ -96,13 +96,13 @@ def _render_choices(report: DoctorResult, package: str) -> None:
             output.say(f"  Your choice, since it changes the framework: {choice.fix}")
 
 
-def _render_plan(rows: Sequence[Row], heading: str) -> None:
+def _render_plan(rows: Sequence[PlanRow], heading: str) -> None:
     output.say(heading, bold=True)
     for row in rows:
         output.say(f"  {_in_words(row)}")
 
 
-def _in_words(row: Row) -> str:
+def _in_words(row: PlanRow) -> str:
     if row.action == "manual":
         return f"left for you, for {row.package}: {row.detail}"
     if row.action == Verb.RESTORE:

@@ -52,7 +52,7 @@ from abi_pin.spell.speller import Speller
 _Command = Callable[[Sequence[Edit], World], str]
 
 
-class Options(NamedTuple):
+class SetOptions(NamedTuple):
     against: str | None
     places: Places
     allowance: Allowance
@@ -71,7 +71,7 @@ def check_wholes(
     arguments: Arguments,
     files: Sequence[str],
     environment: Environment,
-    options: Options,
+    options: SetOptions,
     progress: Progress,
 ) -> CheckResult:
     """Each file among the arguments by itself. Their requirements and the `files` of `-r` are one set."""
@@ -91,7 +91,7 @@ def check_wholes(
 
 class _Gate:
     def __init__(
-        self, environment: Environment, options: Options, cleanup: ExitStack, progress: Progress
+        self, environment: Environment, options: SetOptions, cleanup: ExitStack, progress: Progress
     ) -> None:
         self._environment, self._options = environment, options
         self._cleanup, self._progress = cleanup, progress

@@ -15,7 +15,7 @@ from abi_pin.model.world import World
 from abi_pin.spell.speller import Speller
 
 
-class Row(NamedTuple):
+class PlanRow(NamedTuple):
     """One change of a plan."""
 
     action: str
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     """The requirement, the path, the file or the command, where the rest does not say it all."""
 
     @classmethod
-    def of(cls, change: Change) -> Row:
+    def of(cls, change: Change) -> PlanRow:
         file = change.member and (change.member.conda or change.member.file)
         detail = without_credentials(change.wanted) if change.wanted != change.name else ""
         if file and change.verb is not Verb.REINSTALL:
@@ -47,7 +47,7 @@ class DoctorResult(NamedTuple):
     """The `subject` of each is a package."""
     warnings: tuple[Finding, ...]
     assumptions: tuple[str, ...]
-    plan: tuple[Row, ...] = ()
+    plan: tuple[PlanRow, ...] = ()
     applied: bool = False
     """The plan was carried out, and all else here is of the examination after that."""
     repaired: tuple[Finding, ...] = ()
@@ -102,15 +102,15 @@ class DoctorResult(NamedTuple):
         )
 
 
-def outline(problems: Iterable[Finding], world: World) -> tuple[Row, ...]:
-    rows: dict[object, Row] = {}
+def outline(problems: Iterable[Finding], world: World) -> tuple[PlanRow, ...]:
+    rows: dict[object, PlanRow] = {}
     for problem in problems:
         if problem.is_curable:
-            rows |= {step: Row.of(world.change_for(step)) for step in problem.remedy}
+            rows |= {step: PlanRow.of(world.change_for(step)) for step in problem.remedy}
         elif problem.fix:
             rows.setdefault(
                 problem.fix,
-                Row("manual", problem.subject, world.version_of(problem.subject), None, problem.fix),
+                PlanRow("manual", problem.subject, world.version_of(problem.subject), None, problem.fix),
             )
     return tuple(rows.values())
 

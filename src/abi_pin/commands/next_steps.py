@@ -32,21 +32,16 @@ class NextSteps:
         bound = f"{name}<{version.partition('+')[0]}"
         return self.speller.abi_pin("resolve", *self._repeated, bound, "--install")
 
-    def with_frameworks(self, name: str, requirements: Sequence[str]) -> str:
-        return self.speller.abi_pin("resolve", *requirements, *(self._repeated or [name]), "--install")
-
     def fix(self, unmet: Unmet, rejected: Sequence[Finding]) -> str | None:
         name = unmet.name
         if unmet.why is Why.FRAMEWORK_IS_ABSENT:
-            return self.with_frameworks(name, unmet.related)
+            return self.speller.abi_pin("resolve", *unmet.related, *(self._repeated or [name]), "--install")
         if unmet.variants and unmet.variants.extras:
             return self.speller.abi_pin("resolve", f"{name}[{unmet.variants.extras[0]}]", "--install")
         if unmet.fix or (unmet.why not in (Why.NOTHING_FITS, Why.CONFLICT) and not unmet.variants):
             return unmet.fix
         for refusal in rejected:
-            if (
-                Fact.NO_SUPPLIER in refusal.facts and refusal.remedy
-            ):  # It lacks only a library of the system's.
+            if Fact.NO_SUPPLIER in refusal.facts and refusal.remedy:
                 return in_turn(self.speller.spell(refusal.remedy), self.again(name, "--install"))
         if page := self._unasked_page(name):
             return self.again(name, page.option, page.address, "--install")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from abi_pin.apply.application import apply
 from abi_pin.apply.verification import FailedRelease, ImportTest
 from abi_pin.commands.choosing import Choosing
-from abi_pin.commands.doctor_result import DoctorResult, Row, outline
+from abi_pin.commands.doctor_result import DoctorResult, PlanRow, outline
 from abi_pin.commands.next_steps import NextSteps
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
@@ -181,10 +181,10 @@ class _Repair:
         self._after = after
 
     def _described(self, found: DoctorResult, plan: Plan, world: World) -> DoctorResult:
-        rows = list(map(Row.of, plan.moves))
+        rows = list(map(PlanRow.of, plan.moves))
         changed = {change.name for change in plan.moves if change.verb in _OF_THE_LOCK}
         if self._project and not changed.isdisjoint(self._locked):
-            rows.append(Row(Verb.UPDATE.value, "uv.lock", None, None, " and ".join(self._project.files)))
+            rows.append(PlanRow(Verb.UPDATE.value, "uv.lock", None, None, " and ".join(self._project.files)))
         rows += [row for row in outline(found.problems, world) if row.action == "manual"]
         steps, obstacles = NextSteps(world, self._sources), {}
         for unmet in plan.unmet:

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from abi_pin.core.environment import normalize
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.problems import Fact, Finding, Verb
 from abi_pin.examine import rule
 from abi_pin.examine.judge import Verdict
+from abi_pin.examine.members import frameworks_required
 from abi_pin.examine.reading import Wheels, is_flat
 from abi_pin.formats.package_kinds import NUMPY, TIED
+from abi_pin.formats.requirements import admits, is_exact
 from abi_pin.indexes import answers
 from abi_pin.indexes.places import Places, identity, routed
 from abi_pin.indexes.transfers import DownloadLimitError
 from abi_pin.model.goal import Accept, Goal
-from abi_pin.model.member import State
+from abi_pin.model.member import Member, State
 from abi_pin.model.plan import Change, Plan
-from abi_pin.model.world import World
+from abi_pin.model.world import Basis, World
 from abi_pin.spell.sets import Edit
 
 if TYPE_CHECKING:
@@ -113,6 +116,9 @@ def _labelled(world: World) -> dict[str, str]:
 
 
 def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sources) -> Iterator[Edit]:
+    if world.basis is Basis.REQUIREMENTS:
+        for member in _let_loose(plan, world):
+            yield Edit(member.name, f"=={member.version}", True, member.version)
     for change in plan.moves:
         if change.verb is Verb.REMOVE:
             yield Edit(change.name, None, False)
@@ -129,6 +135,31 @@ def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sourc
             yield Edit(
                 change.name, specifier, is_needed, change.version, hashes, _beside(change, world, sources)
             )
+
+
+def _let_loose(plan: Plan, world: World) -> list[Member]:
+    """Return the frameworks and extensions that only a release which goes kept from moving on."""
+    after, changed = world.after(plan), {change.name for change in plan.moves}
+    leaving = [member for name, member in world.members.items() if name in changed]
+    bounded = {}
+    for _, requirement in world.requirements(leaving, lambda _: False):
+        member = world.members[normalize(requirement.name)]
+        if requirement.specifier and admits(requirement, member.version) and member.name not in changed:
+            bounded[member.name] = member
+    for _, requirement in after.requirements(after.members.values(), lambda _: False):
+        if is_exact(requirement.specifier):
+            bounded.pop(normalize(requirement.name), None)
+    stated = [
+        after.members[name]
+        for name, member in world.members.items()
+        if name in after.members and member.locked and member.locked.is_direct
+    ]
+    needed = {*stated, *after.required_by(stated)}
+    return [
+        member
+        for member in bounded.values()
+        if member in needed and member.locked and frameworks_required(member, world)
+    ]
 
 
 def _specifier(change: Change, problems: Sequence[Finding]) -> str:

@@ -29,9 +29,8 @@ def emptiness(member: Member, wheel: Footprint, world: World, *, is_compiled: bo
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, so it is no stand-in for the compiled releases")
     elif not size and any(os.path.isfile(path) and os.path.getsize(path) for path in code):
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, and would replace code")
-    elif (
-        not wheel.files
-    ):  # A project that publishes on its own index often reserves its name on the public one.
+    elif not wheel.files:
+        # A project that publishes on its own index often reserves its name on the public one.
         yield Finding.warning(Kind.NOT_BUILT, f"{detail}. The real one may be on another index")
 
 

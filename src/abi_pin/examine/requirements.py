@@ -16,7 +16,7 @@ from abi_pin.examine import remedies
 from abi_pin.examine.judge.verdict import listed
 from abi_pin.formats.package_kinds import NUMPY, TIED, is_nvidias
 from abi_pin.formats.requirements import admits, applicable, is_pin, required_name
-from abi_pin.model.member import Member, State, Stated
+from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import Basis, World
 
 
@@ -121,7 +121,7 @@ def unmet(package: Package, world: World) -> list[str]:
     """Return what it requires and lacks, and so on through all that it takes with extras."""
     if package.conda_style:
         return []
-    owner = Member(package.name, "", State.INSTALLED, Stated(package.requires))
+    owner = Member(package.name, "", State.INSTALLED, Declared(package.requires))
     found: dict[str, str] = {}
     for _, requirement in world.requirements([owner], lambda each: bool(each.extras), of_absent=True):
         name = normalize(requirement.name)

@@ -12,7 +12,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.formats.opening import installed_package
 from abi_pin.formats.requirements import admits, applicable, extras_in, required_name
-from abi_pin.model.member import Member, State, Stated
+from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import Basis, World
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def locked(
     """Return what these would make. Of a recorded framework and its parts, only one's metadata is read."""
     members = []
     for package in packages:
-        member = Member(package.name, package.version or "", State.LOCKED, Stated(), wheels.chosen(package))
+        member = Member(package.name, package.version or "", State.LOCKED, Declared(), wheels.chosen(package))
         members.append(member._replace(locked=package, is_skipped=package.name in skipped))
     world = World(wheels.environment, members, basis, overridden)
     for framework in (each for each in frameworks.every() if each.is_never_installed):

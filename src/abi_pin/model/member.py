@@ -38,7 +38,7 @@ class Reader(Protocol):
         """Return all that the judge reads of it."""
 
 
-class Stated(NamedTuple):
+class Declared(NamedTuple):
     """The reader of a member of which only the requirements are known."""
 
     lines: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Member(NamedTuple):
     version: str
     """Empty where only a build would tell."""
     state: State
-    reader: Reader = Stated()
+    reader: Reader = Declared()
     file: IndexFile | None = None
     """Its wheel or sdist."""
     record: Record | None = None

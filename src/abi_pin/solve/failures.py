@@ -75,17 +75,22 @@ def _nothing(request: Request, candidates: Candidates) -> Unmet:
         return Unmet(name, Why.OTHER, refusal)
     if not lessons.rejected[name]:
         is_listed = search.sources.index_for(name).files(name)
-        return Unmet(
-            name,
-            Why.NOTHING_FITS,
-            f"no release is {request.requirement}" if is_listed else search.sources.not_found(name),
-        )
+        reason = f"no release is {request.requirement}" if is_listed else search.sources.not_found(name)
+        return Unmet(name, Why.NOTHING_FITS, reason)
+    return _none_fits(name, candidates)
+
+
+def _none_fits(name: str, candidates: Candidates) -> Unmet:
+    search, releases = candidates.search, candidates.releases(name)
+    lessons, abis = search.lessons, search.world.target.imported_abis
     fits: dict[str, str] = {}
     for version, title in (*_fits_by_symbols(releases.failed[:1], search), *_fits_by_pins(name, candidates)):
         fits.setdefault(title, version)
     unread = _unread([name], lessons)
     titles = " and ".join(abi.title for abi in abis) or "this environment"
     reason = f"no release that was read fits {titles}" if unread else f"no release fits {titles}"
+    if any(Fact.UNBUILT in refusal.facts for refusal in lessons.rejected[name].values()):
+        reason += " without a build"
     reason += "".join(f"; {version} works with {title}" for title, version in fits.items())
     return Unmet(name, Why.NOTHING_FITS, reason + unread, would_work_with=tuple(fits))
 

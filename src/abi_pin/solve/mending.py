@@ -140,20 +140,21 @@ def _request(step: Step, world: World, goal: Goal, sources: Sources, channels: S
 
 def _as_many(world: World, wanted: list[Request], goal: Goal, sources: Sources) -> Plan:
     """Return a plan for all of them if that can be, and else for as many as can be, the earlier first."""
-    failures = []
+    plans = []
     for attempt in _attempts(wanted, world):
-        plan = _try(world, attempt, goal, sources)
-        if not plan.unmet:
-            return plan
-        failures.append(plan)
+        plans.append(_try(world, attempt, goal, sources))
+        if not plans[-1].unmet and not any(change.address for change in plans[-1].changes):
+            return plans[-1]
+    if with_twin := next((plan for plan in plans if not plan.unmet), None):
+        return with_twin
     # A framework that is to be added comes with the first package, which it must fit.
     taken = [request for request in wanted if frameworks.never_installed(request.name)]
     others = [request for request in wanted if request not in taken]
     if not others:
-        return failures[0]._replace(changes=())
-    solved, unmet, rejected = Plan(), [], dict(failures[0].rejected)
+        return plans[0]._replace(changes=())
+    solved, unmet, rejected = Plan(), [], dict(plans[0].rejected)
     for request in others:
-        trial = failures[0] if wanted == [*taken, request] else _try(world, [*taken, request], goal, sources)
+        trial = plans[0] if wanted == [*taken, request] else _try(world, [*taken, request], goal, sources)
         if not trial.unmet:
             taken, solved = [*taken, request], trial
             continue

@@ -22,7 +22,7 @@ from abi_pin.formats.project_table import project_table
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.policy import Prereleases
 from abi_pin.model.goal import Goal, Prefer
-from abi_pin.model.member import Member, State, Stated
+from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.variants import Variants
 from abi_pin.model.world import World
 from abi_pin.solve import limits
@@ -173,7 +173,7 @@ class Search:
         with suppress(InvalidVersion):  # Only its build would tell the rest.
             version = str(Version(str(about.get("version"))))
         self.only[name] = Member(
-            name, version, State.PLANNED, Stated(tuple(about.get("dependencies", ()))), source=source
+            name, version, State.PLANNED, Declared(tuple(about.get("dependencies", ()))), source=source
         )
 
 

@@ -17,7 +17,7 @@ from abi_pin.core.variants.manifest import Variant
 from abi_pin.core.variants.project import Component
 from abi_pin.formats.requirements import applicable, required_name
 from abi_pin.model.goal import Request
-from abi_pin.model.member import Member, State, Stated
+from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.variants import ACTIONS, Action, Base, Decision, Offer, Variants
 from abi_pin.solve.base_packages import releases
 from abi_pin.solve.lessons import excluded
@@ -54,7 +54,7 @@ class OwnReleases:
                 if not (framework and any(map(framework.owns_distribution, search.requests))):
                     requires += entry
             state = State.INSTALLED if base.installed else State.PLANNED
-            member = Member(name, base.version, state, Stated(tuple(requires)), base.slim or base.file)
+            member = Member(name, base.version, state, Declared(tuple(requires)), base.slim or base.file)
             search.variants[member] = plan
             yield member
 

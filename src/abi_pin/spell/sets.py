@@ -181,13 +181,15 @@ def _lines_to_change(
 ) -> str:
     changes, additions = [], []
     for edit in edits:
+        lines = [line for line in found.requirements if _is_on(line, edit.name, environment)]
+        if any(str(line.requirement().specifier) == edit.specifier for line in lines):
+            continue
         hashes = ""
         if found.requires_hashes and edit.specifier:
             edit = edit._replace(
                 specifier=edit.specifier if edit.is_address else f"=={edit.version}", is_needed=True
             )
             hashes = "".join(f" --hash=sha256:{digest}" for digest in edit.hashes or ["ITS_HASH"])
-        lines = [line for line in found.requirements if _is_on(line, edit.name, environment)]
         for line in lines:
             numbers = (
                 f"lines {line.number}-{line.last_number}"

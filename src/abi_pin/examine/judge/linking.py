@@ -20,7 +20,7 @@ from abi_pin.core.link_policy import with_driver
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.examine.judge import tags
 from abi_pin.examine.judge.verdict import BinaryVerdict
-from abi_pin.model.member import Member, State, Stated
+from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import World
 
 
@@ -217,7 +217,7 @@ class Stage:
         """All that it requires, however indirectly, but through no framework."""
         package = self.package
         owner = Member(
-            package.name, "", State.PLANNED, Stated(() if package.conda_style else package.requires)
+            package.name, "", State.PLANNED, Declared(() if package.conda_style else package.requires)
         )
         return self.world.required_by(
             [owner], lambda each: not frameworks.never_installed(normalize(each.name))
