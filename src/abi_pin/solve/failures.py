@@ -77,6 +77,9 @@ def _nothing(request: Request, candidates: Candidates) -> Unmet:
         is_listed = search.sources.index_for(name).files(name)
         reason = f"no release is {request.requirement}" if is_listed else search.sources.not_found(name)
         return Unmet(name, Why.NOTHING_FITS, reason)
+    refusals = list(lessons.rejected[name].values())
+    if all(refusal.kind is Kind.DEPENDENCY_SKEW for refusal in refusals):  # The framework is not at fault.
+        return Unmet(name, Why.NOTHING_FITS, refusals[0].detail)
     return _none_fits(name, candidates)
 
 
