@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from .errors import InputError
@@ -14,6 +14,7 @@ from .files import list_folder, read_text
 from .platform import this_platform
 
 
+@cache
 def normalize(name: str) -> str:
     """A distribution's name as PEP 503 compares it."""
     return "-".join(filter(None, name.lower().replace("_", "-").replace(".", "-").split("-")))

@@ -6,16 +6,14 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from abi_pin.binaries.package import Package
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, header_values
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.database import catalog, needs_store
-from abi_pin.database.matching import record_for
-from abi_pin.database.record import Record
+from abi_pin.database import needs_store
 from abi_pin.examine import wheel_records
 from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.needs_record import RecordedPackage
@@ -26,6 +24,9 @@ from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.places import identity, routed
 from abi_pin.indexes.usable import usable_files
 from abi_pin.model.member import Member
+
+if TYPE_CHECKING:
+    from abi_pin.database.record import Record
 
 _STALE = "The indexes cannot be reached, and would give what they gave when they were last asked."
 
@@ -139,6 +140,9 @@ class Wheels:
 
     def record(self, build: Member, others: Sequence[Member]) -> Record:
         """Return that of a locked framework. An unknown one is made now, with the lock's NVIDIA wheels."""
+        from abi_pin.database import catalog
+        from abi_pin.database.matching import record_for
+
         framework, platform = frameworks.of_distribution(build.name), self.environment.platform
         assert framework is not None and build.file is not None
         known = [

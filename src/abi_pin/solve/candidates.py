@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,11 +17,13 @@ from abi_pin.indexes import parallel
 from abi_pin.model.member import Member
 from abi_pin.model.variants import Variants
 from abi_pin.solve import variants
-from abi_pin.solve.framework_builds import FrameworkBuilds
 from abi_pin.solve.lessons import excluded, title_of
 from abi_pin.solve.listing import Listing
 from abi_pin.solve.releases import Releases
 from abi_pin.solve.search import Search
+
+if TYPE_CHECKING:
+    from abi_pin.solve.framework_builds import FrameworkBuilds
 
 
 class Candidates:
@@ -48,6 +51,8 @@ class Candidates:
 
     def builds(self, framework: Framework) -> FrameworkBuilds:
         if framework not in self._builds:
+            from abi_pin.solve.framework_builds import FrameworkBuilds  # The database is slow to import.
+
             self._builds[framework] = FrameworkBuilds(self.listing(self.search.name_of(framework)), framework)
         return self._builds[framework]
 

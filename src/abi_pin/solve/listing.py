@@ -31,6 +31,7 @@ class Listing:
         self.index = search.sources.index_for(name)
         self._platform = search.world.platform
         self._read: set[IndexFile] = set()
+        self._readable: set[IndexFile] = set()
 
     @cached_property
     def releases(self) -> dict[Version, list[IndexFile]]:
@@ -89,6 +90,8 @@ class Listing:
     def is_readable(self, member: Member) -> bool:
         """Read its metadata. A folder or a plain page does not state `Requires-Python`, and that does."""
         assert member.file is not None
+        if member.file in self._readable:
+            return True
         try:
             stated = header(self.index.metadata(member.file), "Requires-Python")
         except InputError as error:
@@ -99,6 +102,8 @@ class Listing:
         self._read.add(member.file)
         if refusal := python_refusal(stated, self._platform):
             self.reject(title_of(member), excluded(refusal, _UNUSABLE))
+        else:
+            self._readable.add(member.file)
         return refusal is None
 
     def reject(self, title: str, refusal: Finding) -> None:

@@ -51,6 +51,8 @@ class Provider(resolvelib.AbstractProvider[Requirement, _Node, str]):
         self._positions = {name: position for position, name in enumerate(self._search.requests)}
         self._first_seen: dict[str, int] = {}
         self._dependencies: dict[_Node, list[Requirement]] = {}
+        self._suspects: tuple[list[Any], set[str]] = [], set()
+        """The causes of the last conflict, and the packages in them."""
         self._watcher = Watcher(self.identify)
 
     def solve(self, wanted: Sequence[Requirement]) -> Solution:
@@ -101,8 +103,12 @@ class Provider(resolvelib.AbstractProvider[Requirement, _Node, str]):
         if self._search.sources.settings.tool == "uv":
             return turn, not is_urgent, not is_pinned, self._first_seen[name], identifier == name
         is_bounded = any(clause.operator in ("<", "<=", "~=", "==") for clause in clauses)
-        suspects = (each for cause in backtrack_causes for each in (cause.requirement, cause.parent) if each)
-        in_conflict = any(self.identify(suspect) == identifier for suspect in suspects)
+        if self._suspects[0] != backtrack_causes:
+            causes = (
+                each for cause in backtrack_causes for each in (cause.requirement, cause.parent) if each
+            )
+            self._suspects = list(backtrack_causes), set(map(self.identify, causes))
+        in_conflict = identifier in self._suspects[1]
         position = self._positions.get(name, len(self._positions))
         return (
             turn,

@@ -19,6 +19,7 @@ from abi_pin.core.log import without_credentials
 from abi_pin.examine.judge import claims
 from abi_pin.examine.requirements import with_any_patch
 from abi_pin.formats.project_table import project_table
+from abi_pin.formats.requirements import required_name
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.policy import Prereleases
 from abi_pin.model.goal import Goal, Prefer
@@ -98,7 +99,9 @@ class Search:
 
     def pins(self, member: Member, extras: Iterable[str] = ()) -> dict[Framework, claims.Pin]:
         """Return what it requires of each framework, unless the user overrides that."""
-        found = {}
+        found: dict[Framework, claims.Pin] = {}
+        if not any(frameworks.never_installed(required_name(line)) for line in member.requires):
+            return found
         for framework in (each for each in frameworks.every() if each.is_never_installed):
             pin = claims.read_pin(member.requires, framework, self.world.platform, extras)
             if pin and self.sources.overrides.keys().isdisjoint(framework.distributions):

@@ -29,6 +29,7 @@ def every() -> list[Framework]:
     return [get(name) for name in NAMES]
 
 
+@cache
 def of_distribution(name: str) -> Framework | None:
     """The framework that a distribution is, under any of its names."""
     return next((framework for framework in every() if framework.owns_distribution(normalize(name))), None)

@@ -126,7 +126,19 @@ class UvLock(Lock):
                 if extra not in extras.setdefault(id(entry), set()):
                     extras[id(entry)].add(extra)
                     pending += [(origin, each) for each in _edges(entry, extra)]
+        for key, package in found.items():
+            extras[key] |= self._extras_asked_of(package.name)
         return [package._replace(extras=frozenset(extras[key] - {""})) for key, package in found.items()]
+
+    def _extras_asked_of(self, name: str) -> set[str]:
+        """No edge has an extra that the locked release lacks, and another release may have it."""
+        asked = set()
+        for metadata in (project.get("metadata", {}) for project in self._projects):
+            for listed in (metadata.get("requires-dist", []), *metadata.get("requires-dev", {}).values()):
+                asked |= {
+                    extra for each in listed if each["name"] == name for extra in each.get("extras", ())
+                }
+        return asked
 
     def _lists(self) -> Iterator[tuple[_List, list[Document]]]:
         yield _List(""), self._manifest.get("requirements", [])
