@@ -33,7 +33,9 @@ def test_this_machine_has_the_platforms_that_packaging_finds():
     ],
 )
 def test_tags_follow_the_environments_machine(tag, machine, fits):
-    assert (wheel_tags.tag_rank(wheel_tags.expand(tag), environment_on(machine)) is not None) == fits
+    assert (
+        wheel_tags.tag_rank(wheel_tags.expand(tag), machine._replace(python="3.11.7")) is not None
+    ) == fits
 
 
 def test_the_best_wheel_comes_first_and_each_refusal_has_a_reason(server, tmp_path):
