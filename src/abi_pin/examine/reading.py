@@ -182,7 +182,7 @@ class Wheels:
 
     def _whole(self, member: Member, file: IndexFile) -> Package:
         if (file, True) not in self._opened:
-            found = None if file.path else wheel_records.recorded(file.sha256, file.filename)
+            found = None if file.url and file.path else wheel_records.recorded(file.sha256, file.filename)
             if found is None or found.may_mislead:
                 found = answers.renewed(found, partial(self._open_wheel, member), self._on_stale)
             self._opened[file, True] = self.cleanup.enter_context(found)
