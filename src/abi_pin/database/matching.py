@@ -21,7 +21,7 @@ def record_for(wheel: IndexFile, records: Sequence[Record], *, borrows: bool = T
 
     `records` are its framework's, for one architecture. With `borrows`, another flavour's may serve.
     """
-    path = wheel.path if wheel.url else None
+    path = wheel.path
     digest = wheel.sha256 or (file_sha256(path) if path and is_special(wheel) else None)
     for record in records:
         if record.artifact and record.artifact.sha256 == digest:

@@ -59,7 +59,7 @@ class Wheels:
         if (file, False) not in self._opened:
             whole = cache(partial(self._whole, member, file))
             found: Package | None = wheel_records.recorded_outline(file.sha256, file.filename, whole)
-            if found is None and member.locked and file.sha256 and not (file.url and file.path):
+            if found is None and member.locked and file.sha256 and not file.path:
                 stored = self._unchecked(wheel_records.read_outline, member, file)
                 found = RecordedPackage(stored, file.filename, whole)
             elif found is None:
@@ -182,7 +182,7 @@ class Wheels:
 
     def _whole(self, member: Member, file: IndexFile) -> Package:
         if (file, True) not in self._opened:
-            found = None if file.url and file.path else wheel_records.recorded(file.sha256, file.filename)
+            found = None if file.path else wheel_records.recorded(file.sha256, file.filename)
             if found is None or found.may_mislead:
                 found = answers.renewed(found, partial(self._open_wheel, member), self._on_stale)
             self._opened[file, True] = self.cleanup.enter_context(found)

@@ -73,8 +73,8 @@ class IndexFile(NamedTuple):
 
     @property
     def path(self) -> str | None:
-        """Where the file is, if it is on this machine."""
-        return local_path(self.url)
+        """Where the file is, if it is on this machine. One that has no address yet is not."""
+        return local_path(self.url) if self.url else None
 
     def __repr__(self) -> str:
         return f"IndexFile({self.address})"
