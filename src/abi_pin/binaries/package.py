@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -22,6 +23,7 @@ from abi_pin.core.link.names import is_vendored
 MANIFEST = "variant.json"
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
 _IN_MEMORY = 32 << 20
+_PIECE = 1 << 20
 
 
 def is_manifest_name(path: str) -> bool:
@@ -114,7 +116,17 @@ class Binary:
     def sha256(self) -> str:
         import hashlib
 
-        return hashlib.sha256(self.file().data).hexdigest()
+        data, digest = self.file().data, hashlib.sha256()
+        for start in range(0, len(data), _PIECE):
+            digest.update(data[start : start + _PIECE])
+            if isinstance(data, mmap.mmap) and len(data) > _IN_MEMORY:  # Only a file's mapping is that large.
+                data.madvise(mmap.MADV_DONTNEED, start, _PIECE)
+        return digest.hexdigest()
+
+    def release(self) -> None:
+        """Let go of its bytes. They are read again if they are asked for."""
+        for name in ("_opened", "constants"):
+            vars(self).pop(name, None)
 
     @cached_property
     def _opened(self) -> ElfFile | ElfError:
@@ -163,7 +175,7 @@ class Package:
         """Its `PythonCode`, once that has been asked for."""
         self.recorded_code: Mapping[str, Any] = {}
         self._resources = ExitStack()
-        self._memory = _IN_MEMORY
+        self._in_memory = weakref.WeakSet[mmap.mmap]()
 
     @property
     def title(self) -> str:
@@ -176,9 +188,9 @@ class Package:
 
     def keep(self, chunks: Iterable[bytes], size: int) -> bytes | mmap.mmap:
         """The content of a member: in memory while there is room, and then in a nameless file."""
-        if 0 < size <= self._memory:
-            self._memory -= size
+        if 0 < size <= _IN_MEMORY - sum(map(len, self._in_memory)):
             content = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            self._in_memory.add(content)
             for chunk in chunks:
                 content.write(chunk)
             return content

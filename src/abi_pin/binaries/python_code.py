@@ -1,4 +1,4 @@
-"""What a package's Python code does, by its syntax tree. A comment or a docstring says nothing."""
+"""What a package's Python code does. A comment or a docstring says nothing."""
 
 from __future__ import annotations
 
@@ -25,6 +25,13 @@ SHAPE = {
 }
 JAXLIB_MINIMUM = "_minimum_jaxlib_version"
 _MODULES = [framework.module for framework in frameworks.every() if framework.module]
+_TESTS_A_FRAMEWORK = re.compile(rf"hasattr\([^,]{{0,200}}\b({'|'.join(_MODULES)})\b".encode())
+_LONG_STRING = rb'""".*?"""|' rb"'''.*?'''"
+_SHORT_STRING = rb'"(?:\\.|[^"\\\n])*"|' rb"'(?:\\.|[^'\\\n])*'"
+_REMARK_OR_STRING = re.compile(
+    rb"(?sm)#[^\n]*|^[ \t]*r?(?:%b)|(%b|%b)" % (_LONG_STRING, _LONG_STRING, _SHORT_STRING)
+)
+"""The group is a string that is no docstring. Parsing a file for each of SciPy's binaries takes seconds."""
 
 
 class PythonCode(Facts):
@@ -95,8 +102,9 @@ class PythonCode(Facts):
             if re.search(r"\d", binary.name.partition(".so")[0])
         }
         found = set()
+        testing = list(filter(_TESTS_A_FRAMEWORK.search, self._sources)) if stems else []
         for stem in (stem for stem in stems if stem.strip("_-")):
-            for nodes in self._files_with(stem, "hasattr("):
+            for nodes in (_nodes(code) for code in testing if os.fsencode(stem) in code):
                 calls = (
                     node
                     for node in nodes
@@ -132,7 +140,8 @@ class PythonCode(Facts):
     def names(self, binary: Binary) -> bool:
         if "named_stems" in vars(self):
             return binary.stem in self.named_stems
-        return any(binary.stem in text for nodes in self._files_with(binary.stem) for text in _words(nodes))
+        stem = os.fsencode(binary.stem)
+        return any(stem in code and stem in _REMARK_OR_STRING.sub(rb"\1", code) for code in self._sources)
 
     def opens(self, binary: Binary) -> bool:
         """Whether its import is sure to import this binary."""
@@ -141,12 +150,14 @@ class PythonCode(Facts):
     def is_on_path(self, binary: Binary) -> bool:
         return self._reach.module_of(binary) is not None
 
-    def _files_with(self, *words: str) -> Iterator[list[ast.AST]]:
-        """Yield the nodes of each file that has all of these. Parsing every file would take seconds."""
-        wanted = list(map(os.fsencode, words))
-        return (
-            _nodes(code) for code in self._package.python_sources() if all(word in code for word in wanted)
-        )
+    def _files_with(self, word: str) -> Iterator[list[ast.AST]]:
+        """Yield the nodes of each file that has it. Parsing every file would take seconds."""
+        return (_nodes(code) for code in self._sources if word.encode() in code)
+
+    @cached_property
+    def _sources(self) -> list[bytes]:
+        """The smallest come first, since most searches end at the first file that has their word."""
+        return sorted(self._package.python_sources(), key=len)
 
 
 def _nodes(code: str | bytes) -> list[ast.AST]:

@@ -107,11 +107,7 @@ def _against(text: str, world: World, sources: Sources) -> World:
     """Return it with that recorded build, which has the index's file of it if there is one."""
     build = worlds.recorded(text, world.environment)
     if build.record and build.record.origin == "pip":
-        same = [
-            file
-            for file in sources.index_for(build.name).offered(build.name)
-            if str(file.version) == build.version
-        ]
+        same = sources.index_for(build.name).files_of(build.name, build.version)
         if wheels := usable_files(same, world.platform).wheels:
             build = build._replace(file=wheels[0], reader=sources.wheels)
     return worlds.with_build(world, build)

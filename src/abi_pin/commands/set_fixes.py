@@ -123,12 +123,10 @@ def _edits(plan: Plan, world: World, problems: Sequence[Finding], sources: Sourc
         if change.verb is Verb.REMOVE:
             yield Edit(change.name, None, False)
         elif change.version:
-            release = sources.index_for(change.name).offered(change.name)
+            release = sources.index_for(change.name).files_of(change.name, change.version)
             if change.address:
                 release = [file for file in release if file.is_pure]
-            hashes = sorted(
-                {file.sha256 for file in release if file.sha256 and str(file.version) == change.version}
-            )
+            hashes = sorted({file.sha256 for file in release if file.sha256})
             specifier = f" @ {change.address}" if change.address else _specifier(change, problems)
             is_tied = change.name in TIED and change.replaces is not None
             is_needed = change.is_asked or change.is_delicate or is_tied or bool(change.address)

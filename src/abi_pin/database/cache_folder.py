@@ -25,7 +25,7 @@ class Part(Word):
 
 
 _FOLDERS = {
-    Part.DOWNLOADS: ("downloads", "repodata"),
+    Part.DOWNLOADS: ("downloads", "repodata", "pages-v1"),
     Part.BUILDS: (
         *(store.CACHE, "portable-v1", "environments-v1"),
         *("conda-builds-v1", "cibuildwheel-v1", "compilers-v1", "work-v1"),

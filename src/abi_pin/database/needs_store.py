@@ -35,6 +35,14 @@ def find(sha256: str) -> dict[str, Any] | None:
     return None
 
 
+def has(sha256: str | None) -> bool:
+    """Whether there is a file of that name, sound or not."""
+    folders = home.readable_homes(FOLDER, "") if sha256 else ()
+    return any(
+        os.path.exists(os.path.join(folder, FOLDER, f"{sha256}{needs_record.SUFFIX}")) for folder in folders
+    )
+
+
 def alias(*origin: object) -> str:
     return hashlib.sha256(repr(origin).encode(errors="replace")).hexdigest()
 

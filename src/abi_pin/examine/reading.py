@@ -80,8 +80,12 @@ class Wheels:
         if self._keep:
             wheels = [member.file for member in members if member.file and member.file.is_wheel]
             self.index.download_all([wheel for wheel in wheels if not self.is_at_hand(wheel)])
-        else:
-            parallel.each(self._open_or_describe, list(members))
+            return
+        members = list(members)
+        files = (member.file for member in members if member.file and not _is_only_described(member))
+        sizes = {file.filename: file.size for file in files if wheel_records.will_be_downloaded(file)}
+        with self.index.tally.batch(sizes):
+            parallel.each(self._open_or_describe, members)
 
     def is_at_hand(self, wheel: IndexFile) -> bool:
         sha256 = None if wheel.path else wheel_records.sha256_of(wheel, self.index)
@@ -127,7 +131,8 @@ class Wheels:
         index = self.index_for(member.locked) if member.locked else self.index
         if file.url:
             return file
-        for listed in index.files(member.name):
+        release = index.releases(member.name, is_needed=True).get(file.version)
+        for listed in release.files if release else ():
             if listed.filename != file.filename:
                 continue
             if file.sha256 and listed.sha256 not in (None, file.sha256):
@@ -165,7 +170,7 @@ class Wheels:
         return catalog.add([recorder.from_file(wheel)])[0][0]
 
     def _open_or_describe(self, member: Member) -> None:
-        if member.is_skipped or is_nvidias(member.name):
+        if _is_only_described(member):
             self.outline(member)
         elif not frameworks.never_installed(member.name):
             self.needs(member)
@@ -210,6 +215,10 @@ class Wheels:
 
     def _on_stale(self) -> None:
         self.assumptions = (_STALE,)
+
+
+def _is_only_described(member: Member) -> bool:
+    return member.is_skipped or is_nvidias(member.name)
 
 
 def is_flat(index: str, name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cache, partial
@@ -22,6 +23,8 @@ from abi_pin.indexes import downloads
 from abi_pin.indexes.index import Index, IndexFile
 
 _LARGEST_TO_CHECK = 2 << 20
+_RECORDING = threading.Lock()
+"""Threads would gain little, and each would hold a wheel's code and its largest binary."""
 
 
 def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep: bool = True) -> Package:
@@ -33,7 +36,8 @@ def open_wheel(file: IndexFile, index: Index, environment: Environment, *, keep:
         if key := _key(file, index):
             with suppress(OSError):
                 needs_store.keep_sha256(key, sha256)
-        return _trusted(sha256, file.filename) or record(path, sha256, environment)
+        with _RECORDING:
+            return _trusted(sha256, file.filename) or record(path, sha256, environment)
 
 
 def open_outline(file: IndexFile, index: Index, environment: Environment) -> Package:
@@ -47,13 +51,29 @@ def open_outline(file: IndexFile, index: Index, environment: Environment) -> Pac
 
 def read_outline(file: IndexFile, index: Index, alias: str = "") -> dict[str, Any]:
     """A large wheel is read by range. Its hash then vouches for nothing, so that is kept only by `alias`."""
-    served = None if file.path else index.transport.outline(file.url)
-    if served and served.serves_ranges and (served.size or 0) > _LARGEST_TO_CHECK:
+    if _is_read_by_range(file, index):
         with index.open(file) as stream, read_wheel(file.address, stream) as package:
             return _kept(alias, needs_record.write(package, alias, file.filename, None))
     with index.borrowed(file) as path, read_wheel(path) as package:
         sha256 = _checked_sha256(file, path)
         return _kept(sha256, needs_record.write(package, sha256, file.filename, None))
+
+
+def will_be_downloaded(file: IndexFile) -> bool:
+    """Whether opening it would fetch all of it, as far as that is known with no request."""
+    is_small = 0 < (file.size or 0) <= _LARGEST_TO_CHECK
+    return (
+        file.is_wheel
+        and not file.path
+        and (is_small or not file.is_pure)
+        and not needs_store.has(file.sha256)
+    )
+
+
+def _is_read_by_range(file: IndexFile, index: Index) -> bool:
+    if file.path or 0 < (file.size or 0) <= _LARGEST_TO_CHECK:
+        return False
+    return (index.transport.size_by_range(file.url, file.size) or 0) > _LARGEST_TO_CHECK
 
 
 def read_requirements(file: IndexFile, index: Index, alias: str = "") -> dict[str, Any]:

@@ -168,7 +168,9 @@ def _describe(binary: Binary) -> dict[str, Any]:
         "elf": stored_tables.describe(library),
         "constants": binary.constants.to_json(),
     }
-    return {"path": binary.path, "sha256": binary.sha256, **facts}
+    described = {"path": binary.path, "sha256": binary.sha256, **facts}
+    binary.release()
+    return described
 
 
 def _flaw(stored: Mapping[str, Any]) -> str | None:

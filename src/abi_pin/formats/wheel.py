@@ -166,7 +166,7 @@ def _add_files(package: Package, wheel: WheelArchive) -> None:
     def python_sources() -> Iterator[bytes]:
         for name, member in wheel.members.items():
             if name.endswith(".py") and member.file_size <= archives.LARGEST_METADATA:
-                yield wheel.read_small(name)
+                yield b"".join(wheel.chunks(member))
 
     site_members = cache(wheel.site_members)
 

@@ -6,9 +6,11 @@ import http.client
 import io
 import socket
 import ssl
+import threading
 import time
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import requests.adapters
 
@@ -20,19 +22,30 @@ LEAST_BYTES_PER_TIMEOUT = 1024
 
 def session(*, with_system_trust: bool) -> requests.Session:
     """With `with_system_trust`, it adds the system's certificate authorities to those that it is given."""
-    made, adapter = requests.Session(), _Adapter(with_system_trust)
+    made, adapter = _Session(), _Adapter(with_system_trust)
     for scheme in ("http://", "https://"):
         made.mount(scheme, adapter)
     return made
+
+
+class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_server: dict[tuple[str, str], Any] = {}
+
+    def merge_environment_settings(self, url: Any, *arguments: Any) -> Any:  # type: ignore[override]
+        """Searching the variables for a proxy is a third of a request's cost. A session has one setting."""
+        server = urlsplit(url)[:2]
+        if server not in self._by_server:
+            self._by_server[server] = super().merge_environment_settings(url, *arguments)
+        return self._by_server[server]
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
     def __init__(self, with_system_trust: bool) -> None:
         self._trust: dict[str, Any] = {}
         if with_system_trust:
-            import truststore
-
-            self._trust = {"ssl_context": truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+            self._trust = {"ssl_context": _system_trust()}
         super().__init__()
 
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
@@ -46,6 +59,34 @@ class _Adapter(requests.adapters.HTTPAdapter):
         pool: Any = super().get_connection_with_tls_context(*arguments, **options)
         pool.ConnectionCls = _paced(type(pool).ConnectionCls)
         return pool
+
+
+def _system_trust() -> ssl.SSLContext:
+    import truststore
+
+    class Trust(truststore.SSLContext):
+        """Both libraries read their authorities again for each connection, at 50 ms apiece."""
+
+        def __init__(self) -> None:
+            super().__init__(ssl.PROTOCOL_TLS_CLIENT)
+            self._loaded: set[object] = set()
+            self._loading = threading.Lock()
+
+        def load_verify_locations(self, *places: Any, **named: Any) -> None:
+            with self._loading:
+                if (key := (places, *named.items())) not in self._loaded:
+                    super().load_verify_locations(*places, **named)
+                    self._loaded.add(key)
+
+        def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
+            with self._loading:
+                if "system" not in self._loaded:
+                    wrapped = super().wrap_socket(*arguments, **options)
+                    self._loaded.add("system")
+                    return wrapped
+            return self._ctx.wrap_socket(*arguments, **options)
+
+    return Trust()
 
 
 @cache

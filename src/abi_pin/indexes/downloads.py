@@ -14,16 +14,13 @@ from abi_pin.core.files import list_folder
 from abi_pin.indexes.addresses import printable
 
 if TYPE_CHECKING:
-    from abi_pin.indexes.transfers import Share
     from abi_pin.indexes.transport import Transport
 
 Hashes = Sequence[tuple[str, str]]
 """Pairs of an algorithm and a digest, the best first."""
 
 
-def download(
-    transport: Transport, url: str, filename: str, hashes: Hashes, share: Share | None = None
-) -> str:
+def download(transport: Transport, url: str, filename: str, hashes: Hashes) -> str:
     """The path of the file at `url` in the cache."""
     key = cache_key(transport, url, hashes)
     if key and (path := cached(key, filename, hashes)):
@@ -37,19 +34,16 @@ def download(
             if leftover.endswith(".part"):  # Its writer was killed, or it would hold the lock.
                 os.unlink(os.path.join(folder, leftover))
         try:
-            return download_to(transport, url, os.path.join(folder, filename), hashes, share)
+            return download_to(transport, url, os.path.join(folder, filename), hashes)
         finally:
             with suppress(OSError):
                 os.rmdir(folder)
 
 
-def download_to(transport: Transport, url: str, path: str, hashes: Hashes, share: Share | None = None) -> str:
-    """With a `share` in a bar, it has no lines of progress of its own."""
-    if share is None:
-        transport.progress(f"Downloading {os.path.basename(path)}")
+def download_to(transport: Transport, url: str, path: str, hashes: Hashes) -> str:
     try:
         with home.atomically(path) as scratch, open(scratch, "wb") as file:
-            for chunk in verified(transport.stream(url, meter=share), hashes, printable(url)):
+            for chunk in verified(transport.stream(url), hashes, printable(url)):
                 file.write(chunk)
     except OSError as error:
         raise ExternalError(f"cannot write {path}: {error.strerror}") from error

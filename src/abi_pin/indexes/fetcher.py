@@ -18,7 +18,7 @@ from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.indexes.pip_settings import read_settings
 from abi_pin.indexes.settings import Settings
-from abi_pin.indexes.transfers import Allowance, Share, Tally
+from abi_pin.indexes.transfers import Allowance, Tally
 
 if TYPE_CHECKING:
     from abi_pin.indexes.transport import Transport
@@ -35,14 +35,14 @@ class Fetcher:
         self._downloaded: dict[IndexFile, str] = {}
         self._metadata: dict[IndexFile, str] = {}
         self._read_whole: set[IndexFile] = set()
-        self._tally = Tally(progress)
+        self.tally = tally = Tally(progress)
         self._connecting = threading.Lock()
 
         @cache
         def connect() -> Transport:
             from abi_pin.indexes.transport import Transport
 
-            return Transport(settings or read_settings(), credentials, progress, allowance)
+            return Transport(settings or read_settings(), credentials, progress, allowance, tally)
 
         self._connect = connect
 
@@ -92,12 +92,8 @@ class Fetcher:
         self.allowance.require(
             sum(file.size or 0 for file in wanted if file.hashes), wanted[0].filename + more
         )
-        with self._tally.batch({file.filename: file.size for file in wanted}) as shares:
-
-            def fetch(file: IndexFile) -> None:
-                self._downloaded[file] = self._fetch(file, shares[file.filename])
-
-            parallel.each(fetch, wanted)
+        with self.tally.batch({file.filename: file.size for file in wanted}):
+            parallel.each(lambda file: self._downloaded.__setitem__(file, self._fetch(file)), wanted)
 
     @property
     def has_cheap_metadata(self) -> bool:
@@ -107,13 +103,12 @@ class Fetcher:
     def open(self, file: IndexFile) -> IO[bytes]:
         """The file for reading parts of it: by range where the server can, and so with no hash check."""
         if file.path is None and not self._cached(file):
-            outline = self.transport.outline(file.url)
-            if outline.serves_ranges and outline.size:
+            if size := self.transport.size_by_range(file.url, file.size):
                 import io
 
                 from abi_pin.indexes.ranges import RangedFile
 
-                return io.BufferedReader(RangedFile(self.transport, file.url, outline.size))
+                return io.BufferedReader(RangedFile(self.transport, file.url, size))
             self._read_whole.add(file)
         return open(file.path or self.download(file), "rb")
 
@@ -122,11 +117,14 @@ class Fetcher:
             return self._metadata_in_archive(file)
         from abi_pin.indexes import metadata
 
-        if text := metadata.kept(file) or metadata.from_side_file(self.transport, file):
+        if text := metadata.kept(file):
+            return text
+        if text := metadata.from_side_file(self.transport, file):
+            metadata.keep(file, text, file.metadata_hashes)
             return text
         text = self._metadata_in_archive(file)
-        if file in self._downloaded:  # What is read by range is not checked against the file's hash.
-            metadata.keep(file.hashes, text)
+        # What is read by range is not checked against the file's hash.
+        metadata.keep(file, text, file.hashes if file in self._downloaded else ())
         return text
 
     def _metadata_in_archive(self, file: IndexFile) -> str:
@@ -141,7 +139,7 @@ class Fetcher:
         with self.open(file) if is_zip else open(self.download(file), "rb") as stream:
             return read_pkg_info(file.address, stream, is_zip=is_zip).decode(errors="replace")
 
-    def _fetch(self, file: IndexFile, share: Share | None = None) -> str:
+    def _fetch(self, file: IndexFile) -> str:
         if (path := file.path) and not file.hashes:
             return path
         from abi_pin.indexes import downloads
@@ -151,7 +149,7 @@ class Fetcher:
             return path
         if self._cached(file):
             return self._downloaded[file]
-        return downloads.download(self.transport, file.url, file.filename, file.hashes, share)
+        return downloads.download(self.transport, file.url, file.filename, file.hashes)
 
     def _cached(self, file: IndexFile) -> bool:
         from abi_pin.indexes import downloads

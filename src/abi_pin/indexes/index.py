@@ -5,19 +5,22 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
+
+from packaging.version import Version
 
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import list_folder, read_bytes
 from abi_pin.core.processes import Progress, silent
 from abi_pin.indexes import listing
-from abi_pin.indexes.addresses import file_url, local_path, printable, with_suffix
+from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable, with_suffix
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.fetcher import Fetcher
-from abi_pin.indexes.listing import IndexFile
+from abi_pin.indexes.listing import IndexFile, Part, Projects
 from abi_pin.indexes.permitted import with_refusals
 from abi_pin.indexes.pip_settings import read_settings
 from abi_pin.indexes.places import PYPI, Places, UnreadablePlace, default_index, routed
@@ -28,15 +31,35 @@ from abi_pin.indexes.transfers import Allowance
 __all__ = ["Index", "IndexFile"]
 
 _LARGEST_PAGE = 128 << 20
+_PARSING = threading.Lock()
+"""Threads would not parse any faster, and each would hold a whole page as objects."""
 
 
 class _Answer(NamedTuple):
     """What one page or folder lists."""
 
-    by_name: dict[str, list[IndexFile]]
+    by_name: Projects
     exists: bool = True
     failure: ExternalError | None = None
     status: int | None = None
+
+
+class Release:
+    """One version of a package, in all the places. Its files are read when they are first asked for."""
+
+    def __init__(self, precedence: int) -> None:
+        self.precedence = precedence
+        """Where one index is to be exhausted before the next, the place of its first in that order."""
+        self.parts: list[Part] = []
+
+    @cached_property
+    def files(self) -> list[IndexFile]:
+        """Of two with one name, a local one is kept."""
+        unique: dict[str, IndexFile] = {}
+        listed = (file for part in self.parts for file in part())
+        for file in sorted(listed, key=lambda file: not file.url.startswith("file:")):
+            unique.setdefault(file.filename, file)
+        return list(unique.values())
 
 
 class Index(Fetcher):
@@ -127,23 +150,29 @@ class Index(Fetcher):
 
     def files(self, name: str) -> list[IndexFile]:
         """As `offered`, but it is an error if there is none and some place denied access."""
-        found = self.offered(name)
-        if not found and (failure := self.failure(name)):
-            raise failure
-        return found
+        self.releases(name, is_needed=True)
+        return self.offered(name)
 
     def offered(self, name: str) -> list[IndexFile]:
-        """Every wheel and sdist of `name`, newest first. Of two with one file name, a local one is kept.
+        """Every wheel and sdist of `name`, newest first. Where a few will do, `releases` is far quicker."""
+        return [file for release in self.releases(name).values() for file in release.files]
 
-        It is an error if a place that may hold the name cannot be read.
+    def files_of(self, name: str, version: str | Version) -> list[IndexFile]:
+        release = self.releases(name).get(Version(str(version)))
+        return release.files if release else []
+
+    def releases(self, name: str, *, is_needed: bool = False) -> Mapping[Version, Release]:
+        """Newest first. It is an error if a place that may hold the name cannot be read.
+
+        If it `is_needed`, it is also one if there is none, and some place denied access.
         """
         name = normalize(name)
-        if name not in self._offered:
-            unique: dict[str, IndexFile] = {}
-            for file in sorted(self._gather(name), key=lambda file: not file.url.startswith("file:")):
-                unique.setdefault(file.filename, file)
-            self._offered[name] = sorted(unique.values(), key=lambda file: file.version, reverse=True)
-        return list(self._offered[name])
+        if name not in self._releases:
+            found = self._gather(name)
+            self._releases[name] = {version: found[version] for version in sorted(found, reverse=True)}
+        if is_needed and not self._releases[name] and (failure := self.failure(name)):
+            raise failure
+        return self._releases[name]
 
     def failure(self, name: str) -> ExternalError | None:
         """Why some place that was asked for `name` could not be read."""
@@ -160,7 +189,8 @@ class Index(Fetcher):
 
     def labelled(self, full: IndexFile) -> list[IndexFile]:
         """The wheels with one variant each that lie beside this wheel on its page, and are not yanked."""
-        listed = self._answer(full.page).by_name.get(full.name, [])
+        parts = self._answer(full.page).by_name.get(full.name, {}).get(full.version, ())
+        listed = (file for part in parts for file in part())
         return [
             file for file in listed if file.label and file.plain_name == full.filename and not file.yanked
         ]
@@ -168,7 +198,7 @@ class Index(Fetcher):
     def _look_in(self, index_urls: Sequence[str], find_links: Sequence[str]) -> None:
         self._index_urls = [self._credentials.take(url) for url in dict.fromkeys(index_urls)]
         self._find_links = [self._credentials.take(link) for link in dict.fromkeys(find_links)]
-        self._offered: dict[str, list[IndexFile]] = {}
+        self._releases: dict[str, dict[Version, Release]] = {}
         self._hidden = 0
         """How many more places the run has."""
 
@@ -178,21 +208,30 @@ class Index(Fetcher):
         url = self.settings.sole_indexes[name]
         return [self._credentials.take(url)] if url else []
 
-    def _gather(self, name: str) -> list[IndexFile]:
-        found: list[IndexFile] = []
-        indexed: set[object] = set()
+    def _gather(self, name: str) -> dict[Version, Release]:
+        found: dict[Version, Release] = {}
+        indexed: set[Version] = set()
         turn = 0  # The files of a find-links place go with those of the first index that has any.
+        is_all_here = True
         for index_url, page in self._pages(name):
-            files = [file for file in self._answer(page).by_name.get(name, []) if not file.label]
+            listed = self._answer(page).by_name.get(name, {})
             if index_url is not None and self.settings.tool == "uv":  # It takes a release from one index.
-                files = [file for file in files if file.version not in indexed]
-                indexed |= {file.version for file in files}
-            listed = [file._replace(page=page, index_url=index_url, precedence=turn) for file in files]
-            found += with_refusals(listed, self.settings)
-            if files and index_url is not None and self.settings.strategy is Strategy.FIRST_MATCH:
+                listed = {version: parts for version, parts in listed.items() if version not in indexed}
+                indexed.update(listed)
+            for version, parts in listed.items():
+                release = found.setdefault(version, Release(turn))
+                release.parts.append(partial(self._read, parts, page, index_url, turn))
+            if listed and (index_url is not None or is_remote(page)):
+                is_all_here = False
+            if listed and index_url is not None and self.settings.strategy is Strategy.FIRST_MATCH:
                 turn += 1
-        self._require_readable(name, found)
+        self._require_readable(name, is_here=bool(found) and is_all_here)
         return found
+
+    def _read(self, parts: Sequence[Part], page: str, index_url: str | None, turn: int) -> list[IndexFile]:
+        files = (file for part in parts for file in part() if not file.label)
+        placed = [file._replace(page=page, index_url=index_url, precedence=turn) for file in files]
+        return with_refusals(placed, self.settings)
 
     def _pages(self, name: str) -> Iterator[tuple[str | None, str]]:
         """Each page that may be asked for `name`, after its index. A find-links place has no index."""
@@ -210,7 +249,7 @@ class Index(Fetcher):
             if answer.failure or (name in answer.by_name if rules.is_flat else answer.exists):
                 return
 
-    def _require_readable(self, name: str, found: Sequence[IndexFile]) -> None:
+    def _require_readable(self, name: str, *, is_here: bool) -> None:
         """pip goes on without a place that fails, and may then take a stranger's package of that name."""
         is_pip = self.settings.tool == "pip"
         others = self._hidden + len(self._find_links) + len(self._indexes_for(name)) - 1
@@ -222,7 +261,7 @@ class Index(Fetcher):
             # Object storage says 403 for a project that it lacks, though to uv it may have that.
             if status == 403 and (is_pip or len(self._indexes_for(name)) == 1):
                 continue
-            if is_pip and found and all(file.path and file.index_url is None for file in found):
+            if is_pip and is_here:
                 self.progress(f"Warning: {failure}. Going on with the files of {name} on this machine")
             elif others:
                 raise UnreadablePlace(page if index_url is None else index_url, name, failure)
@@ -240,29 +279,31 @@ class Index(Fetcher):
             if (path := local_path(place)) is None:
                 self._answers[place] = self._ask(place)
             else:
-                self._answers[place] = _Answer(_by_name(_list_local(path)), os.path.exists(path))
+                self._answers[place] = _Answer(_list_local(path), os.path.exists(path))
             return self._answers[place]
 
     def _ask(self, url: str) -> _Answer:
+        from abi_pin.indexes import kept_pages
         from abi_pin.indexes.transport import Refused, Unreachable
 
         if not self.transport.is_safe(url):
             problem = f"cannot read {printable(url)}: it is plain HTTP, and not one of pip's trusted hosts"
             return _Answer({}, False, ExternalError(problem))
         if file := listing.from_url(url):
-            return _Answer(_by_name([file]))
+            return _Answer(listing.by_release([file]))
         server = urlsplit(url).netloc
         if server in self._unreachable:
             return _Answer({}, False, self._unreachable[server])
         try:
-            page = self.transport.page(url, _LARGEST_PAGE, listing.ACCEPT)
-            files = listing.from_page(*page)
+            page = kept_pages.fetch(self.transport, url, _LARGEST_PAGE)
+            with _PARSING:
+                projects = listing.from_page(page.url, page.content_type, page.content)
             last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
-            if not files and normalize(last_step) not in normalize(urlsplit(page.url).path):
+            if not projects and normalize(last_step) not in normalize(urlsplit(page.url).path):
                 raise ExternalError(
                     f"{printable(url)} leads to {printable(page.url)}, which may be to sign in"
                 )
-            return _Answer(_by_name(files))
+            return _Answer(projects)
         except ExternalError as failure:
             status = failure.status if isinstance(failure, Refused) else None
             if status in (404, 410) and url not in self._find_links:
@@ -280,21 +321,19 @@ def _project_page(index_url: str, name: str) -> str:
     return page if os.path.isfile(page) else os.path.dirname(page)
 
 
-def _by_name(files: Sequence[IndexFile]) -> dict[str, list[IndexFile]]:
-    found: dict[str, list[IndexFile]] = {}
-    for file in files:
-        found.setdefault(file.name, []).append(file)
-    return found
-
-
-def _list_local(path: str) -> list[IndexFile]:
+def _list_local(path: str) -> Projects:
     entries = [path]
     if os.path.isdir(path):
         entries = [os.path.join(path, name) for name in list_folder(path)]
-    found = []
+    listed, files = [], []
     for entry in entries:
         if entry.endswith((".html", ".htm")) and os.path.isfile(entry):
-            found += listing.from_page(file_url(entry), "text/html", read_bytes(entry, _LARGEST_PAGE))
+            listed.append(listing.from_page(file_url(entry), "text/html", read_bytes(entry, _LARGEST_PAGE)))
         elif (file := listing.from_path(entry)) and os.path.isfile(entry):
-            found.append(file)
-    return sorted(found, key=lambda file: not file.hashes)  # A page knows more of a file than its name tells.
+            files.append(file)
+    found: Projects = {}
+    for projects in (*listed, listing.by_release(files)):  # A page knows more of a file than its name tells.
+        for name, releases in projects.items():
+            for version, parts in releases.items():
+                found.setdefault(name, {}).setdefault(version, []).extend(parts)
+    return found

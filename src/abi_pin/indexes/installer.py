@@ -120,7 +120,7 @@ class Installer:
         if not index.has_servers or len(index.places) < 2:
             return
         for name in names:
-            if index.offered(name) and index.is_any_down(name):
+            if index.releases(name) and index.is_any_down(name):
                 # A folder has it. What it requires must not come from the other servers either.
                 pages = filter(is_remote, self._places.links(index.settings))
                 self._places = self._places._replace(no_index=True, skipped=[*self._places.skipped, *pages])

@@ -5,7 +5,11 @@ https://packaging.python.org/en/latest/specifications/simple-repository-api/
 
 from __future__ import annotations
 
+import marshal
 import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from packaging.tags import Tag
@@ -80,6 +84,12 @@ class IndexFile(NamedTuple):
         return f"IndexFile({self.address})"
 
 
+Part = Callable[[], list[IndexFile]]
+"""Reads some of a release's files."""
+Projects = dict[str, dict[Version, list[Part]]]
+"""What a place lists, by name and version."""
+
+
 def from_name(filename: str, url: str, *, labelled: bool = False) -> IndexFile | None:
     """None for anything that is not a wheel or an sdist. The name will be used as a path."""
     if "/" in filename or not filename.isprintable() or len(os.fsencode(filename)) > 255:
@@ -119,15 +129,40 @@ def from_path(path: str) -> IndexFile | None:
     return from_name(os.path.basename(path), file_url(os.path.abspath(path)))
 
 
-def from_page(url: str, content_type: str, content: bytes) -> list[IndexFile]:
+def by_release(files: Iterable[IndexFile]) -> Projects:
+    found: Projects = {}
+    for file in files:
+        found.setdefault(file.name, {}).setdefault(file.version, []).append([file].copy)
+    return found
+
+
+def from_page(url: str, content_type: str, content: bytes) -> Projects:
+    from isal import isal_zlib
+
     from abi_pin.indexes import pages
 
-    found = []
-    for link in pages.links(url, content_type, content):
-        # A server has no business naming files on this machine.
-        is_local = link.url.startswith("file:") and not is_remote(url)
-        if not is_local and not is_remote(link.url):
-            continue
-        if file := from_name(link.filename, link.url, labelled=True):
-            found.append(file._replace(**link._asdict()))
-    return found
+    def files(packed: bytes) -> list[IndexFile]:
+        found = []
+        with pages.reading(url):
+            for link in map(read_link, marshal.loads(isal_zlib.decompress(packed))):
+                # A server has no business naming files on this machine.
+                is_local = link.url.startswith("file:") and not is_remote(url)
+                file = from_name(link.filename, link.url, labelled=True)
+                if file and (is_local or is_remote(link.url)):
+                    found.append(file._replace(**link._asdict()))
+        return found
+
+    by_stem: dict[str, list[object]] = {}
+    with pages.reading(url):
+        named, read_link = pages.entries(url, content_type, content)
+        for filename, entry in named:
+            is_wheel = filename.endswith(".whl")
+            stem = "-".join(filename.split("-", 2)[:2]) + ".zip" if is_wheel else filename
+            by_stem.setdefault(stem, []).append(entry)
+    projects: Projects = {}
+    for stem, group in by_stem.items():
+        with suppress(ValueError):
+            name, version = parse_sdist_filename(stem)
+            packed = isal_zlib.compress(marshal.dumps(group), 1)  # As objects, they take ten times as much.
+            projects.setdefault(name, {}).setdefault(version, []).append(partial(files, packed))
+    return projects

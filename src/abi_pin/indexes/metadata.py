@@ -1,13 +1,18 @@
-"""The core metadata of a file on a server, without the file. Only what a hash vouches for is kept.
+"""The core metadata of a file on a server, without the file.
+
+What a hash vouches for is kept for good. The rest serves for a day, and only for its own address.
 
 https://peps.python.org/pep-0658/
 """
 
 from __future__ import annotations
 
+import math
 import os
 import re
+import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from abi_pin.core import home
 from abi_pin.core.environment import normalize
@@ -17,23 +22,31 @@ from abi_pin.formats.archives import LARGEST_METADATA
 from abi_pin.indexes import downloads
 from abi_pin.indexes.addresses import with_suffix
 from abi_pin.indexes.listing import IndexFile
-from abi_pin.indexes.transport import Transport
+
+if TYPE_CHECKING:
+    from abi_pin.indexes.transport import Transport
+
+DAY = 24 * 3600
 
 
 def kept(file: IndexFile) -> str | None:
-    for hashes in filter(None, (file.metadata_hashes, file.hashes)):
-        for folder in home.readable_homes():
-            text = read_text(os.path.join(folder, "metadata", _name(hashes)))
-            if _describes(text, file):
-                return text
+    lasting = [(_name(hashes), math.inf) for hashes in (file.metadata_hashes, file.hashes) if hashes]
+    for name, seconds in (*lasting, (_alias(file), DAY)) if lasting else ():
+        for folder in home.readable_homes("metadata", ""):
+            path = os.path.join(folder, "metadata", name)
+            with suppress(OSError):
+                age, text = abs(time.time() - os.path.getmtime(path)), read_text(path)
+                if age < seconds and _describes(text, file):
+                    return text
     return None
 
 
-def keep(hashes: downloads.Hashes, text: str) -> None:
-    """`hashes` are those that the text, or the file that holds it, was checked against."""
-    if hashes:
+def keep(file: IndexFile, text: str, checked: downloads.Hashes) -> None:
+    """`checked` are the hashes that the text, or the file that holds it, was held to."""
+    if checked or file.hashes:
+        name = _name(checked) if checked else _alias(file)
         with suppress(OSError):  # A full disk costs only the next run a request.
-            home.write_atomically(os.path.join(home.folder("metadata"), _name(hashes)), text.encode())
+            home.write_atomically(os.path.join(home.folder("metadata"), name), text.encode())
 
 
 def from_side_file(transport: Transport, file: IndexFile) -> str | None:
@@ -44,14 +57,15 @@ def from_side_file(transport: Transport, file: IndexFile) -> str | None:
         return None
     what = f"{file.address}.metadata"
     text = b"".join(downloads.verified([content], file.metadata_hashes, what)).decode(errors="replace")
-    if not _describes(text, file):
-        return None
-    keep(file.metadata_hashes, text)
-    return text
+    return text if _describes(text, file) else None
 
 
 def _name(hashes: downloads.Hashes) -> str:
     return f"{downloads.key_of(hashes)}.checked"
+
+
+def _alias(file: IndexFile) -> str:
+    return f"{downloads.key_of([(file.address, str(file.hashes))])}.unchecked"
 
 
 def _describes(text: str, file: IndexFile) -> bool:

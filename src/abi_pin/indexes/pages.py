@@ -6,15 +6,17 @@ https://packaging.python.org/en/latest/specifications/simple-repository-api/
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from html.parser import HTMLParser
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
 from packaging.version import Version
 
 from abi_pin.core.errors import ExternalError
-from abi_pin.indexes.addresses import last_name, printable
+from abi_pin.indexes.addresses import is_remote, printable
 
 _T = TypeVar("_T")
 _SUPPORTED_MAJOR = 1
@@ -33,29 +35,42 @@ class Link(NamedTuple):
     size: int | None = None
 
 
-def links(url: str, content_type: str, content: bytes) -> list[Link]:
-    kind, _, parameters = content_type.lower().partition(";")
+class Entries(NamedTuple):
+    """A page, with little of it examined: a popular project lists thousands of files, and few matter."""
+
+    named: list[tuple[str, dict[str, Any]]]
+    """Each file's name, and what the page states of it."""
+    link: Callable[[dict[str, Any]], Link]
+    """Reads one of those. Call it inside `reading`."""
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
     try:
-        if kind.strip().endswith("json"):
-            return _from_json(url, content)
-        return _from_html(url, _decoded(content, parameters.partition("charset=")[2]))
+        yield
     # html.parser reports a malformed `<![` with an AssertionError.
-    except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, AssertionError):
         raise ExternalError(f"{printable(url)} is not a valid index page") from None
 
 
-def _from_json(url: str, content: bytes) -> list[Link]:
+def entries(url: str, content_type: str, content: bytes) -> Entries:
+    """Call it inside `reading`."""
+    kind, _, parameters = content_type.lower().partition(";")
+    if not kind.strip().endswith("json"):
+        return _from_html(url, _decoded(content, parameters.partition("charset=")[2]))
     page = json.loads(content)
     _require_supported(url, _checked(page["meta"]["api-version"], str))
-    return [_from_entry(url, _checked(entry, dict)) for entry in _checked(page["files"], list)]
+    named = [(entry["filename"], entry) for entry in _checked(page["files"], list)]
+    return Entries(named, partial(_from_entry, url))
 
 
 def _from_entry(base: str, entry: dict[str, Any]) -> Link:
     # Each of these is either a truth value or the details.
     yanked, metadata = entry.get("yanked"), entry.get("core-metadata")
+    url = _checked(entry["url"], str)
     return Link(
-        filename=_checked(entry["filename"], str),
-        url=urljoin(base, _checked(entry["url"], str)),
+        filename=entry["filename"],
+        url=url if is_remote(url) else urljoin(base, url),
         hashes=_known_hashes(_checked(entry["hashes"], dict)),
         requires_python=_checked(entry.get("requires-python") or "", str) or None,
         yanked=yanked not in (None, False),
@@ -85,19 +100,24 @@ class _Page(HTMLParser):
             self.version = self.version or attributes.get("content")
 
 
-def _from_html(url: str, text: str) -> list[Link]:
+def _from_html(url: str, text: str) -> Entries:
     page = _Page()
     page.feed(text)  # `close` would find no further link, and is quadratic in unfinished tags: CVE-2025-6069.
     if page.version is not None:
         _require_supported(url, page.version)
-    base = urljoin(url, page.base or "")
-    return [_from_anchor(base, anchor) for anchor in page.anchors]
+    named = [(_name_in(anchor["href"]), anchor) for anchor in page.anchors]
+    return Entries(named, partial(_from_anchor, urljoin(url, page.base or "")))
+
+
+def _name_in(address: str) -> str:
+    """A find-links page may put any text on a link, so only its address names the file."""
+    return unquote(address.strip().partition("#")[0].partition("?")[0].rpartition("/")[2])
 
 
 def _from_anchor(base: str, anchor: Mapping[str, str]) -> Link:
-    url, _, fragment = urljoin(base, anchor["href"]).partition("#")
+    url, _, fragment = urljoin(base, anchor["href"].strip()).partition("#")
     return Link(
-        filename=last_name(url),  # A find-links page may put any text on a link.
+        filename=_name_in(anchor["href"]),
         url=url,
         hashes=stated_hash(fragment),
         requires_python=anchor.get("data-requires-python"),

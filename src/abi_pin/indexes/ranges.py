@@ -7,8 +7,7 @@ import io
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
-from abi_pin.indexes.addresses import last_name
-from abi_pin.indexes.transport import Meter, Transport
+from abi_pin.indexes.transport import Transport
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo
@@ -24,7 +23,6 @@ class RangedFile(io.RawIOBase):
 
     def __init__(self, transport: Transport, url: str, size: int) -> None:
         self._transport, self._url, self._size = transport, url, size
-        self._meter = Meter(transport.progress, last_name(url))
         self._position = 0
         self._piece, self._piece_start = b"", 0
         self._spans: list[tuple[int, int]] = []
@@ -65,7 +63,7 @@ class RangedFile(io.RawIOBase):
         ahead = next((end for start, end in self._spans if start <= self._position < end), 0) - self._position
         end = min(self._position + min(max(wanted, ahead, _SMALLEST_PIECE), _LARGEST_PIECE), self._size)
         start = min(self._position, max(end - _SMALLEST_PIECE, 0))  # A zip is read from its end backwards.
-        self._piece = b"".join(self._transport.stream(self._url, start, end, self._meter))
+        self._piece = b"".join(self._transport.stream(self._url, start, end))
         self._piece_start = start
 
 

@@ -71,40 +71,57 @@ class Allowance:
 
 
 class Tally:
-    """Counts the files and bytes of every batch of a run, so that one bar goes on from where it was."""
+    """Counts the files and bytes of every transfer of a run, so that one bar goes on from where it was."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._shares: dict[str, Share] = {}
-        self._reported = 0.0
+        self._reported = time.monotonic()
         self._is_shown = False
-        self.is_abandoned = False
+
+    def share(self, name: str, part: int | None = None) -> Share:
+        """Return the file's, as a transfer of all of it begins, or of a `part` of so many bytes."""
+        with self._lock:
+            share = self._shares.setdefault(name, Share(self, None))
+            if part is None:
+                share.done = 0
+            else:
+                share.total = share.done + part
+            return share
 
     @contextmanager
-    def batch(self, sizes: Mapping[str, int | None]) -> Iterator[Mapping[str, Share]]:
-        """Yields a meter for each file. On an error, the transfers that are under way end too."""
-        self._shares.update({name: Share(self, size) for name, size in sizes.items()})
-        self._reported, self._is_shown, self.is_abandoned = time.monotonic(), False, False
+    def batch(self, sizes: Mapping[str, int | None]) -> Iterator[None]:
+        """These files count towards the total from now on. On an error, their transfers end too."""
+        shares = {name: Share(self, size) for name, size in sizes.items()}
+        with self._lock:
+            self._shares.update(shares)
+            self._reported, self._is_shown = time.monotonic(), False
         try:
-            yield self._shares
+            yield
+        except BaseException:
+            for share in shares.values():
+                share.is_abandoned = True
+            raise
         finally:
             with self._lock:
-                self.is_abandoned = True
+                for name, share in shares.items():
+                    if share.is_abandoned or not share.done:  # It may have proved to be in the cache.
+                        del self._shares[name]
                 if self._is_shown:
                     self._report(is_last=True)
 
     def tick(self) -> None:
         with self._lock:
-            if not self.is_abandoned and time.monotonic() - self._reported >= _REPORT_SECONDS:
+            if time.monotonic() - self._reported >= _REPORT_SECONDS:
                 self._reported, self._is_shown = time.monotonic(), True
                 self._report(is_last=False)
 
     def _report(self, *, is_last: bool) -> None:
         shares = self._shares.values()
-        done = sum(each.done for each in shares)
-        total = sum(max(each.total or 0, each.done) for each in shares)
-        finished = sum(each.done == each.total for each in shares)
+        done = sum(share.done for share in shares)
+        total = sum(max(share.total or 0, share.done) for share in shares)
+        finished = sum(share.done == share.total for share in shares)
         bar = Bar(
             f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB, {finished} of {len(shares)} files"
         )
@@ -119,9 +136,10 @@ class Share:
         self._tally = tally
         self.total = total
         self.done = 0
+        self.is_abandoned = False
 
     def add(self, count: int) -> None:
-        if self._tally.is_abandoned:
+        if self.is_abandoned:
             raise AbiPinError("the download was stopped, since another one failed")
         self.done += count
         self._tally.tick()

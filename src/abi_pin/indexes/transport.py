@@ -31,12 +31,11 @@ from abi_pin.indexes import connections
 from abi_pin.indexes.addresses import Login, is_remote, last_name, printable, split_login
 from abi_pin.indexes.credentials import Credentials
 from abi_pin.indexes.settings import Settings
-from abi_pin.indexes.transfers import Allowance, Share
+from abi_pin.indexes.transfers import Allowance, Tally
 
 _MOST_REDIRECTS = 10
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 30
-_REPORT_SECONDS = 2
 _CHUNK = 1 << 18
 
 
@@ -68,6 +67,8 @@ class Page(NamedTuple):
     """Where the redirects led."""
     content_type: str
     content: bytes
+    etag: str | None = None
+    """None for a page that may not be kept: its server says so, or it took a secret to get."""
 
 
 class Outline(NamedTuple):
@@ -79,22 +80,6 @@ class Outline(NamedTuple):
     """Changes when the file does."""
 
 
-class Meter:
-    """Tells how a transfer goes, once it has taken long enough for someone to wonder."""
-
-    def __init__(self, progress: Progress, what: str, total: int | None = None) -> None:
-        self._progress, self._what, self.total = progress, what, total
-        self._done = 0
-        self._reported = time.monotonic()
-
-    def add(self, count: int) -> None:
-        self._done += count
-        if time.monotonic() - self._reported >= _REPORT_SECONDS:
-            self._reported = time.monotonic()
-            whole = f" of {self.total / 1e6:,.1f}" if self.total else ""
-            self._progress(f"  {self._what}: {self._done / 1e6:,.1f}{whole} MB")
-
-
 class Transport:
     def __init__(
         self,
@@ -102,6 +87,7 @@ class Transport:
         credentials: Credentials,
         progress: Progress,
         allowance: Allowance | None = None,
+        tally: Tally | None = None,
     ) -> None:
         for name, path in (("cert", settings.cert), ("client-cert", settings.client_cert)):
             if path and not os.path.exists(path):
@@ -110,6 +96,9 @@ class Transport:
         self._settings = settings
         self._credentials = credentials
         self._allowance = allowance or Allowance()
+        self._tally = tally or Tally(progress)
+        self._serving_ranges: set[str] = set()
+        self._outlines: dict[str, Outline] = {}
         self._unverified = connections.session(with_system_trust=False)
         self._asking = threading.Lock()
 
@@ -125,22 +114,39 @@ class Transport:
             is_here = parts.hostname == "localhost"
         return parts.scheme == "https" or is_here or self._is_trusted(url)
 
-    def page(self, url: str, limit: int, accept: str = "*/*") -> Page:
-        """A body of at most `limit` bytes, in memory."""
-        attempt = 0
+    def page(self, url: str, limit: int, accept: str = "*/*", kept: Page | None = None) -> Page:
+        """A body of at most `limit` bytes, in memory. It is the `kept` one, if that still holds."""
+        attempt, headers = 0, {"Accept": accept}
+        if kept and kept.etag:
+            headers["If-None-Match"] = kept.etag
         while True:
             try:
-                with self._open(url, {"Accept": accept}) as response:
-                    content, meter = bytearray(), Meter(self.progress, printable(url))
+                with self._open(url, headers) as response:
+                    if kept and response.status_code == 304:
+                        response.raw.drain_conn()
+                        if response.url == kept.url:
+                            return kept
+                        del headers["If-None-Match"]  # The tag is another page's.
+                        continue
+                    content = bytearray()
                     for chunk in self._body(response, decode=True):
                         content += chunk
-                        meter.add(len(chunk))
                         if len(content) > limit:
                             raise ExternalError(f"{printable(url)} is larger than {limit:,} bytes")
                     kind = response.headers.get("Content-Type", "")
-                    return Page(response.url, kind, bytes(content))
+                    return Page(response.url, kind, bytes(content), _tag_to_keep(response))
             except _Transient as failure:
                 attempt = self._wait_or_fail(url, failure, attempt)
+
+    def size_by_range(self, url: str, stated: int | None) -> int | None:
+        """Return the file's size, if it can be read in parts. A server is asked that only once."""
+        server = urlsplit(url).netloc
+        if stated and server in self._serving_ranges:
+            return stated
+        outline = self.outline(url)
+        if outline.serves_ranges and outline.size == stated:
+            self._serving_ranges.add(server)
+        return outline.size if outline.serves_ranges else None
 
     def outline(self, url: str) -> Outline:
         """Ask for one byte: signed URLs refuse HEAD, and `Accept-Ranges` is often wrong."""
@@ -157,11 +163,9 @@ class Transport:
             except _Transient as failure:
                 attempt = self._wait_or_fail(url, failure, attempt)
 
-    def stream(
-        self, url: str, start: int = 0, end: int | None = None, meter: Meter | Share | None = None
-    ) -> Iterator[bytes]:
+    def stream(self, url: str, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         """The bytes from `start` up to `end`. A transfer that breaks goes on from where it was."""
-        meter = meter or Meter(self.progress, last_name(url))
+        share = self._tally.share(last_name(url), None if end is None else end - start)
         attempt, position, first = 0, start, None
         counted = start
         while True:
@@ -177,7 +181,7 @@ class Transport:
                     if at > position:
                         raise _Transient("the server sent the wrong range")
                     if end is None:
-                        meter.total = outline.size
+                        share.total = outline.size
                     counted = self._count(url, counted, end or outline.size or 0)
                     for chunk in self._body(response, decode=False):
                         # A server that ignores the range starts over, with bytes that are here already.
@@ -185,7 +189,7 @@ class Transport:
                         at += len(chunk)
                         position += len(wanted)
                         counted = self._count(url, counted, position)
-                        meter.add(len(wanted))
+                        share.add(len(wanted))
                         yield wanted
                         if end is not None and at > end:
                             break
@@ -222,7 +226,7 @@ class Transport:
                         continue
                     if status in (408, 429) or (status >= 500 and status != 501):
                         raise _Transient(_describe(status), _retry_after(response))
-                    if status not in (200, 206):
+                    if status not in (200, 206) and not (status == 304 and "If-None-Match" in headers):
                         _finish(response)
                         raise Refused(url, status)
                     yield response
@@ -344,6 +348,14 @@ class _Basic(requests.auth.AuthBase):
 
 def basic_authorization(login: Login) -> str:
     return "Basic " + base64.b64encode(":".join(login).encode()).decode()
+
+
+def _tag_to_keep(response: requests.Response) -> str | None:
+    """A private page may hold signed addresses, and others may be able to read the cache."""
+    is_private = "Authorization" in response.request.headers or "?" in response.url
+    if is_private or "no-store" in response.headers.get("Cache-Control", ""):
+        return None
+    return response.headers.get("ETag")
 
 
 def _finish(response: requests.Response) -> None:

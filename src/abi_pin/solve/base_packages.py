@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from packaging.version import Version
+
 from abi_pin.core.environment import Distribution, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder
@@ -19,7 +21,7 @@ from abi_pin.indexes.usable import usable_files
 from abi_pin.model.goal import Request
 from abi_pin.model.variants import Base
 from abi_pin.solve import prereleases
-from abi_pin.solve.namesakes import without_namesakes
+from abi_pin.solve.namesakes import Namesakes
 from abi_pin.solve.search import Search
 from abi_pin.solve.sources import Sources
 
@@ -107,15 +109,19 @@ def _installed_then_fuller(
         yield from _copies(index, newest, search)
 
 
-def _wheels(index: Index, request: Request, search: Search) -> list[IndexFile]:
-    files = without_namesakes(
-        index.offered(request.name), search.world, search.sources, is_named=not request.is_repair
-    )
-    wheels = usable_files(files, search.world.platform, request.requirement.specifier).wheels
-    specifier = request.requirement.specifier & search.sources.constraint_on(request.name)
-    matching = list(specifier.filter(dict.fromkeys(file.version for file in wheels), prereleases=True))
-    allowed = set(prereleases.in_order(matching, specifier, search.prereleases_of(request.name), bool))
-    return [file for file in wheels if file.version in allowed]
+def _wheels(index: Index, request: Request, search: Search) -> Iterator[IndexFile]:
+    namesakes = Namesakes(request.name, index, search.world, search.sources, is_named=not request.is_repair)
+    releases, asked = index.releases(request.name), request.requirement.specifier
+
+    def wheels_of(version: Version) -> list[IndexFile]:
+        return usable_files(namesakes.without(releases[version].files), search.world.platform, asked).wheels
+
+    specifier = asked & search.sources.constraint_on(request.name)
+    matching = list(specifier.filter(releases, prereleases=True))
+    mode = search.prereleases_of(request.name)
+    allowed = prereleases.in_order(matching, specifier, mode, lambda version: bool(wheels_of(version)))
+    for version in sorted(allowed, reverse=True):
+        yield from wheels_of(version)
 
 
 def is_release(file: IndexFile, project: Project) -> bool:
@@ -160,4 +166,4 @@ def _slim_wheels(index: Index, full: IndexFile, search: Search) -> list[IndexFil
 def _is_pointed_at(request: Request, search: Search) -> bool:
     if request.file or search.sources.index.is_confined(request.name):
         return bool(request.file)
-    return bool(search.sources.explicit.offered(request.name))
+    return bool(search.sources.explicit.releases(request.name))

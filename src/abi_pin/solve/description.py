@@ -168,9 +168,9 @@ class Description:
             return list(refusals.values())
         # Older builds were looked at only for the sake of other packages.
         newer: set[str] = set()
-        for version, files in self._candidates.listing(chosen.name).releases.items():
+        for version, release in self._candidates.listing(chosen.name).releases.items():
             if version > chosen.file.version:
-                newer.update([f"{chosen.name} {version}"], (file.filename for file in files))
+                newer.update([f"{chosen.name} {version}"], (file.filename for file in release.files))
         return [refusal for title, refusal in refusals.items() if title in newer]
 
     def _excluding(self, member: Member) -> list[Demand]:

@@ -14,12 +14,12 @@ from abi_pin.binaries.package import header
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.indexes import parallel
-from abi_pin.indexes.index import IndexFile
+from abi_pin.indexes.index import IndexFile, Release
 from abi_pin.indexes.usable import python_refusal, usable_files
 from abi_pin.model.member import Member, State
 from abi_pin.solve import prereleases
 from abi_pin.solve.lessons import excluded, title_of
-from abi_pin.solve.namesakes import without_namesakes
+from abi_pin.solve.namesakes import Namesakes
 from abi_pin.solve.search import Search
 
 _UNUSABLE = Fact.UNEXAMINED | Fact.UNUSABLE
@@ -30,34 +30,36 @@ class Listing:
         self.name, self.search = name, search
         self.index = search.sources.index_for(name)
         self._platform = search.world.platform
+        request = search.requests.get(name)
+        is_named = bool(request and not request.is_repair)
+        self._namesakes = Namesakes(name, self.index, search.world, search.sources, is_named=is_named)
+        self._files: dict[Version, list[IndexFile]] = {}
         self._read: set[IndexFile] = set()
         self._readable: set[IndexFile] = set()
 
     @cached_property
-    def releases(self) -> dict[Version, list[IndexFile]]:
-        """Each version's files, the best version first."""
-        search = self.search
-        request = search.requests.get(self.name)
-        files = self.index.files(self.name) if request else self.index.offered(self.name)
-        files = without_namesakes(
-            files, search.world, search.sources, is_named=bool(request and not request.is_repair)
-        )
-        found: dict[Version, list[IndexFile]] = {}
-        for file in sorted(files, key=lambda file: file.precedence):
-            found.setdefault(file.version, []).append(file)
-        return found
+    def releases(self) -> dict[Version, Release]:
+        """The best version is first."""
+        releases = self.index.releases(self.name, is_needed=self.name in self.search.requests)
+        return dict(sorted(releases.items(), key=lambda item: item[1].precedence))
+
+    def files(self, version: Version) -> list[IndexFile]:
+        if version not in self._files:
+            files = sorted(self.releases[version].files, key=lambda file: file.precedence)
+            self._files[version] = self._namesakes.without(files)
+        return self._files[version]
 
     def versions(self, specifier: SpecifierSet) -> list[Version]:
         """Return those that may be tried, the best first."""
         asked = specifier & self.search.sources.constraint_on(self.name)
 
         def is_usable(version: Version) -> bool:
-            usable = usable_files(self.releases[version], self._platform, asked)
+            usable = usable_files(self.files(version), self._platform, asked)
             return bool(usable.wheels or usable.sdists) and self.search.objecting(self.name, version) is None
 
         matching = list(specifier.filter(self.releases, prereleases=True))
         allowed = prereleases.in_order(matching, asked, self.search.prereleases_of(self.name), is_usable)
-        allowed.sort(key=lambda version: self.releases[version][0].precedence)
+        allowed.sort(key=lambda version: self.releases[version].precedence)
         if matching and matching[0].is_prerelease and allowed[:1] != matching[:1]:
             self.reject(
                 f"{self.name} {matching[0]}", excluded("it is a pre-release, which --pre would allow")
@@ -72,14 +74,14 @@ class Listing:
             return [], []
         self.search.lessons.rejected[self.name].pop(title, None)
         asked = specifier & self.search.sources.constraint_on(self.name)
-        wheels, sdists, refusals = usable_files(self.releases[version], self._platform, asked)
+        wheels, sdists, refusals = usable_files(self.files(version), self._platform, asked)
         for subject, refusal in refusals.items():
             self.reject(subject, excluded(refusal, _UNUSABLE))
         return list(map(self.member, wheels)), list(map(self.member, sdists[:1]))
 
     def is_compiled(self, version: Version) -> bool:
         """For any platform."""
-        return any(file.is_wheel and not (file.is_pure or file.forbidden) for file in self.releases[version])
+        return any(file.is_wheel and not (file.is_pure or file.forbidden) for file in self.files(version))
 
     def is_compiled_after(self, version: str) -> bool:
         return any(self.is_compiled(other) for other in self.releases if other > Version(version))
@@ -142,4 +144,4 @@ class Listing:
 
     def _wheels(self, versions: Iterator[Version]) -> Iterator[IndexFile]:
         for version in versions:
-            yield from usable_files(self.releases[version], self._platform).wheels
+            yield from usable_files(self.files(version), self._platform).wheels

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -23,26 +24,34 @@ _OF_TEMPLATES = {
 """Summaries and links that unrelated projects have in common."""
 
 
-def without_namesakes(
-    files: Sequence[IndexFile], world: World, sources: Sources, *, is_named: bool
-) -> list[IndexFile]:
-    """Forbid the files of each place that may hold another project than the installed one.
+class Namesakes:
+    """`is_named` says that the user named the package."""
 
-    `files` are of one name, the newest first. `is_named` says that the user named the package.
-    """
-    installed = world.environment.distributions.get(files[0].name) if files else None
-    if installed is None or sources.is_restricted(installed.name):
-        return list(files)
-    refusals: dict[str, str | None] = {}
-    for file in sorted(files, key=lambda file: not file.is_wheel):
-        if file.page not in refusals:
-            is_safe = _is_users_place(file, sources, is_named) or _is_same_project(
-                installed, file, sources.index
-            )
-            refusals[file.page] = None if is_safe else _refusal(installed, file)
-    if refusal := next(filter(None, refusals.values()), None):
-        sources.namesakes[installed.name] = refusal
-    return [file._replace(forbidden=file.forbidden or refusals[file.page]) for file in files]
+    def __init__(self, name: str, index: Index, world: World, sources: Sources, *, is_named: bool) -> None:
+        self._installed = world.environment.distributions.get(name)
+        self._index, self._sources, self._is_named = index, sources, is_named
+        self._refusals: dict[str, str | None] = {}
+
+    def without(self, files: Sequence[IndexFile]) -> list[IndexFile]:
+        """Forbid the files of each place that may hold another project than the installed one."""
+        if self._installed is None or self._sources.is_restricted(self._installed.name):
+            return list(files)
+        for page in {file.page for file in files} - self._refusals.keys():
+            self._refusals[page] = self._refusal_of(page, self._installed)
+        return [file._replace(forbidden=file.forbidden or self._refusals[file.page]) for file in files]
+
+    def _refusal_of(self, page: str, installed: Distribution) -> str | None:
+        """Go by its newest wheel, or else its newest sdist."""
+        releases, sources = self._index.releases(installed.name).values(), self._sources
+        files = (file for release in releases for file in release.files if file.page == page)
+        newest = next(files)
+        sample = next((file for file in itertools.chain([newest], files) if file.is_wheel), newest)
+        if _is_users_place(sample, sources, self._is_named) or _is_same_project(
+            installed, sample, sources.index
+        ):
+            return None
+        sources.namesakes[installed.name] = _refusal(installed, sample)
+        return sources.namesakes[installed.name]
 
 
 def _is_users_place(file: IndexFile, sources: Sources, is_named: bool) -> bool:

@@ -16,7 +16,7 @@ from abi_pin.model.goal import Goal, Request
 from abi_pin.model.member import Member, State
 from abi_pin.model.plan import Change
 from abi_pin.model.world import World
-from abi_pin.solve.namesakes import without_namesakes
+from abi_pin.solve.namesakes import Namesakes
 from abi_pin.solve.solver import solve
 from abi_pin.solve.sources import Sources
 from abi_pin.spell.speller import Speller
@@ -72,10 +72,10 @@ def _same_build(step: Step, world: World, sources: Sources) -> Change:
     if step.wanted.endswith(".whl"):
         sources.restrict(name, step.wanted)
         version = ""
-    listed = [file for file in sources.index_for(name).files(name) if version in ("", str(file.version))]
-    wheels = usable_files(
-        without_namesakes(listed, world, sources, is_named=False), world.platform, _EXACT
-    ).wheels
+    index = sources.index_for(name)
+    listed = [file for file in index.files(name) if version in ("", str(file.version))]
+    namesakes = Namesakes(name, index, world, sources, is_named=False)
+    wheels = usable_files(namesakes.without(listed), world.platform, _EXACT).wheels
     if not wheels and name in sources.namesakes:
         raise UnavailableError(sources.namesakes[name])
     if not wheels:
