@@ -1,3 +1,3 @@
 from abi_pin.cli import main
 
-main()
+main(is_own_first=True)

@@ -14,7 +14,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from abi_pin.commands.platforms import environment_of
+from abi_pin.commands import environments
+from abi_pin.commands.platforms import described
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError, as_failure
 from abi_pin.core.link import search
@@ -64,13 +65,17 @@ _Paths = _Path | Iterable[_Path]
 
 
 def probe(
-    *, python: _Path | None = None, gpu: str | Iterable[str] = (), driver: str | None = None
+    *,
+    python: _Path | None = None,
+    gpu: str | Iterable[str] = (),
+    driver: str | None = None,
+    progress: Progress = silent,
 ) -> ProbeResult:
     """The ABI of each framework in the environment `python`, by default the active one."""
     from abi_pin.commands.probe import ProbeResult
 
     with _job():
-        return ProbeResult.of(Target(environment_of(python, gpu, driver)))
+        return ProbeResult.of(Target(described(environments.find(python, progress), gpu, driver)))
 
 
 def check(
@@ -96,8 +101,10 @@ def check(
 ) -> CheckResult:
     """A verdict on each wheel, conda package, shared object, folder or installed name.
 
-    A lock file is judged as a whole. So are requirements, together with the files of `requirement`.
+    A project or a lock file is judged as a whole. So are requirements, together with the files of
+    `requirement`. With no target, it is the project around the current folder.
     """
+    from abi_pin.commands import projects
     from abi_pin.commands.check_arguments import Arguments
     from abi_pin.commands.package_check import CheckResult, check_package
     from abi_pin.examine import worlds
@@ -105,15 +112,16 @@ def check(
     with _job():
         given, files = _texts(targets), _texts(requirement)
         if not given and not files:
-            raise InputError("name something to check")
+            given = (projects.around(os.curdir),)
         if against and smoke is not None:
             raise InputError("--smoke runs code, so it needs an installed framework, not --against")
-        environment = environment_of(python, gpu, driver, python_version, platform)
+        found = environments.find(python, progress, project=projects.folder_meant(given))
+        environment = described(found, gpu, driver, python_version, platform)
         if environment.is_elsewhere and smoke is not None:
             raise InputError("--smoke runs code, so it cannot be for another Python or platform")
         places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index)
         allowance = Allowance.of(max_download)
-        arguments = Arguments.of(given, environment)
+        arguments = Arguments.of(given, environment, is_smoke=smoke is not None)
         packages = arguments.packages
         has_wholes = bool(files) or len(packages) < len(given)
         if has_wholes and smoke is not None:
@@ -187,7 +195,7 @@ def doctor(
             raise InputError("--fix and --import need the installed framework, not --with")
         if yes and not fix:
             raise InputError("--yes answers the question that --fix asks: add --fix")
-        environment = environment_of(python, gpu, driver)
+        environment = described(environments.find(python, progress, to_change=fix), gpu, driver)
         places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
         if not fix:
             world = worlds.installed(environment, with_)
@@ -206,14 +214,16 @@ def doctor(
         return repair(environment, examined, agrees, choosing)
 
 
-def explain(text: str, *, python: _Path | None = None, no_env: bool = False) -> ExplainResult:
+def explain(
+    text: str, *, python: _Path | None = None, no_env: bool = False, progress: Progress = silent
+) -> ExplainResult:
     """The causes of a traceback or a log. With `no_env`, by the text alone."""
     from abi_pin.explain import explanation
 
     with _job():
         if not text.strip():
             raise InputError("the text is empty")
-        target = None if no_env else Target(environment_of(python))
+        target = None if no_env else Target(described(environments.find(python, progress)))
         return explanation.explain(text, target, _current_folder())
 
 
@@ -250,7 +260,8 @@ def resolve(
     from abi_pin.transaction import lock, recovery
 
     with _job():
-        environment = environment_of(python, gpu, driver, python_version, platform)
+        found = environments.find(python, progress, to_change=install)
+        environment = described(found, gpu, driver, python_version, platform)
         places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
         allowance = Allowance.of(max_download, MAX_DOWNLOAD if install else MAX_DOWNLOAD_TO_PLAN)
         choosing = Choosing(

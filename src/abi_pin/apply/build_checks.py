@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from abi_pin.building.build_setup import Setup, set_up, set_up_variant
 from abi_pin.building.source_survey import survey, survey_of
 from abi_pin.core.problems import Finding, Kind, Verb
-from abi_pin.indexes.git import source_folder
+from abi_pin.indexes.source_folders import source_folder
 from abi_pin.model.plan import Change, Plan
 from abi_pin.model.world import World
 from abi_pin.solve.sources import Sources

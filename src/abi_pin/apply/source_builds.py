@@ -19,7 +19,7 @@ from abi_pin.explain.failed_build import explaining
 from abi_pin.formats.opening import Package, open_package
 from abi_pin.formats.sdist import unpack_sdist
 from abi_pin.formats.wheel import WheelArchive
-from abi_pin.indexes.git import source_folder
+from abi_pin.indexes.source_folders import source_folder
 from abi_pin.model.member import Member
 from abi_pin.model.world import World
 from abi_pin.solve import built_wheels
@@ -30,7 +30,7 @@ def build(member: Member, world: World, sources: Sources) -> str:
     """Build it into the cache, where the next solve finds it. Return the name of its project."""
     if member.source:
         with source_folder(member.source, sources.progress) as folder:
-            wheel = _build(_copy(folder, sources), folder, world, sources)
+            wheel = _build(member.name, _copy(folder, sources), folder, world, sources)
         sources.built[member.source] = built_wheels.keep(wheel)
         return normalize(os.path.basename(wheel).partition("-")[0])
     index, sdist = sources.index_for(member.name), member.file
@@ -38,9 +38,8 @@ def build(member: Member, world: World, sources: Sources) -> str:
     anywhere, only_here, *_ = built_wheels.keys(index, sdist, world.target)
     with home.locked(os.path.join(home.folder(built_wheels.FOLDER), f".{anywhere}.lock")):
         if built_wheels.cached(index, sdist, world) is None:
-            wheel = _build(
-                unpack_sdist(index.download(sdist), sources.scratch()), sdist.filename, world, sources
-            )
+            folder = unpack_sdist(index.download(sdist), sources.scratch())
+            wheel = _build(member.name, folder, sdist.filename, world, sources)
             built_wheels.keep(wheel, only_here if _names_the_environment(wheel, world) else anywhere)
     return member.name
 
@@ -62,7 +61,7 @@ def _copy(folder: str, sources: Sources) -> str:
     )
 
 
-def _build(source: str, title: str, world: World, sources: Sources) -> str:
+def _build(name: str, source: str, title: str, world: World, sources: Sources) -> str:
 
     target, project = world.target, survey(source)
     setup = set_up(project, target)
@@ -74,7 +73,17 @@ def _build(source: str, title: str, world: World, sources: Sources) -> str:
         sources.progress(f"  using {setup.summary}")
     log = BuildLog(os.path.basename(source), sources.progress)
     with explaining(target):
-        wheel = build_wheel(source, target, sources.scratch(), setup, log, places=sources.places)
+        config, variables = sources.settings.policy.build_of(name)
+        wheel = build_wheel(
+            source,
+            target,
+            sources.scratch(),
+            setup,
+            log,
+            places=sources.places,
+            variables=variables,
+            config=config,
+        )
         with open_package(wheel) as package:
             verdict = judge(package, world)
             if verdict.verdict == INCOMPATIBLE:

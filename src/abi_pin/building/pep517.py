@@ -46,13 +46,14 @@ def build_wheel(
     *,
     places: Places | None = None,
     variables: Mapping[str, str] | None = None,
+    config: Mapping[str, object] | None = None,
 ) -> str:
     """Build the project into the folder `out`, and return the wheel's path. `source` is used up."""
     os.makedirs(out, exist_ok=True)
     with steady_folder(log.name, target.environment) as folder:
         source = shutil.move(source, folder)
-        with backend_of(source, target, setup, log, places, variables) as hooks:
-            return os.path.join(out, hooks.build_wheel(os.path.abspath(out)))
+        with backend_of(source, target, setup, log, places, variables, config) as hooks:
+            return os.path.join(out, hooks.build_wheel(os.path.abspath(out), config or None))
 
 
 @contextmanager
@@ -89,6 +90,7 @@ def backend_of(
     log: BuildLog,
     places: Places | None,
     variables: Mapping[str, str] | None,
+    config: Mapping[str, object] | None = None,
 ) -> Iterator[BuildBackendHookCaller]:
     """With all that it needs in order to build a wheel."""
     environment = target.environment
@@ -119,7 +121,7 @@ def backend_of(
         try:
             hooks = BuildBackendHookCaller(source, backend, backend_path, runner, overlay.python)
             installer.install(unmet(requires, overlay, environment), constraints=held)
-            more = hooks.get_requires_for_build_wheel()
+            more = hooks.get_requires_for_build_wheel(config or None)
             installer.install(unmet(more, overlay.reread(), environment), constraints=held)
             yield hooks
         except BackendUnavailable as error:

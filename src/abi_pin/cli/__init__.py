@@ -14,27 +14,42 @@ import click
 
 from abi_pin import __version__
 from abi_pin.cli import output
+from abi_pin.commands import environments
 from abi_pin.core.commands import command_line
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError, as_failure
 from abi_pin.core.inert import lines
 from abi_pin.core.platform import prepare_process
 from abi_pin.indexes.places import UnreadablePlace
 
-_COMMANDS = (
-    "probe",
-    "resolve",
-    "restore",
-    "check",
-    "doctor",
-    "explain",
-    "db",
-    "cache",
-    "init",
-    "build",
-    "recipes",
-    "publish",
-    "yank",
-)
+_EXAMPLES = {
+    "probe": "--python .venv",
+    "resolve": "torchvision --install",
+    "restore": "--python .venv",
+    "check": "-r requirements.txt --gpu H100 --driver 550",
+    "doctor": "--fix",
+    "explain": "error.log",
+    "db": "list",
+    "db list": "torch==2.7",
+    "db add": "torch==2.7.0",
+    "db remove": "ID",
+    "db which": "at::zeros",
+    "db diff": "torch==2.6 torch==2.7",
+    "db matrix": "torchvision --out table.html",
+    "db verify": "--python .venv",
+    "db export": "team.abidb",
+    "db import": "team.abidb",
+    "db history": "--json",
+    "cache": "size",
+    "cache size": "--json",
+    "cache prune": "--builds",
+    "init": "./my-extension --dry-run",
+    "build": ". --matrix --out dist",
+    "recipes": ". --out recipes",
+    "publish": "dist --to ./index",
+    "yank": "my_ops-1.0.tar.gz --from ./index",
+}
+"""The arguments of one for each command, in the order of the help."""
+_COMMANDS = [name for name in _EXAMPLES if " " not in name]
 
 
 class _LazyGroup(click.Group):
@@ -43,7 +58,18 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         prepare_process()  # First, since a command's module may not even import on another system.
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        return _with_help(import_module(f"{__name__}.{cmd_name}").command, cmd_name)
+
+
+def _with_help(command: click.Command, name: str) -> click.Command:
+    """click would cut a summary at the terminal's edge."""
+    command.short_help = " ".join((command.help or "").split()).partition(". ")[0].rstrip(".") + "."
+    command.epilog = f"\b\nExample: abi-pin {name} {_EXAMPLES[name]}"
+    for inner, subcommand in getattr(command, "commands", {}).items():
+        _with_help(subcommand, f"{name} {inner}")
+    return command
 
 
 @click.group(
@@ -55,10 +81,15 @@ def _abi_pin() -> None:
     """Check, pick or build native extensions to fit the installed framework.
 
     Exit codes: 0 yes, 1 no, 2 bad usage or bad input, 3 something outside failed.
+
+    \b
+    For completion in bash (or with zsh_source, in zsh):
+      eval "$(_ABI_PIN_COMPLETE=bash_source abi-pin)"
     """
 
 
-def main() -> None:
+def main(*, is_own_first: bool = False) -> None:
+    environments.is_own_first = is_own_first
     # Most of what a command makes is kept, and looking for garbage in it took up to a sixth of the time.
     gc.set_threshold(200_000)
     status = output.exit_status(_run())

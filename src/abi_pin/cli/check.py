@@ -12,11 +12,12 @@ from abi_pin.cli import output
 from abi_pin.cli.options import machine_options, place_options
 from abi_pin.core.inert import inert, quoted
 from abi_pin.core.problems import Fact, Finding, Kind, Severity
+from abi_pin.examine import rule
 from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
-from abi_pin.examine.judge.verdict import counted
+from abi_pin.examine.judge.verdict import counted, listed
 
 if TYPE_CHECKING:
-    from abi_pin.commands.package_check import Whole
+    from abi_pin.commands.package_check import CheckResult
 
 _OPTIONAL = (Kind.DEPENDENCY_SKEW, Kind.SYSTEM_RUNTIME)
 """A warning of these kinds is mostly of a library that this machine lacks, and the lock's need not."""
@@ -28,7 +29,7 @@ _HEADLINES = {
 
 
 @click.command("check")
-@click.argument("targets", nargs=-1, metavar="TARGET...")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @click.option("--requirement", "-r", multiple=True, metavar="FILE", help="A requirements file. Repeatable.")
 @click.option(
     "--skip", multiple=True, metavar="NAME", help="Do not judge this package of a lock. Repeatable."
@@ -55,10 +56,11 @@ _HEADLINES = {
 @output.python_option
 @output.common_options
 def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any) -> int:
-    """Say whether each target would load, and whether it was built for this ABI.
+    """Say whether a project, a lock or a package would load.
 
-    A TARGET is a wheel, a conda package, a shared object, a folder or an installed name. With nothing
-    installed, it may be uv.lock, pylock.toml, poetry.lock, or a requirement such as torchaudio==2.7.1.
+    With no TARGET, it takes the project here: its lock, or else its requirements. Nothing need be installed.
+    A TARGET is a project's folder, a lock, a requirement such as torchaudio==2.7.1, a wheel, a conda
+    package, a shared object, a folder of binaries or an installed name.
     """
     result = api.check(*targets, progress=output.note, **flags)
     if as_json:
@@ -67,40 +69,58 @@ def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any
         for each in result.targets:
             if each.whole is None:
                 _render(each.verdict, verbose)
-        for whole in result.wholes:
-            _render_whole(
-                whole, [each.verdict for each in result.targets if each.whole == whole.title], verbose
-            )
+        if result.wholes:
+            _render_wholes(result, verbose)
     return int(not result.ok)
 
 
-def _render_whole(whole: Whole, verdicts: Sequence[Verdict], verbose: bool) -> None:
-    """A line for each package that fits. What they all assume, and the Fix that they share, come once."""
-    output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
-    assumed = [f"Assumed: {each.rstrip('.')}" for each in whole.assumptions]
-    following = [] if verbose else _stopped_by_framework(verdicts)
-    for verdict in (each for each in verdicts if each not in following):
-        reasons = [each for each in verdict.reasons if each.detail not in assumed]
-        if verdict.verdict == COMPATIBLE and not verbose:
-            reasons = list(filter(_is_notable, reasons))
-        if verdict.fix == whole.fix:
-            reasons = [each._replace(fix=None) for each in reasons]
-        _render(verdict._replace(reasons=tuple(reasons)), verbose)
-    if following:
-        titles = ", ".join(f"{each.name} {each.version}" for each in following)
-        output.say(inert(f"Incompatible only because their framework is: {titles}"))
-    if not verdicts:
-        output.say("No judged package is a framework or needs one, and nothing speaks against any.")
-    if whole.unread:
-        output.say(
-            inert(f"Not read, since they are built when they are installed: {', '.join(whole.unread)}")
-        )
+def _render_wholes(result: CheckResult, verbose: bool) -> None:
+    """What fits is a count, and what matters comes last: the problems, the verdict and the Fix."""
+    rows = [row for row in result.targets if row.whole]
+    assumed = {f"Assumed: {text.rstrip('.')}": None for text in result.assumptions}
+    for whole in result.wholes:
+        output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
+    if unread := sorted({name for whole in result.wholes for name in whole.unread}):
+        output.say(inert(f"Not read, since they are built when they are installed: {', '.join(unread)}"))
     for line in assumed:
         output.detail(line, indent="")
-    if whole.fix:
-        output.say(f"Fix: {whole.fix}", bold=True)
-    if whole.choice:
-        output.say(f"Your choice, since it changes the framework: {whole.choice}", bold=True)
+    fixes = dict.fromkeys(whole.fix for whole in result.wholes if whole.fix)
+    following = [] if verbose else _stopped_by_framework([row.verdict for row in rows])
+    for row in sorted(rows, key=lambda row: list(_HEADLINES).index(row.verdict.verdict)):
+        verdict = row.verdict
+        reasons = [reason for reason in verdict.reasons if reason.detail not in assumed]
+        if verdict.verdict == COMPATIBLE and not verbose:
+            reasons = list(filter(_is_notable, reasons))
+        if verdict.fix in fixes:
+            reasons = [reason._replace(fix=None) for reason in reasons]
+        if verdict not in following and (reasons or verbose):
+            place = "" if row.whole == result.wholes[0].title else f", in {row.whole}"
+            _render(verdict._replace(reasons=tuple(reasons)), verbose, place)
+    if following:
+        output.say(inert(f"Incompatible only because their framework is: {', '.join(_titles(following))}"))
+    output.say(inert(_conclusion([row.verdict for row in rows], result)), bold=True)
+    for fix in fixes:
+        output.say(f"Fix: {fix}", bold=True)
+    for choice in dict.fromkeys(whole.choice for whole in result.wholes if whole.choice):
+        output.say(f"Your choice, since it changes the framework: {choice}", bold=True)
+
+
+def _conclusion(verdicts: Sequence[Verdict], result: CheckResult) -> str:
+    failing = [
+        each for each in verdicts if rule.problems(each) or (result.strict and each.verdict != COMPATIBLE)
+    ]
+    if failing:
+        return f"{counted(len(_titles(failing)), 'problem')}: {listed(_titles(failing), 6)}."
+    if not verdicts:
+        return "No problem. No judged package is a framework or needs one."
+    fitting = _titles([verdict for verdict in verdicts if verdict.verdict == COMPATIBLE])
+    unproven = _titles([verdict for verdict in verdicts if verdict.verdict != COMPATIBLE])
+    summary = f" Compatible: {listed(fitting, 6)}." if fitting else ""
+    return f"No problem.{summary}" + (f" Unproven: {listed(unproven, 6)}." if unproven else "")
+
+
+def _titles(verdicts: Sequence[Verdict]) -> list[str]:
+    return list(dict.fromkeys(" ".join(map(quoted, filter(None, each[:2]))) for each in verdicts))
 
 
 def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -122,10 +142,9 @@ def _is_notable(reason: Finding) -> bool:
     )
 
 
-def _render(verdict: Verdict, verbose: bool) -> None:
+def _render(verdict: Verdict, verbose: bool, place: str = "") -> None:
     words, colour = _HEADLINES[verdict.verdict]
-    title = " ".join(map(quoted, filter(None, (verdict.name, verdict.version))))
-    output.say(inert(f"{title}: {words} {verdict.against}"), fg=colour, bold=True)
+    output.say(inert(f"{_titles([verdict])[0]}: {words} {verdict.against}{place}"), fg=colour, bold=True)
     for reason in verdict.reasons:
         if verdict.verdict == INCOMPATIBLE and reason.severity is Severity.EVIDENCE and not verbose:
             continue

@@ -10,8 +10,8 @@ import click
 
 from abi_pin.cli import output
 from abi_pin.cli.options import machine_options, place_options
+from abi_pin.commands import environments
 from abi_pin.core import home
-from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.inert import inert, quoted
 from abi_pin.database import catalog, local
@@ -83,7 +83,7 @@ def add(
 
     places = Places(index_url, extra_index_url, find_links, no_index, skip_index)
     allowance = Allowance.of(max_download)
-    environment = Environment.locate(python)
+    environment = environments.find(python, output.note)
     catalog.added()  # A database that cannot be used is better found before the download than after it.
     if not sources:
         return _report_added(catalog.add(adding.from_environment(environment)), as_json)
@@ -183,7 +183,7 @@ def matrix(
     form: str | None,
     out: str | None,
     as_json: bool,
-    **described: Any,
+    **machine: Any,
 ) -> int:
     """Judge each target against every known build of the frameworks that it uses.
 
@@ -191,7 +191,7 @@ def matrix(
     """
     from abi_pin.cli import db_matrix
     from abi_pin.commands.matrix import tabulate
-    from abi_pin.commands.platforms import environment_of
+    from abi_pin.commands.platforms import described
     from abi_pin.examine.judge import INCOMPATIBLE
 
     form = form or ("table" if out is None else "html" if out.endswith((".html", ".htm")) else "markdown")
@@ -199,7 +199,7 @@ def matrix(
         raise InputError("--out writes Markdown or HTML, not a table")
     if form != "table" and as_json and not out:
         raise InputError(f"--json and --format {form} would share stdout: add --out FILE")
-    environment = environment_of(**described)
+    environment = described(environments.find(machine.pop("python"), output.note), **machine)
     records = [each for each in _selected(against) if each.machine == environment.platform.architecture]
     table = tabulate(targets, records, environment)
     if not table.rows:
@@ -225,7 +225,7 @@ def verify(python: str | None, as_json: bool) -> int:
     """Check every record for damage, and compare the installed builds with theirs."""
     from abi_pin.database import integrity
 
-    found = integrity.verify(Environment.locate(python))
+    found = integrity.verify(environments.find(python, output.note))
     if as_json:
         installed = [
             {"name": abi.name, "version": abi.version, "record": key} for abi, key in found.installed

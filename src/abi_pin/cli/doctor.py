@@ -36,7 +36,7 @@ from abi_pin.examine.judge.verdict import counted, listed
 @output.python_option
 @output.common_options
 def command(build: str | None, as_json: bool, **options: Any) -> int:
-    """Find everything that is broken in an environment, or that an upgrade would break, and repair it."""
+    """Find what is broken in an environment, and repair it."""
     shown: list[DoctorResult] = []
 
     def confirm(proposal: DoctorResult) -> bool:

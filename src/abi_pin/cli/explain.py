@@ -26,7 +26,7 @@ def command(file: BinaryIO, no_env: bool, python: str | None, as_json: bool) -> 
     text = paste.read(file)
     if not text.strip():
         raise InputError(f"{'standard input' if file is sys.stdin.buffer else file.name} is empty")
-    explanation = api.explain(text, python=python, no_env=no_env)
+    explanation = api.explain(text, python=python, no_env=no_env, progress=output.note)
     if as_json:
         output.emit_json(explanation.to_json())
     else:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from abi_pin.cli import output
+from abi_pin.commands import environments
 from abi_pin.core import frameworks
-from abi_pin.core.environment import Environment
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.release import starter
 
@@ -36,7 +36,7 @@ def command(
 ) -> int:
     """Add a [tool.abi-pin] table to the pyproject.toml of an existing extension."""
     text = starter.draft(
-        folder, starter.Choices(framework, matrix, name, version), Environment.locate(python)
+        folder, starter.Choices(framework, matrix, name, version), environments.find(python, output.note)
     )
     written = [] if dry_run else [starter.write(folder, text)]
     if as_json:

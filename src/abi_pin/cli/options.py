@@ -51,7 +51,7 @@ _GPU = (
         "--gpu",
         multiple=True,
         metavar="GPU",
-        help="Such as sm_89, 8.9 or none. Repeatable. Default: this machine's, else assumed to fit.",
+        help="Such as H100, 'RTX 4090', sm_89 or none. Repeatable. Default: this machine's, if it has one.",
     ),
     click.option("--driver", metavar="VERSION", help="NVIDIA's driver, such as 550.54. Default: likewise."),
 )

@@ -55,7 +55,7 @@ debug_option = click.option(
 python_option = click.option(
     "--python",
     metavar="PATH",
-    help="An interpreter or a prefix. Default: the active environment, else abi-pin's own.",
+    help="An interpreter or a prefix. Default: the active environment, else the project's .venv.",
 )
 
 
@@ -86,7 +86,6 @@ def note(text: str) -> None:
     if isinstance(text, Bar):
         _draw(text)
         return
-    _erase_bar()
     _write(showable(inert(text)), err=True)
 
 
@@ -124,6 +123,8 @@ def exit_status(status: int) -> int:
 
 
 def _write(text: str, *, err: bool = False, newline: bool = True) -> None:
+    if newline:
+        _erase_bar()
     with _watching(sys.stderr if err else sys.stdout):
         click.echo(text, err=err, nl=newline)
 

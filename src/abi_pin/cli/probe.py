@@ -21,7 +21,7 @@ from abi_pin.core.problems import Severity
 @output.common_options
 def command(as_json: bool, **flags: Any) -> int:
     """Show the ABI of each installed framework, read from its files."""
-    result = api.probe(**flags)
+    result = api.probe(progress=output.note, **flags)
     if as_json:
         output.emit_json(result.to_json())
     elif not result.frameworks:

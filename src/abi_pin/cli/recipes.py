@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from abi_pin.cli import output
-from abi_pin.core.environment import Environment
+from abi_pin.commands import environments
 from abi_pin.core.variants.table import read_project
 from abi_pin.release import build, cibuildwheel, recipes
 from abi_pin.release.conda import recipe_script
@@ -42,7 +42,7 @@ def command(
     project, out = read_project(source, to_ship=bool(run_conda or run_wheel)), out or Path(source, "recipes")
     if run_conda and not project.version:  # The builder's copy has no history to tell it by.
         project = project._replace(version=os.environ.get("PKG_VERSION", ""))
-    given = [Environment.locate(python)] if run_conda or run_wheel else []
+    given = [environments.find(python, output.note)] if run_conda or run_wheel else []
     project = build.with_version(project, build.Scope(given), output.note)
     if run_conda:
         recipe_script.run(project, run_conda, given[0], output.note, entry, accelerator)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from abi_pin.cli import output
-from abi_pin.core.environment import Environment
+from abi_pin.commands import environments
 from abi_pin.transaction.recovery import restore
 
 
@@ -15,7 +15,7 @@ from abi_pin.transaction.recovery import restore
 @output.common_options
 def command(keep: bool, python: str | None, as_json: bool) -> int:
     """Undo a `resolve --install` that was killed. It needs no network."""
-    environment = Environment.locate(python)
+    environment = environments.find(python, output.note, to_change=True)
     titles, kept = restore(environment, output.note, keep=keep)
     if as_json:
         output.emit_json({"restored": bool(titles) and not keep, "install": titles, "kept": kept})

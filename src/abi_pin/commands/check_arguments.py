@@ -1,4 +1,4 @@
-"""Which of `check`'s arguments are lock files, requirements files and requirements."""
+"""Which of `check`'s arguments are projects, lock files, requirements files and requirements."""
 
 from __future__ import annotations
 
@@ -8,29 +8,38 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from abi_pin.binaries.package import CONDA_SUFFIXES
+from abi_pin.commands.projects import is_project
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 
 _NAME = r"\s*([A-Za-z0-9][\w.-]*)\s*"
 _REQUIREMENT = _NAME + r"(\[[\w, .-]*\]|[=~!]=|[<>]|=\s*\d|@\s*[\w+]+:)"
 _FILES = (".whl", ".so", *CONDA_SUFFIXES)
+_OF_PROJECTS = ("pyproject.toml", "setup.cfg", "setup.py")
 _LOCK = r"(uv|poetry)\.lock|pylock(\.[^.]+)?\.toml"
 
 
 class Arguments(NamedTuple):
     packages: list[str]
     """Files, folders and installed names, each to be judged in the environment."""
+    projects: list[str]
     locks: list[str]
     lists: list[str]
     """Requirements files, each to be judged by itself."""
     requirements: list[str]
 
     @classmethod
-    def of(cls, given: Iterable[str], environment: Environment) -> Arguments:
+    def of(cls, given: Iterable[str], environment: Environment, *, is_smoke: bool) -> Arguments:
         """Beside a requirement, a bare name is one too, unless the environment is meant and has it."""
-        found = cls([], [], [], [])
+        found = cls([], [], [], [], [])
         for argument in given:
-            found._list_for(argument).append(argument)
+            is_installed = "/" not in argument and normalize(argument) in environment.distributions
+            if os.path.basename(argument) in _OF_PROJECTS and os.path.isfile(argument):
+                found.projects.append(os.path.dirname(argument) or os.curdir)
+            elif is_project(argument) and not (is_installed or is_smoke):
+                found.projects.append(argument)
+            else:
+                found._list_for(argument).append(argument)
         is_whole = any(frameworks.of_distribution(name_in(each)) for each in found.requirements)
         for argument in list(found.packages) if found.requirements else ():
             if not re.fullmatch(_NAME, argument) or os.path.exists(argument) or argument.endswith(_FILES):
@@ -43,7 +52,8 @@ class Arguments(NamedTuple):
     def _list_for(self, argument: str) -> list[str]:
         """`zc.lock` could be an installed package, so only a file or a known name is a lock."""
         name = os.path.basename(argument).lower()
-        if not os.path.exists(argument) and re.match(_REQUIREMENT, argument):
+        has_extras = argument.endswith("]") and is_project(argument.rpartition("[")[0])
+        if not os.path.exists(argument) and (has_extras or re.match(_REQUIREMENT, argument)):
             return self.requirements
         is_path = os.path.isfile(argument) or ("/" in argument and not os.path.exists(argument))
         if re.fullmatch(_LOCK, name) or (is_path and name.endswith((".lock", ".toml"))):

@@ -1,43 +1,42 @@
-"""Checking one lock file, or one set of requirements, from reading it to its Fix."""
+"""Reading a project, a lock or some requirements as the sets of packages that an installer would take."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from abi_pin.commands import requested, set_fixes
+from abi_pin.commands import projects, requested, set_reports
 from abi_pin.commands.check_arguments import Arguments
-from abi_pin.commands.package_check import Checked, CheckResult, Whole, with_fixes
-from abi_pin.commands.set_fixes import Mending
+from abi_pin.commands.package_check import Checked, CheckResult, with_fixes
+from abi_pin.commands.requested import Wanted
+from abi_pin.commands.set_reports import Command, PackageSet, Report, with_fix
 from abi_pin.core import frameworks, home
+from abi_pin.core.commands import command_line
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
-from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.log import without_credentials
-from abi_pin.core.problems import Fact, Finding, Kind, Severity, Verb
+from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.processes import Progress
 from abi_pin.core.target import Target
-from abi_pin.examine import rule, worlds
+from abi_pin.examine import worlds
 from abi_pin.examine.elsewhere import imagined
-from abi_pin.examine.examination import examine
-from abi_pin.examine.judge import COMPATIBLE, Verdict
-from abi_pin.examine.judge.verdict import listed
 from abi_pin.examine.members import verdict_on_package, without_wheel
 from abi_pin.examine.reading import Wheels
-from abi_pin.formats.locks import read_lock
-from abi_pin.formats.locks.locked import Lock, Locked, repeated
+from abi_pin.formats.declarations import MAIN, Declarations
+from abi_pin.formats.locks import read_lock, selections
+from abi_pin.formats.locks.locked import Lock, Locked
+from abi_pin.formats.locks.pylock import PyLock
+from abi_pin.formats.locks.selections import Selection
 from abi_pin.formats.locks.uv import UvLock
 from abi_pin.formats.made_by import Maker
-from abi_pin.formats.package_kinds import JAXLIB
-from abi_pin.formats.requirements import required_name
-from abi_pin.formats.requirements_file import Listed
-from abi_pin.formats.wheel_tags import admits_python
-from abi_pin.indexes.configuration import settings_of
+from abi_pin.formats.requirements_file import Listed, RequirementsFile, is_pylock
+from abi_pin.indexes.configuration import is_managed_by_uv, settings_of
 from abi_pin.indexes.constraint_files import read_requirements
 from abi_pin.indexes.index import Index
 from abi_pin.indexes.places import Places
@@ -49,8 +48,6 @@ from abi_pin.spell import sets
 from abi_pin.spell.sets import Edit
 from abi_pin.spell.speller import Speller
 
-_Command = Callable[[Sequence[Edit], World], str]
-
 
 class SetOptions(NamedTuple):
     against: str | None
@@ -59,12 +56,7 @@ class SetOptions(NamedTuple):
     skipped: Collection[str]
     """The names of packages that are not to be judged."""
     may_choose_python: bool
-    """Whether a lock that excludes the environment's Python is judged for one that it admits."""
-
-
-class _Report(NamedTuple):
-    rows: list[Checked]
-    wholes: list[Whole]
+    """Whether a project is judged for its own Python, where the environment has another."""
 
 
 def check_wholes(
@@ -74,19 +66,22 @@ def check_wholes(
     options: SetOptions,
     progress: Progress,
 ) -> CheckResult:
-    """Each file among the arguments by itself. Their requirements and the `files` of `-r` are one set."""
+    """Each project and file among the arguments by itself. The requirements and the `files` are one set."""
+    locks = arguments.locks
+    if len(files) == 1 and is_pylock(files[0]) and not arguments.requirements:
+        locks, files = [*locks, *files], []
     with ExitStack() as cleanup:
         cleanup.enter_context(home.in_use())
         gate = _Gate(environment, options, cleanup, progress)
-        reports = [gate.lock(path) for path in arguments.locks]
+        reports = [report for folder in arguments.projects for report in gate.project(folder)]
+        reports += [gate.lock(path) for path in locks]
         reports += [gate.requirements([], [path]) for path in arguments.lists]
         if arguments.requirements or files:
             reports.append(gate.requirements(arguments.requirements, files))
+    rows = tuple(row for report in reports for row in report.rows)
     wholes = tuple(whole for report in reports for whole in report.wholes)
-    assumptions = dict.fromkeys(each for whole in wholes for each in whole.assumptions)
-    return CheckResult(
-        tuple(row for report in reports for row in report.rows), tuple(assumptions), False, wholes
-    )
+    assumptions = dict.fromkeys(text for whole in wholes for text in whole.assumptions)
+    return CheckResult(rows, tuple(assumptions), False, wholes)
 
 
 class _Gate:
@@ -98,130 +93,209 @@ class _Gate:
         # One that is only described follows the configuration of the one that is here.
         self._here = Environment.locate(environment.python) if environment.is_imagined else environment
         self._against = worlds.recorded(options.against, imagined(environment)) if options.against else None
+        framework = self._against.stands_in_for if self._against else None
+        self._held = framework.distributions if framework else ()
 
-    def lock(self, path: str) -> _Report:
+    def project(self, folder: str) -> Iterator[Report]:
+        """Its lock. Or else what it declares, and its `requirements.txt`: people install either."""
+        project = Declarations(folder)
+        if path := projects.lock_of(project):
+            yield self.lock(path, project)
+            return
+        listed = os.path.normpath(os.path.join(folder, projects.REQUIREMENTS))
+        is_declared = MAIN in project.lists and any(project.lists.values())
+        if is_declared:
+            yield self._declared(project)
+        is_included = any(line.file == listed for line in project.lists.get(MAIN, ()))
+        if os.path.isfile(listed) and not is_included:
+            yield self.requirements([], [listed], project)
+        elif not is_declared:
+            raise _undeclared(project)
+
+    def lock(self, path: str, project: Declarations | None = None) -> Report:
         lock = read_lock(path)
-        environment, assumptions = _python_for(
-            lock, imagined(self._environment), self._options.may_choose_python
+        environment, assumptions = self._with_python(path, lock.requires_python)
+        settings = (
+            self._of_uv(lock.folder, environment) if isinstance(lock, UvLock) else settings_of(self._here)
         )
-        settings = self._of_uv(lock.folder) if isinstance(lock, UvLock) else settings_of(self._here)
-        wheels, report = self._wheels(settings, environment), _Report([], [])
-        selections = lock.selections(environment.platform)
-        if not any(selection.packages for selection in selections):
+        found, left_out = selections.of_lock(lock, environment.platform)
+        if project and not isinstance(lock, PyLock):
+            _require_current(lock, project, settings, environment)
+        if not found:
             raise _nothing_in(path, environment)
-        for packages, label in selections:
-            if name := repeated(packages):
-                raise lock.invalid(f"it has two versions of {name} for one machine")
-            title = f"{path} ({label})" if label else path
-            rows, whole = self._judged(
-                title, self._world(packages, wheels, Basis.LOCK), wheels, partial(sets.for_lock, lock)
-            )
-            report.rows.extend(row._replace(target=path) for row in rows)
-            report.wholes.append(
-                whole._replace(assumptions=(*assumptions, *whole.assumptions), packages=len(packages))
-            )
-        return report
+        wheels, command = self._wheels(settings, environment), partial(sets.for_lock, lock)
+        assumptions += left_out
+        every = [
+            PackageSet(_title(path, each), each.packages, wheels, Basis.LOCK, command, assumptions)
+            for each in found
+        ]
+        return _aimed(self._judged(every), path)
 
-    def requirements(self, texts: Sequence[str], paths: Sequence[str]) -> _Report:
+    def requirements(
+        self, texts: Sequence[str], paths: Sequence[str], project: Declarations | None = None
+    ) -> Report:
         """`texts` are those of the command line, and `paths` the files of `-r`. They are one set."""
-        found, settings = read_requirements(paths, self._settings_for(paths), self._progress)
-        environment, is_whole = imagined(self._environment), not texts and found.requires_hashes
-        given = [Listed(text, "the command line", 0) for text in texts]
+        environment, assumptions = imagined(self._environment), list[str]()
+        if project:
+            environment, assumptions = self._with_python(project.path, project.project.get("requires-python"))
+        found, settings = read_requirements(paths, self._settings_for(paths, project), self._progress)
+        lines = [*(Listed(text, "the command line", 0) for text in texts), *found.requirements]
+        for option in (option for option in found.options if option.name == "pylock"):
+            lines += requested.lines_of_lock(option.value, environment)
+        is_whole = not texts and found.requires_hashes
         is_exported = not texts and all(map(Maker.of, paths))
-        wanted = requested.Wanted.of(
-            [*given, *found.requirements], environment, is_whole=is_whole or is_exported
-        )
+        wanted = Wanted(lines, environment.platform, is_whole=is_whole or is_exported)
         title = without_credentials(" ".join([*texts, *paths]))
+        if not wanted.requirements and wanted.unknown:
+            raise _undeclared(next(iter(wanted.projects.values())))
         if not wanted.requirements and not wanted.from_sources:
             raise _nothing_in(title, environment)
         wheels = self._wheels(settings, environment)
         by_name = {normalize(name_in(text)): text for text in texts}
-        is_a_set = paths or self._against or wanted.from_sources or not by_name.keys() >= set(wanted.names)
-        if not (is_a_set or any(map(frameworks.never_installed, wanted.names))):
+        is_a_set = paths or self._against or wanted.from_sources or wanted.projects
+        if not (
+            is_a_set
+            or set(wanted.names) - by_name.keys()
+            or any(map(frameworks.never_installed, wanted.names))
+        ):
             here = worlds.installed(self._environment)
             if here.target.imported_abis:
                 newest = {name: requested.newest(name, wanted, wheels) for name in wanted.names}
-                return _Report([_beside(here, by_name[name], newest[name], wheels) for name in newest], [])
-        held = (
-            self._against.stands_in_for.distributions if self._against and self._against.stands_in_for else ()
-        )
-        packages = requested.taken(wanted, wheels, self._options.places, is_whole=is_whole, held=held)
+                return Report([_beside(here, by_name[name], newest[name], wheels) for name in newest], [])
+        packages = requested.taken(wanted, wheels, self._options.places, is_whole=is_whole, held=self._held)
+        command: Command = partial(sets.for_requirements, paths, found._replace(requirements=wanted.lines))
+        if texts:
+            command = partial(self._install_command, by_name, paths)
+        report = self._judged([_as_set(title, packages, wanted, wheels, command, assumptions, by_name)])
+        for at, row in enumerate(report.rows):
+            report.rows[at] = row._replace(target=without_credentials(by_name.get(row.verdict.name, title)))
+        return report
 
-        def command(edits: Sequence[Edit], world: World) -> str:
-            if not texts:
-                return sets.for_requirements(paths, found, edits, world)
-            asked = dict(by_name)
-            for edit in (edit for edit in edits if edit.specifier and (edit.is_needed or edit.name in asked)):
-                asked[edit.name] = edit.in_place_of(Requirement(by_name.get(edit.name, edit.name)))
-            return Speller(Target(self._here)).pin(
-                *asked.values(), *(word for path in paths for word in ("-r", path))
+    def _declared(self, project: Declarations) -> Report:
+        """With no lock, each extra and group is solved by itself, as its install would be."""
+        path = next((line.file for line in project.lists[MAIN] if line.number == 0), project.path)
+        environment, assumptions = self._with_python(path, project.project.get("requires-python"))
+        by_sources: dict[str, Wheels] = {}
+        asked: dict[str, tuple[Wanted, Wheels]] = {}
+
+        def solved(*labels: str) -> Selection:
+            settings = self._of_project(project, environment, labels)
+            if (key := repr(settings.sole_indexes)) not in by_sources:
+                by_sources[key] = self._wheels(settings, environment)
+            lines = [Listed(Path(os.path.abspath(project.folder)).as_uri(), path, 0)]
+            lines += [line for label in labels for line in project.lines(label, environment.platform)]
+            wanted, wheels = Wanted(lines, environment.platform, is_whole=False), by_sources[key]
+            asked[", ".join(labels)] = wanted, wheels
+            packages = requested.taken(wanted, wheels, self._options.places, is_whole=False, held=self._held)
+            return Selection(packages, ", ".join(labels))
+
+        found, left_out = selections.of_project(project, solved, environment.platform)
+        if not found:
+            raise _nothing_in(path, environment)
+        every = []
+        for selection in found:
+            wanted, wheels = asked[selection.label]
+            command = partial(sets.for_requirements, [path], RequirementsFile(wanted.lines, [], []))
+            title = _title(path, selection)
+            every.append(
+                _as_set(title, selection.packages, wanted, wheels, command, [*assumptions, *left_out])
             )
+        return _aimed(self._judged(every), path)
 
-        rows, whole = self._judged(
-            title, self._world(packages, wheels, Basis.REQUIREMENTS), wheels, command, by_name
-        )
-        rows = [
-            row._replace(target=without_credentials(by_name.get(row.verdict.name, title))) for row in rows
-        ]
-        return _Report(rows, [whole._replace(packages=len(packages))])
+    def _judged(self, every: Sequence[PackageSet]) -> Report:
+        return set_reports.judged(every, self._options.places, self._against, self._options.skipped)
 
-    def _world(self, packages: Sequence[Locked], wheels: Wheels, basis: Basis) -> World:
-        policy = wheels.index.settings.policy
-        overridden = {required_name(stated.line) for stated in (*policy.overrides, *policy.excludes)}
-        overridden |= {package.name for package in packages if package.is_overridden}
-        skipped = self._options.skipped
-        return worlds.locked(
-            packages, wheels, basis, against=self._against, skipped=skipped, overridden=lambda: overridden
-        )
+    def _install_command(
+        self, by_name: dict[str, str], paths: Sequence[str], edits: Sequence[Edit], _: World
+    ) -> str:
+        asked = dict(by_name)
+        for edit in (edit for edit in edits if edit.specifier and (edit.is_needed or edit.name in asked)):
+            asked[edit.name] = edit.in_place_of(Requirement(by_name.get(edit.name, edit.name)))
+        files = (word for path in paths for word in ("-r", path))
+        return Speller(Target(self._here)).pin(*asked.values(), *files)
 
-    def _judged(
-        self, title: str, world: World, wheels: Wheels, command: _Command, named: Collection[str] = ()
-    ) -> tuple[list[Checked], Whole]:
-        found = examine(world, asked=named)
-        mending = set_fixes.of(world, found.problems, wheels, self._options.places)
-        fix, choice = (command(edits, world) if edits else None for edits in (mending.fix, mending.choice))
-        rows = []
-        for verdict in sorted(
-            found.verdicts, key=lambda each: (not frameworks.never_installed(each.name), each.name)
-        ):
-            if constraint := mending.constraint_for(verdict):
-                if " @ " in constraint:
-                    detail = "Only its pure wheel fits, so the Fix names that. It lacks the compiled code"
-                    verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))
-                rows.append(Checked(title, _with_fix(verdict, fix), whole=title, constraint=constraint))
-            elif verdict.name in named or _matters(verdict):
-                rows.append(Checked(title, _unmended(verdict, mending, world), whole=title))
-        members = world.members.values()
-        unread = tuple(sorted(member.name for member in members if member.must_be_built))
-        skipped = [f"{member.title} fits, since --skip names it" for member in members if member.is_skipped]
-        assumptions = (*wheels.assumptions, *found.assumptions, *skipped)
-        return rows, Whole(title, len(members), unread, assumptions, fix, choice)
+    def _with_python(self, path: str, requires_python: str | None) -> tuple[Environment, list[str]]:
+        may_choose = self._options.may_choose_python
+        return projects.with_python(self._environment, path, requires_python, may_choose=may_choose)
 
-    def _settings_for(self, paths: Sequence[str]) -> Settings:
+    def _settings_for(self, paths: Sequence[str], project: Declarations | None) -> Settings:
         """A file that uv wrote was solved under the overrides of its project and of its command."""
-        settings = settings_of(self._here)
+        settings = self._of_project(project, self._here, ()) if project else settings_of(self._here)
         for maker in (maker for maker in map(Maker.of, paths) if maker and maker.words[0] == "uv"):
-            own, policy = self._of_uv(maker.folder).policy, settings.policy
+            own, policy = self._of_uv(maker.folder, self._here).policy, settings.policy
             files = [maker.path(word) for word in maker.values("--override", "--overrides")]
             policy = policy._replace(
                 overrides=(*policy.overrides, *own.overrides),
                 excludes=(*policy.excludes, *own.excludes),
+                rewrites=(*policy.rewrites, *own.rewrites),
                 override_files=(*policy.override_files, *filter(os.path.isfile, files)),
             )
             settings = settings._replace(policy=policy)
         return settings
 
-    def _of_uv(self, folder: str) -> Settings:
+    def _of_project(self, project: Declarations, environment: Environment, chosen: Sequence[str]) -> Settings:
+        has_settings = "uv" in project.workspace.tools or os.path.isfile(
+            os.path.join(project.folder, "uv.toml")
+        )
+        if has_settings or is_managed_by_uv(self._here):
+            return self._of_uv(project.folder, environment, chosen)
+        return settings_of(self._here)
+
+    def _of_uv(self, folder: str, environment: Environment, chosen: Sequence[str] | None = None) -> Settings:
         from abi_pin.indexes.uv_settings import read_uv_settings
 
-        return read_uv_settings(self._here, [folder])
+        return read_uv_settings(environment, inside=folder, chosen=chosen)._replace(prefix=self._here.prefix)
 
     def _wheels(self, settings: Settings, environment: Environment) -> Wheels:
         options = self._options
         index = Index.from_settings(
             options.places, environment, self._progress, settings._replace(unsupported=()), options.allowance
         )
+        index.only_checks = True
         return Wheels(index, environment, self._cleanup, keep=False)
+
+
+def _title(path: str, selection: Selection) -> str:
+    return f"{path} ({selection.label})" if selection.label else path
+
+
+def _aimed(report: Report, path: str) -> Report:
+    return report._replace(rows=[row._replace(target=path) for row in report.rows])
+
+
+def _as_set(
+    title: str,
+    packages: Sequence[Locked],
+    wanted: Wanted,
+    wheels: Wheels,
+    command: Command,
+    assumptions: Sequence[str],
+    named: Collection[str] = (),
+) -> PackageSet:
+    unknown = [f"{text} requires nothing more, which only a build would tell" for text in wanted.unknown]
+    named = {*named, *(package.name for package in wanted.from_sources if package.name in wanted.projects)}
+    return PackageSet(title, packages, wheels, Basis.REQUIREMENTS, command, [*assumptions, *unknown], named)
+
+
+def _require_current(lock: Lock, project: Declarations, settings: Settings, environment: Environment) -> None:
+    """The installer would lock again, or refuse. Either way it would not install this."""
+    for requirement in projects.unlocked(project, lock.locked(), environment.platform):
+        if normalize(requirement.name) not in settings.policy.overridden:
+            is_uv = isinstance(lock, UvLock)
+            place = [] if lock.folder == os.curdir else ["--project" if is_uv else "--directory", lock.folder]
+            problem = f"{lock.path} is out of date: it lacks {requirement}, which {project.path} requires"
+            raise InputError(problem, fix=command_line(["uv" if is_uv else "poetry", "lock", *place]))
+
+
+def _undeclared(project: Declarations) -> InputError:
+    if not project.may_have(MAIN):
+        return InputError(f"there is nothing to check: {project.path} names no package to install")
+    if "poetry" in project.tools:
+        return InputError(f"only Poetry knows what it would install for {project.path}", fix="poetry lock")
+    return InputError(
+        f"only a build would tell what {os.path.abspath(project.folder)} requires: "
+        "lock it, or name a requirements file"
+    )
 
 
 def _beside(world: World, text: str, locked: Locked, wheels: Wheels) -> Checked:
@@ -233,73 +307,10 @@ def _beside(world: World, text: str, locked: Locked, wheels: Wheels) -> Checked:
         stale = (Finding.note(Kind.ASSUMPTION, f"Assumed: {each}") for each in wheels.assumptions)
         return Checked(text, with_fixes(verdict_on_package(package, world).with_reasons(*stale), world))
     fix = Speller(world.target).resolve(text if file else locked.name)
-    return Checked(text, _with_fix(without_wheel(member, world), fix))
+    return Checked(text, with_fix(without_wheel(member, world), fix))
 
 
 def _nothing_in(title: str, environment: Environment) -> InputError:
     """An export that failed leaves an empty file, which must not pass."""
     platform = f"Python {environment.platform.python} on {environment.platform.tag}"
     return InputError(f"there is nothing to check: {title} names no package to install for {platform}")
-
-
-def _python_for(
-    lock: Lock, environment: Environment, may_choose: bool
-) -> tuple[Environment, tuple[str, ...]]:
-    """A hook or a tool's own environment need not have the project's Python."""
-    if admits_python(lock.requires_python, environment.platform.python):
-        return environment, ()
-    own = numbers(environment.platform.python)[1]
-    minors = (own, *range(8, 40)) if may_choose else (own,)
-    versions = (f"3.{minor}.{patch}" for minor in minors for patch in range(30))
-    oldest = next((each for each in versions if admits_python(lock.requires_python, each)), None)
-    if oldest is None:
-        raise InputError(
-            f"{lock.path} requires Python {lock.requires_python}, not {environment.platform.python}: "
-            "name another with --python-version"
-        )
-    assumed = f"Python is {oldest}, for {lock.path} requires {lock.requires_python}. See --python-version"
-    return imagined(environment, environment.platform._replace(python=oldest)), (assumed,)
-
-
-def _matters(verdict: Verdict) -> bool:
-    """Whether it has to do with a framework or a GPU, or has more against it than an optional library."""
-    if (
-        verdict.verdict != COMPATIBLE
-        or verdict.frameworks
-        or any(row.gpu_architectures for row in verdict.binaries)
-    ):
-        return True
-    warned = {reason.kind for reason in verdict.reasons if reason.severity is Severity.WARNING}
-    return any(line.startswith(JAXLIB) for line in verdict.implied) or not warned.isdisjoint(
-        (Kind.FRAMEWORK_VERSION, Kind.PYTHON_ABI)
-    )
-
-
-def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
-    """Only a library of the system's has a Fix then."""
-    name = verdict.name
-    if not rule.problems(verdict):
-        lacks = (each.remedy for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
-        remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
-        return _with_fix(verdict, Speller(world.target).spell(remedy))
-    if name in mending.unmet:
-        demands = world.requirements(world.members.values(), lambda _: False)
-        limits = [
-            f"{owner.name} requires {name}{each.specifier}"
-            for owner, each in demands
-            if normalize(each.name) == name and each.specifier
-        ]
-        detail = "No release of it was found that would do" + (f", where {listed(limits)}" if limits else "")
-        if unread := mending.unmet[name]:
-            detail += f". The download limit left {listed(unread)} unread"
-        advice = f"If you never import it, add --skip {name}"
-        verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, f"{detail}. {advice}"))
-    return verdict
-
-
-def _with_fix(verdict: Verdict, fix: str | None) -> Verdict:
-    """The judge's own commands are for an environment."""
-    reasons: list[Finding] = [
-        each._replace(fix=fix if each.is_error or each.is_doubt else None) for each in verdict.reasons
-    ]
-    return verdict._replace(reasons=tuple(reasons))

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
-from abi_pin.formats.requirements_file import RequirementsFile
+from abi_pin.formats.requirements import is_source_archive
+from abi_pin.formats.requirements_file import Listed, RequirementsFile, split_marker
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.constraint_files import read_requirements, with_requirements
+from abi_pin.indexes.policy import BuildSettings, config_in
 from abi_pin.indexes.settings import Settings
 
 
@@ -27,7 +29,9 @@ class ListedFiles(NamedTuple):
                 )
             if not line.is_address:
                 line.requirement()  # Its error names the line.
-        return [line.text for line in self.found.requirements]
+            elif line.config:
+                raise InputError(f"{line.place}: with --config-settings, write it as NAME @ ADDRESS")
+        return list(map(_with_hash, self.found.requirements))
 
     @property
     def places(self) -> list[tuple[str, str]]:
@@ -43,10 +47,29 @@ class ListedFiles(NamedTuple):
             if line.hashes and not line.is_address:
                 hashes.setdefault(normalize(line.requirement().name), []).extend(line.hashes)
         settings = with_requirements(self.found, settings)
-        return settings._replace(policy=settings.policy._replace(hashes=hashes))
+        builds = dict(settings.policy.builds)
+        for line in (line for line in self.found.requirements if line.config):
+            name = normalize(line.requirement().name)
+            configured = builds.get(name, BuildSettings())
+            builds[name] = configured._replace(config={**configured.config, **config_in(line.config)})
+        return settings._replace(policy=settings.policy._replace(hashes=hashes, builds=builds))
 
 
 def read_listed(addresses: Sequence[str], environment: Environment, progress: Progress) -> ListedFiles:
     if not addresses:
         return ListedFiles(RequirementsFile([], [], []))
-    return ListedFiles(read_requirements(addresses, settings_of(environment), progress)[0])
+    found = read_requirements(addresses, settings_of(environment), progress)[0]
+    if locks := [option.value for option in found.options if option.name == "pylock"]:
+        from abi_pin.commands.requested import lines_of_lock
+
+        found.requirements.extend(line for path in locks for line in lines_of_lock(path, environment))
+    return ListedFiles(found)
+
+
+def _with_hash(line: Listed) -> str:
+    """No index lists an archive of sources, so its address has to say what it must be."""
+    place, marker = split_marker(line.text)
+    if not line.hashes or not is_source_archive(place.rpartition(" ")[2], line.name):
+        return line.text
+    joint = "&" if "#" in place else "#"
+    return f"{place}{joint}{'='.join(line.hashes[0])}" + (f" ; {marker}" if marker else "")

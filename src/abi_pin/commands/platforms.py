@@ -17,33 +17,32 @@ _USUAL_GLIBC = "2.28"
 """For `linux_x86_64`, which names none. uv takes the same."""
 
 
-def environment_of(
-    python: str | os.PathLike[str] | None = None,
+def described(
+    environment: Environment,
     gpu: str | Iterable[str] = (),
     driver: str | None = None,
     python_version: str | None = None,
     platform: str | None = None,
 ) -> Environment:
-    """With a Python version or a platform that `python` does not have, nothing is installed in it."""
-    environment = Environment.locate(python)
+    """Return it as the flags describe it. With another Python or platform, nothing is installed in it."""
     here = environment.platform
-    described = here._replace(**_system(platform)) if platform else here
+    there = here._replace(**_system(platform)) if platform else here
     if python_version:
         version, is_free_threaded = _python(python_version, environment)
-        described = described._replace(python=version, is_free_threaded=is_free_threaded)
+        there = there._replace(python=version, is_free_threaded=is_free_threaded)
     named = [gpu] if isinstance(gpu, str) else list(gpu)
     given = [*(("--gpu", name) for name in named), ("--driver", driver)]
-    if described != here:
+    if there != here:
         from abi_pin.examine.elsewhere import imagined
 
-        environment = imagined(environment, described)
+        environment = imagined(environment, there)
         given += [("--python-version", python_version), ("--platform", platform)]
     environment.options = tuple(word for option, value in given if value for word in (option, value))
     gpus, driver = _gpus(named), _driver(driver)
-    if described.has_this_system and gpus != () and not (gpus and driver):
+    if there.has_this_system and gpus != () and not (gpus and driver):
         found_gpus, found_driver = nvml.detected()
         gpus, driver = gpus or found_gpus, driver or found_driver
-    environment.platform = described._replace(gpus=gpus, driver=driver)
+    environment.platform = there._replace(gpus=gpus, driver=driver)
     return environment
 
 
@@ -77,7 +76,8 @@ def _system(text: str) -> dict[str, Any]:
 
 def _gpus(given: list[str]) -> tuple[str, ...] | None:
     source = "--gpu" if given else "ABI_PIN_GPU"
-    words = re.findall(r"[^\s,;]+", " ".join(given or [os.environ.get("ABI_PIN_GPU", "")]).lower())
+    text = ",".join(given or [os.environ.get("ABI_PIN_GPU", "")]).lower()
+    words = [word for part in re.split("[,;]", text) for word in _product(part) or part.split()]
     if not words:
         return None
     if set(words) == {"none"}:
@@ -88,11 +88,28 @@ def _gpus(given: list[str]) -> tuple[str, ...] | None:
         match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d)[af]?", word)
         if not match or int(match[1]) < 2:
             raise InputError(
-                f"{source} takes a compute capability such as sm_89 or 8.9, or only none; not {word!r}",
+                f"{source} takes a name such as H100, a compute capability such as sm_89 or 8.9, "
+                f"or only none; not {text!r}",
                 fix="nvidia-smi --query-gpu=compute_cap,driver_version --format=csv",
             )
         gpus.append(f"sm_{match[1]}{match[2]}")
     return tuple(dict.fromkeys(gpus))
+
+
+def _product(text: str) -> list[str]:
+    """Return the capability of one that is named as people or `nvidia-smi` do, such as `A100-SXM4-80GB`."""
+    words = re.findall(r"[a-z]+\d*[a-z]*|\d+", re.sub(r"(rtx|gtx)(?=\w)", r"\1 ", text))
+    if not text.strip() or all(re.fullmatch(r"sm\d*[af]?|\d{1,3}|[af]|none", word) for word in words):
+        return []
+    from abi_pin.formats.data_files import data_file
+
+    fitting = []
+    for capability, names in data_file("abi_pin.commands", "gpus").items():
+        fitting += [
+            (len(name.split()), capability) for name in names if set(name.lower().split()) <= set(words)
+        ]
+    closest = [capability for count, capability in fitting if count == max(fitting)[0]]
+    return list(dict.fromkeys(closest))
 
 
 def _driver(given: str | None) -> str | None:

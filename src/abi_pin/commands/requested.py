@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from abi_pin.core.environment import Environment, normalize
-from abi_pin.core.errors import AbiPinError, ExternalError, InputError
+from abi_pin.core.errors import ExternalError, InputError
+from abi_pin.core.platform import Platform
 from abi_pin.examine.reading import Wheels
-from abi_pin.formats.locks.locked import Locked, LockedFile
-from abi_pin.formats.project_table import project_table
-from abi_pin.formats.requirements import applicable, applies, is_exact
+from abi_pin.formats.declarations import MAIN, Declarations
+from abi_pin.formats.locks import read_lock
+from abi_pin.formats.locks.locked import Locked, LockedFile, suits
+from abi_pin.formats.locks.selections import NoRelease, Unsolvable
+from abi_pin.formats.requirements import admits, applicable, applies, is_exact, is_source_archive
 from abi_pin.formats.requirements_file import Listed, split_marker
 from abi_pin.indexes import answers, downloads, listing, parallel
 from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable
@@ -32,31 +36,62 @@ _UNFROZEN = ("pip", "setuptools", "wheel")
 """`pip freeze` and pip-compile leave these out of a list that is otherwise whole."""
 
 
-class Wanted(NamedTuple):
-    requirements: list[Requirement]
-    """Those whose markers hold."""
-    hashes: dict[str, list[tuple[str, str]]]
-    from_sources: list[Locked]
-    """Folders and repositories, which only a build could tell about."""
+class Wanted:
+    """Some lines, with those of each project folder among them in its place."""
 
-    @classmethod
-    def of(cls, lines: Sequence[Listed], environment: Environment, *, is_whole: bool) -> Wanted:
+    def __init__(self, lines: Iterable[Listed], platform: Platform, *, is_whole: bool) -> None:
         """`is_whole` says that the lines name all that a project folder among them requires."""
-        wanted = cls([], {}, [])
-        for line in lines:
-            requirement, place = _read(line)
-            if not applies(requirement, environment.platform):
-                continue
-            name, folder = normalize(requirement.name), _folder_at(place)
-            if folder is not None:
-                stated = [] if is_whole else _of_project(folder, requirement.extras)
-                wanted.requirements.extend(applicable(stated, environment.platform))
-            elif place and listing.from_url(place) is None:
-                wanted.from_sources.append(Locked(name, None))
-            else:
-                wanted.requirements.append(requirement)
-                wanted.hashes.setdefault(name, []).extend(line.hashes)
-        return wanted
+        self.lines: list[Listed] = []
+        """Those whose markers hold, and that name a package for an index or a file."""
+        self.from_sources: list[Locked] = []
+        """Folders, repositories and archives, which only a build could tell about."""
+        self.projects: dict[str, Declarations] = {}
+        self.unknown: list[str] = []
+        """The folders' lists that only a build would tell."""
+        self._platform, self._is_whole, self._expanded = platform, is_whole, set[tuple[str, str]]()
+        pending = list(lines)
+        while pending:
+            pending = [more for line in pending for more in self._add(line)]
+            # A folder supplies its project to whatever names that, even on an earlier line.
+            pending += [line for line in self.lines if line.name in self.projects]
+            self.lines = [line for line in self.lines if line.name not in self.projects]
+        self.requirements = [_read(line) for line in self.lines]
+        self.hashes: dict[str, list[tuple[str, str]]] = {}
+        for line, requirement in zip(self.lines, self.requirements, strict=True):
+            self.hashes.setdefault(normalize(requirement.name), []).extend(line.hashes)
+
+    def _add(self, line: Listed) -> list[Listed]:
+        """Return the lines that it stands for, if it names a project."""
+        requirement = _read(line)
+        if not applies(requirement, self._platform):
+            return []
+        name, url = normalize(requirement.name), requirement.url
+        if folder := _folder_at(url):
+            project = Declarations(os.path.relpath(folder))
+            name = normalize(project.project.get("name", name))
+            self.projects.setdefault(name, project)
+        if name in self.projects:
+            return self._expand(name, [MAIN, *(f"extra {normalize(extra)}" for extra in requirement.extras)])
+        if url and (listing.from_url(url) is None or is_source_archive(url, line.name)):
+            self._add_source(name)
+        else:
+            self.lines.append(line)
+        return []
+
+    def _expand(self, name: str, labels: Iterable[str]) -> list[Listed]:
+        project, lines = self.projects[name], []
+        for label in () if self._is_whole else labels:
+            if (name, label) not in self._expanded and project.may_have(label):
+                self.unknown.append(f"{label} of {name}" if label else name)
+                self._add_source(name)
+            elif (name, label) not in self._expanded:
+                lines += project.lines(label, self._platform)
+            self._expanded.add((name, label))
+        return lines
+
+    def _add_source(self, name: str) -> None:
+        if Locked(name, None) not in self.from_sources:
+            self.from_sources.append(Locked(name, None))
 
     @property
     def names(self) -> list[str]:
@@ -77,13 +112,27 @@ class Wanted(NamedTuple):
         return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
 
 
+def lines_of_lock(path: str, environment: Environment) -> Iterator[Listed]:
+    """Yield what `-r pylock.toml` asks for: its default install, each package by the address of its file."""
+    lock, platform = read_lock(path), environment.platform
+    for package in lock.select(platform, lock.choices(platform).default) or ():
+        named = (listing.from_name(each.filename, each.url or "") for each in package.files or ())
+        wheels, sdists, _ = usable_files(filter(None, named), platform)
+        if not (wheels or sdists):
+            raise InputError(f"{path} has no wheel or sdist of {package.title} for this machine")
+        best = (wheels or sdists)[0]
+        hashes = next(each.hashes for each in package.files or () if each.filename == best.filename)
+        yield Listed(f"{package.name} @ {best.url}", path, 0, hashes[:1])
+
+
 def taken(
     wanted: Wanted, wheels: Wheels, places: Places, *, is_whole: bool, held: Sequence[str] = ()
 ) -> list[Locked]:
     """Return them, but for the `held` frameworks, with all that they require unless the list `is_whole`."""
     names = [name for name in wanted.names if name not in held]
+    held = [*held, *wanted.projects]
     packages: list[Locked] = []
-    if all(map(wanted.is_pinned, names)):
+    if all(map(wanted.is_pinned, names)) and not _is_overruled(names, wanted, wheels):
         found: dict[str, Locked] = {}
         parallel.each(lambda name: found.__setitem__(name, newest(name, wanted, wheels)), names)
         packages = [found[name] for name in names]
@@ -98,6 +147,18 @@ def taken(
         answer = wheels.remembered(question, lambda: _solved(wanted, wheels, places, held), _FOUND, 0)
         packages = [_direct(entry[0], wanted) or _locked(*entry) for entry in answer]
     return [*(_as_stated(package, wanted) for package in packages), *wanted.from_sources]
+
+
+def _is_overruled(names: Sequence[str], wanted: Wanted, wheels: Wheels) -> bool:
+    """Whether the configuration may make a pin mean another release, or none."""
+    policy = wheels.index.settings.policy
+    if not policy.overridden.isdisjoint(names):
+        return True
+    for constraint in applicable((each.line for each in policy.constraints), wheels.environment.platform):
+        pins = (clause for each in wanted.of_name(normalize(constraint.name)) for clause in each.specifier)
+        if any(constraint.url or not admits(constraint, pin.version) for pin in pins if is_exact([pin])):
+            return True
+    return False
 
 
 def _as_stated(package: Locked, wanted: Wanted) -> Locked:
@@ -125,12 +186,11 @@ def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
 def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: Wheels) -> IndexFile:
     """Where none is for this machine, any file of the release."""
     index = wheels.index
-    listed = index.files(name)
-    admitted = set(specifier.filter({file.version for file in listed}))
-    files = [file for file in listed if file.version in admitted]
+    releases = index.releases(name, is_needed=True)
+    files = [file for version in specifier.filter(releases) for file in releases[version].files]
     if not files:
         places = ", ".join(index.places_for(name)) or "any place, since none is given"
-        raise InputError(f"there is no {name}{specifier} in {places}")
+        raise NoRelease(f"there is no {name}{specifier} in {places}")
     usable = usable_files(files, wheels.environment.platform, specifier)
     in_order = sorted([*usable.wheels, *usable.sdists], key=lambda file: file.version, reverse=True)
     in_order.sort(key=lambda file: file.precedence)
@@ -140,8 +200,8 @@ def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: 
     if in_order:
         raise InputError(f"{in_order[0].filename} has none of the hashes that are given for {name}")
     if refusal := next((each for each in usable.refused.items() if " " not in each[0]), None):
-        raise InputError(f"an installer would not take {refusal[0]}: {refusal[1]}")
-    return files[0]
+        raise NoRelease(f"an installer would not take {refusal[0]}: {refusal[1]}")
+    return next((file for file in files if suits(file.filename, wheels.environment.platform)), files[0])
 
 
 def _has_one_of(file: IndexFile, hashes: downloads.Hashes, wheels: Wheels) -> bool:
@@ -204,7 +264,7 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
         plan = solve(world, goal, sources)
         insisted.update(*(unmet.related for unmet in plan.unmet))
     if plan.unmet:
-        raise AbiPinError(plan.unmet[0].reason)
+        raise Unsolvable(plan.unmet[0].reason)
     members = (change.member for change in plan.changes if change.member)
     return [_stored(member.file) if member.file else [member.name, "", []] for member in members]
 
@@ -247,22 +307,29 @@ def _direct(name: str, wanted: Wanted) -> Locked | None:
     return Locked(name, str(file.version), (LockedFile(file.filename, file.url, hashes),))
 
 
-def _read(line: Listed) -> tuple[Requirement, str | None]:
-    """The requirement, and the URL that it comes from if it names one."""
-    if not line.is_address and not line.is_editable:
+def _read(line: Listed) -> Requirement:
+    if not line.is_address and not (line.is_editable and " @ " not in line.text):
         requirement = line.requirement()
         if requirement.url and "://" not in requirement.url:
-            requirement.url = file_url(os.path.abspath(requirement.url.removeprefix("file:")))
-        return requirement, requirement.url
+            requirement.url = _as_url(requirement.url)
+        return requirement
     place, marker = split_marker(line.text)
     extras = found[0] if (found := re.search(r"\[[\w, .-]*\]$", place)) else ""
     place = place.removesuffix(extras)
-    url = place if "://" in place else file_url(os.path.abspath(os.path.expanduser(place)))
+    url = place if "://" in place else _as_url(place)
     file, egg = listing.from_url(url), re.search(r"[#&]egg=([\w.-]+)", url)
-    last = printable(url).rstrip("/").rpartition("/")[2].partition("@")[0].removesuffix(".git")
+    last = re.split("[@#]", printable(url).rstrip("/").rpartition("/")[2])[0].removesuffix(".git")
     name = file.name if file else egg[1] if egg else re.sub(r"[^A-Za-z0-9]+", "-", last).strip("-")
     text = f"{name or 'project'}{extras} @ {url.replace(' ', '%20')}" + (f" ; {marker}" if marker else "")
-    return line._replace(text=text).requirement(), url
+    return line._replace(text=text).requirement()
+
+
+def _as_url(path: str) -> str:
+    """After `file:` it is written as in an address, and may have a fragment."""
+    if not path.startswith("file:"):
+        return file_url(os.path.abspath(os.path.expanduser(path)))
+    path, mark, fragment = path.removeprefix("file:").partition("#")
+    return file_url(os.path.abspath(unquote(path))) + mark + fragment
 
 
 def _folder_at(place: str | None) -> str | None:
@@ -272,18 +339,3 @@ def _folder_at(place: str | None) -> str | None:
     if not os.path.exists(path):
         raise InputError(f"{path} does not exist")
     return path if os.path.isdir(path) else None
-
-
-def _of_project(folder: str, extras: set[str]) -> Iterator[str]:
-    about = project_table(folder)
-    if not about or "dependencies" in about.get("dynamic", ()):
-        raise InputError(
-            f"only a build would tell what {folder} requires: lock it, and check the lock file",
-        )
-    optional: Mapping[str, Any] = about.get("optional-dependencies") or {}
-    asked = set(map(normalize, extras))
-    for stated in (
-        about.get("dependencies"),
-        *(optional[each] for each in optional if normalize(each) in asked),
-    ):
-        yield from map(str, stated or ())

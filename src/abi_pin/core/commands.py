@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -79,7 +78,7 @@ class Commands:
             words = with_places(words, environment, "--skip-index")
         if environment.is_imagined:
             words = tuple(word for word in words if word != "--install")
-        if not self._is_active:
+        if not (environment.is_imagined or self._lies_in(tools.active_prefix())):
             words += ("--python", environment.prefix)
         return command_line(["abi-pin", *words])
 
@@ -113,19 +112,14 @@ class Commands:
         return bool(tools.find_uv(environment)) or not environment.find_package("pip")
 
     @property
-    def _is_active(self) -> bool:
-        if self.environment.is_imagined:
-            return True
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
-        return os.path.realpath(active) == os.path.realpath(self.environment.prefix)
-
-    @property
     def _is_on_path(self) -> bool:
         """Whether a bare `pip` or `python` is this environment's, which running its Python does not show."""
-        if self.environment.is_imagined or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
-            return self._is_active
-        found = os.path.dirname(shutil.which("pip") or os.sep)
-        return os.path.realpath(found) == os.path.realpath(os.path.join(self.environment.prefix, "bin"))
+        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+        found = os.path.dirname(os.path.realpath(os.path.dirname(shutil.which("pip") or os.sep)))
+        return self.environment.is_imagined or self._lies_in(active or found)
+
+    def _lies_in(self, prefix: str | None) -> bool:
+        return prefix is not None and os.path.realpath(prefix) == os.path.realpath(self.environment.prefix)
 
 
 def _shown(source: str) -> str:

@@ -130,12 +130,11 @@ class Environment:
         return cls(sys.prefix, sys.executable, version, next(sites, sys.prefix), path)
 
     @classmethod
-    def locate(cls, given: str | os.PathLike[str] | None = None) -> Environment:
-        """The environment of an interpreter or a prefix; by default the active one, else abi-pin's own."""
+    def locate(cls, given: str | os.PathLike[str]) -> Environment:
+        """The environment of an interpreter or a prefix."""
         from .site_layout import read_layout
 
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-        return cls(*read_layout(os.fspath(given) if given is not None else active or sys.executable))
+        return cls(*read_layout(os.fspath(given)))
 
     def reread(self) -> Environment:
         """The same environment, as it is after an installer has run."""

@@ -16,6 +16,13 @@ from .files import read_text
 CONDA_PROGRAMS = ("micromamba", "mamba", "conda")
 
 
+def active_prefix() -> str | None:
+    """conda's base does not count: most shells activate it unasked."""
+    conda = os.environ.get("CONDA_PREFIX")
+    is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base" or os.path.isdir(f"{conda}/condabin")
+    return os.environ.get("VIRTUAL_ENV") or (None if is_base else conda) or None
+
+
 def is_for_uv(environment: Environment) -> bool:
     """uv made it, or it has no pip."""
     made_by_uv = re.search(r"(?m)^uv\s*=", read_text(os.path.join(environment.prefix, "pyvenv.cfg")))

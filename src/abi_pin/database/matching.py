@@ -38,7 +38,7 @@ def record_for(wheel: IndexFile, records: Sequence[Record], *, borrows: bool = T
         is_rebuilt = digest and own.artifact and own.artifact.filename == wheel.filename
         return None if is_rebuilt else own
     # PyTorch's own index also has PyPI's build, under the label of its CUDA release.
-    public = _of_release(wheel.name, Version(wheel.version.public), records) if borrows else None
+    public = _of_release(wheel.name, Version(wheel.version.public), records)
     if public and wheel.version.local == public.accelerator.replace("cuda", "cu").replace(".", ""):
         return public if public.accelerator != "cpu" else None
     return None

@@ -18,6 +18,7 @@ from abi_pin.examine import wheel_records
 from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.needs_record import RecordedPackage
 from abi_pin.formats.package_kinds import is_nvidias
+from abi_pin.formats.requirements import required_name
 from abi_pin.indexes import answers, listing, parallel
 from abi_pin.indexes.addresses import local_path, printable
 from abi_pin.indexes.index import Index, IndexFile
@@ -47,7 +48,11 @@ class Wheels:
         if locked and locked.dependencies is not None and not (file and file.is_wheel):
             return locked.dependencies
         if file and file not in self._required:
-            self._required[file] = self._read_requirements(member, file)
+            lines = self._read_requirements(member, file)
+            for _, _, added, dropped in self.index.settings.policy.rewrites_of(member.name, member.version):
+                kept = (line for line in lines if dropped is not None and required_name(line) not in dropped)
+                lines = (*kept, *added)
+            self._required[file] = lines
         return self._required[file] if file else ()
 
     def outline(self, member: Member) -> Package | None:

@@ -48,8 +48,7 @@ def installed(environment: Environment, build: str | None = None) -> World:
     def overridden() -> set[str]:
         from abi_pin.indexes.configuration import settings_of
 
-        policy = settings_of(environment).policy
-        return {required_name(stated.line) for stated in (*policy.overrides, *policy.excludes)}
+        return settings_of(environment).policy.overridden
 
     reader = Installed(environment)
     members = (

@@ -105,3 +105,16 @@ def admits(requirement: Requirement, version: str) -> bool:
         return requirement.specifier.contains(Version(version), prereleases=True)
     except InvalidVersion:
         return not requirement.specifier
+
+
+def is_source_archive(address: str, name: str | None = None) -> bool:
+    """Whether it is a packed folder, such as `archive/main.zip`, and no sdist of the project `name`."""
+    from urllib.parse import unquote
+
+    from packaging.utils import parse_sdist_filename
+
+    filename = unquote(re.split("[?#]", address)[0].rpartition("/")[2])
+    try:
+        return name not in (None, parse_sdist_filename(filename)[0])
+    except ValueError:
+        return filename.endswith((".tar.gz", ".tgz", ".zip"))

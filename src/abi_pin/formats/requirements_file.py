@@ -20,11 +20,19 @@ from abi_pin.binaries.package import require_short_numbers
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import read_bytes
 from abi_pin.core.log import without_credentials
+from abi_pin.formats.requirements import required_name
 from abi_pin.formats.text import decode, split_url
 
 _SHORT = {"c": "constraint", "r": "requirement", "e": "editable", "i": "index-url", "f": "find-links"}
-_FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes")
+_FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes", "no-require-hashes")
 """The options that take no value."""
+_OPTIONS = (
+    *_FLAGS,
+    *_SHORT.values(),
+    *("extra-index-url", "pypi-url", "trusted-host", "use-feature", "hash", "config-settings"),
+    *("no-binary", "only-binary", "all-releases", "only-final"),
+)
+_ALIASES = {"pypi-url": "index-url", "C": "config-settings"}
 _DEEPEST = 50
 LARGEST = 16 << 20
 _LONGEST_LINE = 256 << 10
@@ -44,6 +52,8 @@ class Listed(NamedTuple):
     is_editable: bool = False
     last_number: int = 0
     """That of the line on which it ends."""
+    config: tuple[str, ...] = ()
+    """Its `--config-settings`, each as `KEY=VALUE`."""
 
     @property
     def place(self) -> str:
@@ -53,7 +63,11 @@ class Listed(NamedTuple):
     def is_address(self) -> bool:
         """Whether it is a bare path or URL, which names no package."""
         first = re.split(r"[\s;@\[]", self.text)[0]
-        return "/" in first or first.startswith(".") or first.endswith(_ARCHIVES)
+        return "/" in first or first.startswith((".", "file:")) or first.endswith(_ARCHIVES)
+
+    @property
+    def name(self) -> str | None:
+        return None if self.is_address else required_name(self.text)
 
     def requirement(self) -> Requirement:
         require_short_numbers(self.place, self.text)
@@ -84,7 +98,8 @@ class RequirementsFile(NamedTuple):
     def requires_hashes(self) -> bool:
         """One hash makes an installer demand them of every package."""
         has_hash = any(line.hashes for line in (*self.requirements, *self.constraints))
-        return has_hash or any(option.name == "require-hashes" for option in self.options)
+        names = {option.name for option in self.options}
+        return "require-hashes" in names or (has_hash and "no-require-hashes" not in names)
 
 
 def read_local(address: str) -> bytes:
@@ -131,6 +146,10 @@ def split_options(line: str) -> tuple[str, str]:
     return line[: first.start()].strip(), line[first.start() :]
 
 
+def is_pylock(address: str) -> bool:
+    return re.fullmatch(r"pylock(\.[^.]+)?\.toml", os.path.basename(address)) is not None
+
+
 def beside(address: str, named: str) -> str:
     """What a name in the file at `address` stands for."""
     if "://" in named:
@@ -153,21 +172,30 @@ class _Reader:
         self._seen.add(key)
         if depth > _DEEPEST:
             raise InputError(f"{self._title(address)} is included through over {_DEEPEST} other files")
+        if os.path.basename(address) == "pyproject.toml":  # uv takes it for what the project requires.
+            lines.append(Listed(os.path.join(os.curdir, os.path.dirname(address)), address, 0))
+            return
+        if is_pylock(address):
+            self.found.options.append(Option("pylock", address, address, 0))
+            return
         for number, last, line in logical_lines(self._text(address)):
             # A comment may be in any code page.
             if "\0" in line or "\ufffd" in line:
                 raise InputError(f"{self._title(address)} is not text in UTF-8 or UTF-16: see line {number}")
             if len(line) > _LONGEST_LINE:
                 raise InputError(f"{_place(address, number)} is longer than {_LONGEST_LINE >> 10} KiB")
-            named, options = split_options(line)
+            is_editable = (editable := re.fullmatch(r"(?:-e\s*|--ed[a-z]*[\s=]+)(.+)", line)) is not None
+            named, rest = split_options(editable[1] if editable else line)
+            place = _place(address, number)
+            options = list(_options(rest, place))
             if named:
-                hashes = _hashes(options, _place(address, number))
-                lines.append(Listed(named, address, number, hashes, last_number=last))
-            elif editable := re.fullmatch(r"(?:-e\s*|--editable[\s=]+)(.+)", line):
-                named = split_options(editable[1])[0].strip("\"'")
-                lines.append(Listed(named, address, number, is_editable=True))
+                config = tuple(value for name, value in options if name == "config-settings")
+                text = named.strip("\"'") if is_editable else named
+                lines.append(
+                    Listed(text, address, number, _hashes(options, place), is_editable, last, config)
+                )
             else:
-                for name, value in _options(line, _place(address, number)):
+                for name, value in options:
                     self._follow(Option(name, value, address, number), lines, depth)
 
     def _follow(self, option: Option, lines: list[Listed], depth: int) -> None:
@@ -197,7 +225,8 @@ def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
         option = re.fullmatch(r"(?s)--([\w-]+)(?:=(.*))?|-(\w)=?(.*)", words.pop(0))
         if option is None:
             raise InputError(f"{place}: an option must begin with a dash, and takes one value at most")
-        name, value = option[1] or _SHORT.get(option[3], option[3]), option[2] or option[4] or ""
+        name = _in_full(option[1]) if option[1] else _SHORT.get(option[3], option[3])
+        name, value = _ALIASES.get(name, name), option[2] or option[4] or ""
         if not value and name not in _FLAGS and words and not words[0].startswith("-"):
             value = words.pop(0)
         if not value and name in (*_SHORT.values(), "extra-index-url", "hash"):
@@ -205,10 +234,15 @@ def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
         yield name, value
 
 
-def _hashes(options: str, place: str) -> tuple[tuple[str, str], ...]:
-    """A line's other options are for its build."""
+def _in_full(name: str) -> str:
+    """pip takes any beginning of an option that no other has."""
+    fitting = [option for option in _OPTIONS if option.startswith(name)]
+    return fitting[0] if len(fitting) == 1 else name
+
+
+def _hashes(options: Iterable[tuple[str, str]], place: str) -> tuple[tuple[str, str], ...]:
     found = []
-    for name, value in _options(options, place):
+    for name, value in options:
         if name != "hash":
             continue
         stated = re.fullmatch(r"(sha256|sha384|sha512):([0-9a-f]+)", value.lower())

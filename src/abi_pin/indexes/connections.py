@@ -33,7 +33,7 @@ class _Session(requests.Session):
         super().__init__()
         self._by_server: dict[tuple[str, str], Any] = {}
 
-    def merge_environment_settings(self, url: Any, *arguments: Any) -> Any:  # type: ignore[override]
+    def merge_environment_settings(self, url: Any, *arguments: Any) -> Any:
         """Searching the variables for a proxy is a third of a request's cost. A session has one setting."""
         server = urlsplit(url)[:2]
         if server not in self._by_server:

@@ -60,6 +60,9 @@ def _configured(
     lines = [*found.requirements, *found.constraints]
     for option in found.options:
         settings = _with_option(settings, option, f"{what} {printable(option.file)}")
+    for option in found.options:
+        if option.name == "pylock":
+            raise InputError(f"{what} {printable(option.file)} is a lock, which abi-pin cannot read as one")
     for line in lines:
         if line.is_editable:
             raise _cannot_honour(f"{what} {printable(line.file)}", "editable")
@@ -109,7 +112,7 @@ def _with_option(settings: Settings, option: Option, origin: str) -> Settings:
         return settings._replace(trusted_hosts=(*settings.trusted_hosts, value.lower()))
     if name in _POLICIES:
         return settings._replace(policy=with_policy_option(settings.policy, name, value or "true"))
-    if name in ("require-hashes", "use-feature"):
+    if name in ("require-hashes", "no-require-hashes", "use-feature", "pylock"):
         return settings
     raise _cannot_honour(origin, name)
 

@@ -37,6 +37,8 @@ class Fetcher:
         self._read_whole: set[IndexFile] = set()
         self.tally = tally = Tally(progress)
         self._connecting = threading.Lock()
+        self.only_checks = False
+        """Whether nothing will be installed, so that metadata which no hash vouches for may serve again."""
 
         @cache
         def connect() -> Transport:
@@ -117,7 +119,7 @@ class Fetcher:
             return self._metadata_in_archive(file)
         from abi_pin.indexes import metadata
 
-        if text := metadata.kept(file):
+        if text := metadata.kept(file, unchecked=self.only_checks):
             return text
         if text := metadata.from_side_file(self.transport, file):
             metadata.keep(file, text, file.metadata_hashes)

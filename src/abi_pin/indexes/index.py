@@ -119,8 +119,9 @@ class Index(Fetcher):
     def of_file(self, address: str) -> Index:
         """One file that was asked for by its address. Only uv's rule on building applies to such a file."""
         other = self.at(find_links=[address])
-        formats = self.settings.policy.formats if self.settings.tool == "uv" else {}
-        other.settings = other.settings._replace(policy=Policy(formats=formats))
+        policy = self.settings.policy
+        formats = policy.formats if self.settings.tool == "uv" else {}
+        other.settings = other.settings._replace(policy=Policy(formats=formats, builds=policy.builds))
         return other
 
     def explicit_only(self) -> Index:
@@ -244,7 +245,7 @@ class Index(Fetcher):
                 self._answers[page] = _Answer({}, False, ExternalError(f"cannot read {folder}: it is absent"))
             answer = self._answer(page)
             yield url, page
-            if self.settings.strategy is not Strategy.FIRST_INDEX or answer.status in rules.ignored_statuses:
+            if self.settings.strategy is not Strategy.FIRST_INDEX or answer.status in self._ignored(url):
                 continue
             if answer.failure or (name in answer.by_name if rules.is_flat else answer.exists):
                 return
@@ -255,8 +256,7 @@ class Index(Fetcher):
         others = self._hidden + len(self._find_links) + len(self._indexes_for(name)) - 1
         for index_url, page in self._pages(name):
             _, _, failure, status = self._answer(page)
-            rules = self.settings.index_rules.get(index_url or "", IndexRules())
-            if failure is None or status in (404, 410, *rules.ignored_statuses):
+            if failure is None or status in (404, 410, *self._ignored(index_url or "")):
                 continue
             # Object storage says 403 for a project that it lacks, though to uv it may have that.
             if status == 403 and (is_pip or len(self._indexes_for(name)) == 1):
@@ -267,6 +267,13 @@ class Index(Fetcher):
                 raise UnreadablePlace(page if index_url is None else index_url, name, failure)
             else:
                 raise failure
+
+    def _ignored(self, index_url: str) -> tuple[int, ...]:
+        """uv knows that PyTorch's index answers 403 for a project that it lacks."""
+        stated = self.settings.index_rules.get(index_url, IndexRules()).ignored_statuses
+        if stated is None and f".{urlsplit(index_url).hostname}".endswith(".pytorch.org"):
+            return (403,)
+        return stated or ()
 
     def _is_broken(self, page: str) -> bool:
         answer = self._answer(page)

@@ -115,12 +115,19 @@ def has_variant_label(filename: str) -> bool:
     return len(parts) == 7 or not parts[2][:1].isdigit()
 
 
-def from_url(url: str) -> IndexFile | None:
-    """The file that a URL names, with the hash in its fragment."""
+def split_hashes(url: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """Return it without its fragment, and the hashes in that."""
+    address, _, fragment = url.partition("#")
+    if not fragment:
+        return address, ()
     from abi_pin.indexes.pages import stated_hash
 
-    address, _, fragment = url.partition("#")
-    hashes = tuple(pair for part in fragment.split("&") for pair in stated_hash(part))
+    return address, tuple(pair for part in fragment.split("&") for pair in stated_hash(part))
+
+
+def from_url(url: str) -> IndexFile | None:
+    """The file that a URL names, with the hash in its fragment."""
+    address, hashes = split_hashes(url)
     file = from_name(last_name(address), address)
     return file and file._replace(hashes=hashes)
 

@@ -1,6 +1,6 @@
 """The core metadata of a file on a server, without the file.
 
-What a hash vouches for is kept for good. The rest serves for a day, and only for its own address.
+What a hash vouches for is kept for good. The rest serves `check` for a day, and only for its own address.
 
 https://peps.python.org/pep-0658/
 """
@@ -29,9 +29,11 @@ if TYPE_CHECKING:
 DAY = 24 * 3600
 
 
-def kept(file: IndexFile) -> str | None:
-    lasting = [(_name(hashes), math.inf) for hashes in (file.metadata_hashes, file.hashes) if hashes]
-    for name, seconds in (*lasting, (_alias(file), DAY)) if lasting else ():
+def kept(file: IndexFile, *, unchecked: bool) -> str | None:
+    lifetimes = {_name(hashes): math.inf for hashes in (file.metadata_hashes, file.hashes) if hashes}
+    if unchecked and file.hashes:
+        lifetimes[_alias(file)] = DAY
+    for name, seconds in lifetimes.items():
         for folder in home.readable_homes("metadata", ""):
             path = os.path.join(folder, "metadata", name)
             with suppress(OSError):

@@ -9,7 +9,7 @@ import os
 
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import LARGEST_SETTINGS, read_text
-from abi_pin.indexes.policy import ALL, Format, Policy, Prereleases, assign
+from abi_pin.indexes.policy import ALL, BuildSettings, Format, Policy, Prereleases, assign, config_in
 from abi_pin.indexes.settings import ELSEWHERE, HASHES, NO_DEPENDENCIES, OTHER_MACHINE, Settings, Unsupported
 
 __all__ = ["Settings", "read_settings", "with_policy_option"]
@@ -37,6 +37,7 @@ def read_settings(prefix: str | None = None) -> Settings:
     policy = Policy(
         constraint_files=tuple(values.get("constraint", "").split()),
         build_constraint_files=tuple(values.get("build-constraint", "").split()),
+        builds={ALL: BuildSettings(config_in(values.get("config-settings", "").splitlines()))},
     )
     for layer in layers:  # Unlike any other list, those of `only-binary` and its like add up.
         for key, value in layer.items():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
-from abi_pin.core.environment import normalize
+from abi_pin.core.environment import name_in, normalize
 
 _T = TypeVar("_T")
 ALL = ":all:"
@@ -36,6 +36,22 @@ class Stated(NamedTuple):
     line: str
 
 
+class Rewrite(NamedTuple):
+    """A change to what one package requires: uv's scoped override or exclusion, or its stated metadata."""
+
+    name: str
+    version: str | None
+    added: Sequence[str]
+    dropped: Sequence[str] | None
+    """By name. None for all."""
+
+
+class BuildSettings(NamedTuple):
+    config: Mapping[str, object] = {}
+    """The backend's `config_settings`."""
+    variables: Mapping[str, str] = {}
+
+
 class Policy(NamedTuple):
     formats: Mapping[str, Format] = {}
     prefer_binary: bool = False
@@ -52,6 +68,21 @@ class Policy(NamedTuple):
     build_constraints: tuple[Stated, ...] = ()
     hashes: Mapping[str, Sequence[tuple[str, str]]] = {}
     """By package, the algorithms and digests of which a file must have one."""
+    rewrites: tuple[Rewrite, ...] = ()
+    builds: Mapping[str, BuildSettings] = {}
+
+    @property
+    def overridden(self) -> set[str]:
+        """The packages on which the user has overruled somebody's requirement."""
+        stated = {normalize(name_in(each.line)) for each in (*self.overrides, *self.excludes)}
+        return stated.union(*(rewrite.dropped or () for rewrite in self.rewrites))
+
+    def rewrites_of(self, name: str, version: str) -> list[Rewrite]:
+        return [each for each in self.rewrites if each.name == name and each.version in (None, version)]
+
+    def build_of(self, name: str) -> BuildSettings:
+        common, own = (self.builds.get(key, BuildSettings()) for key in (ALL, name))
+        return BuildSettings({**common.config, **own.config}, own.variables)
 
     def format_of(self, name: str) -> Format | None:
         """The only kind of file that may be taken, if there is such a rule."""
@@ -62,6 +93,14 @@ class Policy(NamedTuple):
 
     def cutoff_of(self, name: str, index_url: str) -> float | None:
         return self.cutoffs.get(name, self.cutoffs.get(index_url, self.cutoffs.get(ALL)))
+
+
+def config_in(words: Iterable[str]) -> dict[str, object]:
+    """Read pip's `KEY=VALUE` settings for a backend. A key that is repeated gets a list."""
+    found: dict[str, list[str]] = {}
+    for key, _, value in (word.partition("=") for word in words):
+        found.setdefault(key, []).append(value)
+    return {key: values if len(values) > 1 else values[0] for key, values in found.items()}
 
 
 def assign(table: Mapping[str, _T], names: str, value: _T) -> dict[str, _T]:

@@ -21,7 +21,8 @@ class IndexRules(NamedTuple):
     """What uv lets one index have of its own."""
 
     is_flat: bool = False
-    ignored_statuses: tuple[int, ...] = ()
+    ignored_statuses: tuple[int, ...] | None = None
+    """Those that mean that it lacks a project, where the user has stated them."""
     authenticate: str = "auto"
     """With `always` no request goes without a password, and with `never` none has a login."""
 

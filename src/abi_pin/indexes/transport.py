@@ -143,7 +143,7 @@ class Transport:
         server = urlsplit(url).netloc
         if stated and server in self._serving_ranges:
             return stated
-        outline = self.outline(url)
+        outline = self._outlines[url] = self._outlines.get(url) or self.outline(url)
         if outline.serves_ranges and outline.size == stated:
             self._serving_ranges.add(server)
         return outline.size if outline.serves_ranges else None

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +16,11 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.files import LARGEST_SETTINGS, read_bytes, read_text
 
 _T = TypeVar("_T")
+_E = TypeVar("_E", bound=Enum)
+_WITH_VARIABLES = (
+    *("exclude-newer", "index-strategy", "keyring-provider", "no-binary", "no-build", "no-sources"),
+    *("offline", "prerelease", "require-hashes", "resolution", "torch-backend"),
+)
 
 
 class Table(NamedTuple):
@@ -44,19 +51,49 @@ class Table(NamedTuple):
         return InputError(f"uv's setting {key} in {self.path} has a value that abi-pin cannot read")
 
 
+class Layers:
+    """The variables, then each file's `[pip]` table, then each file's top level. The first wins."""
+
+    def __init__(self, files: Sequence[Table]) -> None:
+        self.files = files
+        self.tables = [*(each.table("pip") for each in files), *files]
+
+    def text(self, key: str) -> str | None:
+        if key in _WITH_VARIABLES and (value := os.environ.get(variable_for(key))):
+            return value
+        for table in self.tables:
+            if key in table.values:
+                return str(table.values[key])
+        return None
+
+    def is_on(self, key: str) -> bool:
+        if key in _WITH_VARIABLES and os.environ.get(variable_for(key)):
+            return is_on(variable_for(key))
+        return any(table.values[key] is True for table in self._stating(key)[:1])
+
+    def is_set(self, key: str) -> bool:
+        return (self.text(key) or "").lower() not in ("", "[]", "false", "0", "no", "off")
+
+    def texts(self, key: str) -> list[tuple[Table, str]]:
+        return [(table, each) for table in self.tables for each in table.items(key, str)]
+
+    def _stating(self, key: str) -> list[Table]:
+        return [table for table in self.tables if key in table.values]
+
+
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "t", "yes", "y", "on")
 
 
-def configuration() -> list[Table]:
-    """The project's, the user's and the system's, in that order."""
+def configuration(inside: str | None = None) -> list[Table]:
+    """The project's, the user's and the system's, in that order, for a uv that runs `inside` a folder."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         if not os.path.isfile(named):
             raise InputError(f"UV_CONFIG_FILE names {named}, which does not exist")
         return [_read(Path(named).absolute())]
     if is_on("UV_NO_CONFIG"):
         return []
-    found = _of_project()
+    found = _of_project(_start(inside))
     own = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "uv/uv.toml")
     if os.path.isfile(own):
         found.append(_read(own))
@@ -70,7 +107,7 @@ def configuration() -> list[Table]:
 
 def projects(inside: str | None = None) -> list[Table]:
     """The `[tool.uv]` of the project around a folder, by default the current one, and of its workspace."""
-    start = Path(inside).absolute() if inside else _start()
+    start = _start(inside)
     for folder in (start, *start.parents):
         if os.path.isfile(folder / "pyproject.toml"):
             tables = map(_tool_table, dict.fromkeys((folder, _workspace_of(folder))))
@@ -78,17 +115,17 @@ def projects(inside: str | None = None) -> list[Table]:
     return []
 
 
-def _start() -> Path:
+def _start(inside: str | None) -> Path:
+    if inside:
+        return Path(os.path.abspath(inside))
     working = os.environ.get("UV_WORKING_DIR", "")
     return Path(os.path.abspath(os.path.join(working, os.environ.get("UV_PROJECT", ""))))
 
 
-def _of_project() -> list[Table]:
-    start = _start()
-    if nearest := projects():
+def _of_project(start: Path) -> list[Table]:
+    nearest = projects(str(start))
+    if len(nearest) > 1 or any("workspace" in table.values for table in nearest):
         start = nearest[-1].path.parent
-        if len(nearest) == 1 and not nearest[0].get("workspace", dict):
-            start = _start()
     for folder in (start, *start.parents):
         if os.path.isfile(folder / "uv.toml"):
             return [_read(folder / "uv.toml")]
@@ -127,3 +164,18 @@ def _read(path: Path) -> Table:
 
     content = read_bytes(path, LARGEST_SETTINGS)
     return Table(path, parse_pyproject(content, f"uv's configuration file {path}"))
+
+
+def choice(kind: type[_E], key: str, text: str) -> _E:
+    try:
+        return kind(text)
+    except ValueError:
+        raise InputError(f"uv's setting {key} cannot be {text!r}") from None
+
+
+def variable_for(key: str) -> str:
+    return "UV_" + re.sub(r"[^A-Z0-9]", "_", key.upper())
+
+
+def words(variable: str, separator: str | None = None) -> list[str]:
+    return [word for word in os.environ.get(variable, "").split(separator) if word]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from abi_pin.building import own_backend, stub_wheel
 from abi_pin.building.variant_builder import VariantBuilder, for_component
+from abi_pin.commands import environments
 from abi_pin.core import frameworks
 from abi_pin.core.compile import Toolchain
 from abi_pin.core.compile.commands import has_cuda
@@ -58,7 +59,7 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
     if project.version or project.whole is None:
         return project
     component = project.whole
-    places = scope.environments if scope.environments or scope.matrix else [Environment.locate()]
+    places = scope.environments if scope.environments or scope.matrix else [environments.find(None, progress)]
     jobs = [job for each in places for job in _in_environment([component], each, scope)]
     unversioned = project._replace(version="0")  # Planning the matrix reads the metadata, which takes one.
     if scope.entry:

@@ -11,13 +11,13 @@ from abi_pin.building import wrappers
 from abi_pin.building.sdists import project_sdist, source_files
 from abi_pin.building.variant_builder import VariantBuilder
 from abi_pin.building.wheels import native_files, project_metadata
-from abi_pin.core.environment import Environment
+from abi_pin.commands import environments
 from abi_pin.core.errors import InputError
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants.project import Project
 from abi_pin.core.variants.table import read_project
-from abi_pin.indexes.git import source_folder
 from abi_pin.indexes.places import Places
+from abi_pin.indexes.source_folders import source_folder
 from abi_pin.release import build, wheelhouse
 from abi_pin.release.matrix_entries import Entry, on_each_python
 from abi_pin.release.tasks import Result
@@ -68,7 +68,7 @@ def make_release(source: str, options: Options, progress: Progress) -> Release:
     _require_consistent(options)
     if options.entry:
         options = options._replace(matrix=True)
-    scope, out = _scope(options), options.out
+    scope, out = _scope(options, progress), options.out
     jobs = options.jobs or max(2, len(os.sched_getaffinity(0)) // 2)
     with source_folder(source, progress) as folder:
         project = read_project(folder, to_ship=True)
@@ -135,7 +135,7 @@ def _require_consistent(options: Options) -> None:
         raise InputError("--merge builds nothing, so it stands alone")
 
 
-def _scope(options: Options) -> build.Scope:
+def _scope(options: Options, progress: Progress) -> build.Scope:
     homes = {"ABI_PIN_CUDA_HOME": options.cuda_home, "ABI_PIN_NCCL_HOME": options.nccl_home}
     variables = {name: str(place.absolute()) for name, place in homes.items() if place}
     if options.no_wrappers:
@@ -144,7 +144,7 @@ def _scope(options: Options) -> build.Scope:
     if not (options.pythons or options.matrix or options.builder or options.merge):
         pythons = [None]
     return build.Scope(
-        environments=[Environment.locate(each).using(variables) for each in pythons],
+        environments=[environments.find(each, progress).using(variables) for each in pythons],
         components=options.components,
         matrix=options.matrix,
         provision=not options.no_provision,

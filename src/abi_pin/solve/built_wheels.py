@@ -84,8 +84,10 @@ def true_label(wheel: str, label: str) -> str:
 def _stem(index: Index, sdist: IndexFile, target: Target) -> str:
     abis = [identity(abi, target.build_ids(abi)) for abi in target.every_abi]
     sha256 = sdist.sha256 or file_sha256(index.download(sdist))
-    return _digest([sha256, abis, target.platform.python_abi, target.platform.architecture])[:32]
+    inputs = [sha256, abis, target.platform.python_abi, target.platform.architecture]
+    configured = index.settings.policy.build_of(sdist.name)
+    return _digest([*inputs, configured] if any(configured) else inputs)[:32]
 
 
 def _digest(inputs: object) -> str:
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()

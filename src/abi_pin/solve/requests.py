@@ -17,8 +17,8 @@ from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants.project import Project
 from abi_pin.formats.built_package import installed_project
-from abi_pin.formats.project_table import project_table
-from abi_pin.formats.requirements import applies
+from abi_pin.formats.declarations import project_table
+from abi_pin.formats.requirements import applies, is_source_archive, required_name
 from abi_pin.formats.requirements_file import split_marker
 from abi_pin.indexes import listing
 from abi_pin.indexes.addresses import is_remote, last_name, local_path, printable
@@ -157,9 +157,9 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) 
         "/" in place or place.startswith((".", "git+")) or place.endswith((*_ARCHIVES, "pyproject.toml"))
     ):
         return Request(_requirement(argument))
-    if not place.startswith("git+") and (
-        name := last_name(place) if "://" in place else os.path.basename(place)
-    ).endswith(_ARCHIVES):
+    project = required_name(named[1]) if named else None
+    name = last_name(place) if "://" in place else os.path.basename(place)
+    if name.endswith(_ARCHIVES) and not place.startswith("git+") and not is_source_archive(place, project):
         if (path := local_path(place)) and not os.path.isfile(path):
             raise InputError(f"{place} does not exist")
         if listing.has_variant_label(name):
@@ -172,12 +172,13 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) 
             _requirement(f"{file.name}[{extras}]=={file.version}"),
             file=os.path.abspath(path) if path else place,
         )
-    from abi_pin.indexes.git import source_folder
+    from abi_pin.indexes.source_folders import is_archive, source_folder
 
-    if is_remote(place):
-        raise InputError(f"{printable(place)} is not the URL of a wheel or an sdist, nor a git+ URL")
-    source = place if place.startswith("git+") else local_path(place) or place
-    return _from_folder(cleanup.enter_context(source_folder(source, progress)), extras, to_ship=to_ship)
+    if is_remote(place) and not is_archive(place):
+        raise InputError(f"{printable(place)} is not the URL of a wheel or an archive, nor a git+ URL")
+    source = place if place.startswith("git+") or is_archive(place) else local_path(place) or place
+    folder = cleanup.enter_context(source_folder(source, progress))
+    return _from_folder(folder, extras, to_ship=to_ship, name=project)
 
 
 def _is_list_of_requirements(argument: str) -> bool:
@@ -189,7 +190,7 @@ def _is_list_of_requirements(argument: str) -> bool:
     return os.path.isfile(argument) and argument.endswith(_LISTS_IF_PRESENT)
 
 
-def _from_folder(folder: str, extras: str, *, to_ship: bool) -> Request:
+def _from_folder(folder: str, extras: str, *, to_ship: bool, name: str | None = None) -> Request:
     from abi_pin.core.variants.table import has_table, read_project, wheelhouses
 
     if has_table(folder):
@@ -201,7 +202,7 @@ def _from_folder(folder: str, extras: str, *, to_ship: bool) -> Request:
     if not any(os.path.isfile(os.path.join(folder, name)) for name in ("pyproject.toml", "setup.py")):
         raise InputError(f"{folder} is not a project: it has neither a pyproject.toml nor a setup.py")
     # Only running its build would tell the name for certain.
-    name = project_table(folder).get("name")
+    name = project_table(folder).get("name", name)
     guess = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(folder)).strip("-") or "project"
     return Request(_requirement(f"{name or guess}[{extras}]"), folder=folder)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -18,8 +18,8 @@ from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.log import without_credentials
 from abi_pin.examine.judge import claims
 from abi_pin.examine.requirements import with_any_patch
-from abi_pin.formats.project_table import project_table
-from abi_pin.formats.requirements import required_name
+from abi_pin.formats.declarations import project_table
+from abi_pin.formats.requirements import is_source_archive, required_name
 from abi_pin.indexes.addresses import local_path
 from abi_pin.indexes.policy import Prereleases
 from abi_pin.model.goal import Goal, Prefer
@@ -130,12 +130,14 @@ class Search:
             return False
         return self.is_mending and self.lessons.may_resort_to(Rank.DEPENDENTS, limit.name)
 
-    def open(self, requirements: Iterable[Requirement], *, is_new: bool = True) -> list[Requirement]:
-        """Return those that leave a choice, as the user's overrides have them."""
+    def open(
+        self, requirements: Iterable[Requirement], *, is_new: bool = True, scoped: Collection[str] = ()
+    ) -> list[Requirement]:
+        """Return those that leave a choice, as the overrides have them. The `scoped` ones are so already."""
         found = []
         for requirement in requirements:
             name = normalize(requirement.name)
-            stated = self.sources.overrides.get(name, [requirement])
+            stated = [requirement] if name in scoped else self.sources.overrides.get(name, [requirement])
             framework = frameworks.of_distribution(name)
             if framework and framework.is_never_installed:
                 # One that stays is never a choice. The releases are chosen to fit it.
@@ -153,7 +155,7 @@ class Search:
 
     def _locate(self, name: str, url: str) -> None:
         """`NAME @ URL`. An installed release stays if it came from there."""
-        from abi_pin.indexes.git import is_git_url, source_folder
+        from abi_pin.indexes.source_folders import is_git_url, source_folder
 
         sources, installed = self.sources, self.world.environment.distributions.get(name)
         if (
@@ -162,8 +164,9 @@ class Search:
             or name in self.only
         ):
             return
-        source = url if is_git_url(url) else local_path(url)
-        if source is None or not (is_git_url(source) or os.path.isdir(source)) or source in sources.built:
+        is_packed = is_git_url(url) or is_source_archive(url, name)
+        source = url if is_packed else local_path(url)
+        if source is None or not (is_packed or os.path.isdir(source)) or source in sources.built:
             sources.restrict(name, sources.built.get(source or "", url))
             return
         sources.require_buildable(name)

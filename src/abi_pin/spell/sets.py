@@ -11,7 +11,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from abi_pin.core.commands import command_line, with_places
-from abi_pin.core.environment import Environment
+from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.formats import requirements_file
 from abi_pin.formats.locks import read_lock
@@ -168,11 +168,14 @@ def _inside(folder: str, words: Sequence[str]) -> str:
 
 def _exported(maker: Maker, environment: Environment) -> dict[str, Locked]:
     """Return the packages of the project's lock, with those of its exclusive extras that were exported."""
-    labels = {f"{kind} {name}" for kind in ("extra", "group") for name in maker.values(f"--{kind}")}
+    labels = [
+        f"{kind} {normalize(name)}" for kind in ("extra", "group") for name in maker.values(f"--{kind}")
+    ]
     with suppress(InputError):
-        selections = read_lock(maker.path("uv.lock")).selections(environment.platform)
-        chosen = next((selection for selection in selections if selection.label in labels), selections[0])
-        return {package.name: package for package in chosen.packages}
+        lock, platform = read_lock(maker.path("uv.lock")), environment.platform
+        _, every, conflicts = lock.choices(platform)
+        free = [label for label in every if not any(label in conflict for conflict in conflicts)]
+        return {package.name: package for package in lock.select(platform, [*labels, *free]) or ()}
     return {}
 
 
@@ -196,7 +199,8 @@ def _lines_to_change(
                 if line.last_number > line.number
                 else f"line {line.number}"
             )
-            place = f"{numbers} of {printable(line.file)}"
+            place = f"{numbers} of" if line.number else f"`{line.text}` in"
+            place += f" {printable(line.file)}"
             if edit.specifier is None:
                 changes.append((line.file, line.number, f"delete {place}"))
             elif edit.is_needed or edit.version not in line.requirement().specifier:
@@ -204,7 +208,7 @@ def _lines_to_change(
                 changes.append((line.file, line.number, f"change {place} to `{text}`"))
         if not lines and edit.specifier and edit.is_needed:
             additions.append(f"add `{edit.text}{hashes}` to {printable(last_file)}")
-    return "; ".join([*(words for *_, words in sorted(changes)), *additions])
+    return "; ".join(dict.fromkeys((*(words for *_, words in sorted(changes)), *additions)))
 
 
 def _is_on(line: Listed, name: str, environment: Environment) -> bool:

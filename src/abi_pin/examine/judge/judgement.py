@@ -89,7 +89,28 @@ def judge(
     verdict = Verdict(package.name, package.version, "", against, (), rows, names, tuple(variants.labels))
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
-    return verdict
+    return verdict._replace(against=_at_fault(verdict, world) or against)
+
+
+def _at_fault(verdict: Verdict, world: World) -> str | None:
+    """Return what it does not fit, where that is no framework."""
+    faults = [reason for reason in verdict.reasons if reason.is_error or reason.is_doubt]
+    first = next((reason for reason in faults if reason.kind is not Kind.NO_EVIDENCE), None)
+    if first is None:
+        return None
+    if first.kind is Kind.DRIVER and world.platform.driver:
+        return f"driver {world.platform.driver}"
+    if first.kind is Kind.GPU_ARCH and world.platform.gpus:
+        return listed(world.platform.gpus, 6)
+    if first.kind is Kind.PYTHON_ABI and Fact.IMPLIED in first.facts:
+        return f"NumPy {world.version_of(NUMPY)}"
+    if first.kind is Kind.PYTHON_ABI:
+        return f"Python {world.platform.python}"
+    return (
+        "the system's libraries"
+        if Fact.NO_SUPPLIER in first.facts or first.kind is Kind.SYSTEM_RUNTIME
+        else None
+    )
 
 
 def _on_any_system(reason: Finding, target: Target) -> Finding:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from abi_pin.core.errors import InputError
@@ -27,8 +26,7 @@ def read_lock(path: str) -> Lock:
     if "version" in document and "requires-python" in document:
         return UvLock(path, document)
     cause = "it is empty" if not document else "it lacks the keys that begin or end each of those"
-    hint = ". Name the project's lock file" if os.path.basename(path) == "pyproject.toml" else ""
-    raise InputError(f"{path} is not a {_NAMES}: {cause}{hint}")
+    raise InputError(f"{path} is not a {_NAMES}: {cause}")
 
 
 def _text(path: str) -> str:

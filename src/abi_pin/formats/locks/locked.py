@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
@@ -15,7 +15,7 @@ from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.platform import Platform
 from abi_pin.formats import shapes
-from abi_pin.formats.requirements import applies
+from abi_pin.formats.requirements import applies, is_source_archive
 
 Document = dict[str, Any]
 _ALGORITHMS = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
@@ -60,13 +60,20 @@ class Locked(NamedTuple):
     def title(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
 
+    def is_for_another_system(self, platform: Platform) -> bool:
+        """Whether it has only wheels, and none for this system and architecture, whatever the Python."""
+        files = self.files or ()
+        return self.is_certain and bool(files) and not any(suits(each.filename, platform) for each in files)
 
-class Selection(NamedTuple):
-    """Packages that would be installed together."""
 
-    packages: list[Locked]
-    label: str = ""
-    """Where extras or groups exclude each other, the one that this is for, such as `extra cpu`."""
+class Choices(NamedTuple):
+    """The lists of a project that may be installed, by labels such as `extra cpu`."""
+
+    default: Sequence[str] = ()
+    """Those that are installed unasked."""
+    every: Sequence[str] = ()
+    conflicts: Sequence[Collection[str]] = ()
+    """Of each of these, one at most."""
 
 
 class Lock:
@@ -85,9 +92,30 @@ class Lock:
             raise self.invalid(f"{flaw.lstrip('.')} is missing or of the wrong type")
         self._markers: dict[str, Requirement] = {}
 
-    def selections(self, platform: Platform) -> list[Selection]:
-        """With all its extras and groups: at once, or in turn where they exclude each other."""
+    def choices(self, platform: Platform) -> Choices:
         raise NotImplementedError
+
+    def select(self, platform: Platform, chosen: Sequence[str]) -> list[Locked] | None:
+        """Return what would be installed with these lists. None if they lead to two that conflict."""
+        raise NotImplementedError
+
+    def locked(self) -> dict[str, list[str]]:
+        """Return each package's versions, for any machine."""
+        found: dict[str, list[str]] = {}
+        for entry in self.document.get("package", ()):
+            found.setdefault(normalize(entry["name"]), []).append(entry.get("version", ""))
+        return found
+
+    def exclusive(self, platform: Platform, labels: Sequence[str], markers: Iterable[str]) -> list[list[str]]:
+        """Return the conflicts of a file that states none. Its markers exclude one list from another."""
+        excluded = set()
+        for marker in markers:
+            excluded |= {normalize(name) for operator, name in _EXTRA.findall(marker) if operator == "!="}
+            excluded |= {normalize(name) for name, operator in _MEMBER.findall(marker) if operator != "in"}
+        found = [label for label in labels if label.partition(" ")[2] in excluded]
+        if not found and len(labels) > 1 and repeated(self.select(platform, labels) or ()):
+            found = list(labels)
+        return [found] if found else []
 
     def invalid(self, cause: str) -> InputError:
         return InputError(f"{self.path} is not a valid lock file: {cause}")
@@ -122,7 +150,10 @@ class Lock:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", entry["name"], re.ASCII):
             raise self.invalid(f"{entry['name'][:80]!r} is not the name of a package")
         require_short_numbers(self.path, entry.get("version", ""))
-        return Locked(normalize(entry["name"]), entry.get("version"), **fields)
+        package = Locked(normalize(entry["name"]), entry.get("version"), **fields)
+        names = [file.filename for file in package.files or ()]
+        is_archive = len(names) == 1 and not package.index_url and is_source_archive(names[0], package.name)
+        return package._replace(files=None) if is_archive else package
 
     def address(self, place: str, folder: str = "") -> str:
         """The URL of a place. A path starts from `folder`, which starts from the file's own."""
@@ -141,21 +172,15 @@ def known_hashes(stated: Iterable[str]) -> tuple[tuple[str, str], ...]:
     return tuple((algorithm, digests[algorithm]) for algorithm in _ALGORITHMS if algorithm in digests)
 
 
-def by_choice(
-    choices: dict[str, str], markers: Iterable[str], select: Callable[[Collection[str]], list[Locked]]
-) -> list[Selection]:
-    """`choices` has the label of each extra or group. Those that a marker excludes are taken in turn."""
-    excluded = set()
-    for marker in markers:
-        excluded |= {normalize(name) for operator, name in _EXTRA.findall(marker) if operator == "!="}
-        excluded |= {normalize(name) for name, operator in _MEMBER.findall(marker) if operator != "in"}
-    exclusive = [name for name in choices if name in excluded]
-    if not exclusive and len(choices) > 1 and repeated(select(choices)):
-        exclusive = list(choices)
-    if not exclusive:
-        return [Selection(select(choices))]
-    common = choices.keys() - exclusive
-    return [Selection(select({*common, name}), choices[name]) for name in exclusive]
+def suits(filename: str, platform: Platform) -> bool:
+    """Whether it is an sdist, or a wheel for this system and architecture."""
+    tags = filename.removesuffix(".whl").rpartition("-")[2]
+    is_for_system = tags == "any" or (platform.system in tags and platform.architecture in tags)
+    return is_for_system or not filename.endswith(".whl")
+
+
+def names_in(labels: Iterable[str]) -> set[str]:
+    return {label.partition(" ")[2] for label in labels}
 
 
 def repeated(packages: Iterable[Locked]) -> str | None:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from urllib.parse import quote
 
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.platform import Platform
+from abi_pin.formats.declarations import Declarations
 from abi_pin.formats.locks.locked import (
+    Choices,
     Document,
     Lock,
     Locked,
     LockedFile,
-    Selection,
-    by_choice,
     file_at,
     known_hashes,
+    names_in,
     repeated,
 )
 from abi_pin.formats.wheel_tags import admits_python
@@ -48,23 +49,30 @@ class PoetryLock(Lock):
         super().__init__(path, document, _SHAPE, document["metadata"].get("lock-version", "1.0"))
         self.requires_python = _as_specifier(document["metadata"].get("python-versions", "*"))
 
-    def selections(self, platform: Platform) -> list[Selection]:
+    def choices(self, platform: Platform) -> Choices:
         entries = self.document.get("package", [])
-        if not all("groups" in each for each in entries):
-            return [Selection(self._without_markers(entries, platform))]
+        if not all("groups" in entry for entry in entries):
+            return Choices()
+        stated = Declarations(self.folder).tools.get("poetry", {}).get("group", {})
+        optional = {f"group {normalize(name)}" for name, group in stated.items() if group.get("optional")}
+        groups = [*dict.fromkeys(f"group {normalize(name)}" for entry in entries for name in entry["groups"])]
+        extras = [f"extra {normalize(name)}" for name in self.document.get("extras", {})]
+        markers = (text for entry in entries for text in _markers(entry).values())
+        default = [label for label in groups if label not in optional]
+        return Choices(default, [*groups, *extras], self.exclusive(platform, extras, markers))
 
-        def select(chosen: Collection[str]) -> list[Locked]:
-            found = []
-            for entry in entries:
-                markers = _markers(entry)
-                groups = [name for name in markers if self.holds(markers[name], platform, chosen)]
-                if groups:
-                    group = "main" if "main" in groups else groups[0]
-                    found.append(self._package(entry, _list_options(group, markers[group], chosen)))
-            return found
-
-        choices = {normalize(name): f"extra {name}" for name in self.document.get("extras", {})}
-        return by_choice(choices, (text for each in entries for text in _markers(each).values()), select)
+    def select(self, platform: Platform, chosen: Sequence[str]) -> list[Locked]:
+        entries = self.document.get("package", [])
+        if not all("groups" in entry for entry in entries):
+            return self._without_markers(entries, platform)
+        extras, found = names_in(label for label in chosen if label.startswith("extra ")), []
+        for entry in entries:
+            markers = _markers(entry)
+            asked = (name for name in markers if name == "main" or f"group {normalize(name)}" in chosen)
+            if groups := [name for name in asked if self.holds(markers[name], platform, extras)]:
+                group = "main" if "main" in groups else groups[0]
+                found.append(self._package(entry, _list_options(group, markers[group], extras)))
+        return found
 
     def _without_markers(self, entries: list[Document], platform: Platform) -> list[Locked]:
         python = platform.python

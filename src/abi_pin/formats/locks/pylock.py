@@ -5,11 +5,11 @@ https://packaging.python.org/en/latest/specifications/pylock-toml/
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from abi_pin.core.environment import normalize
 from abi_pin.core.platform import Platform
-from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, by_choice, file_at
+from abi_pin.formats.locks.locked import Choices, Document, Lock, Locked, LockedFile, file_at, names_in
 
 _FILE = {"name?": str, "url?": str, "path?": str, "hashes?": {str: str}}
 _PACKAGE = {
@@ -40,23 +40,20 @@ class PyLock(Lock):
         self.creator: str = document.get("created-by", "")
         self.requires_python = document.get("requires-python")
 
-    def selections(self, platform: Platform) -> list[Selection]:
+    def choices(self, platform: Platform) -> Choices:
         document = self.document
         self.require_machine(document.get("environments", ()), platform)
-        entries = [each for each in document.get("packages", ()) if not _is_the_project(each)]
-        always = set(map(normalize, document.get("default-groups", ())))
-        choices = {normalize(name): f"extra {name}" for name in document.get("extras", ())}
-        for name in document.get("dependency-groups", ()):
-            if normalize(name) not in always:
-                choices[normalize(name)] = f"group {name}"
+        default = [f"group {normalize(name)}" for name in document.get("default-groups", ())]
+        labels = [f"extra {normalize(name)}" for name in document.get("extras", ())]
+        labels += [f"group {normalize(name)}" for name in document.get("dependency-groups", ())]
+        labels = [label for label in labels if label not in default]
+        markers = (entry.get("marker", "") for entry in document.get("packages", ()))
+        return Choices(default, [*default, *labels], self.exclusive(platform, labels, markers))
 
-        def select(chosen: Collection[str]) -> list[Locked]:
-            wanted = {*always, *chosen}
-            return [
-                self._package(each) for each in entries if self.holds(each.get("marker"), platform, wanted)
-            ]
-
-        return by_choice(choices, (each.get("marker", "") for each in entries), select)
+    def select(self, platform: Platform, chosen: Sequence[str]) -> list[Locked]:
+        entries = (entry for entry in self.document.get("packages", ()) if not _is_the_project(entry))
+        names = names_in(chosen)
+        return [self._package(entry) for entry in entries if self.holds(entry.get("marker"), platform, names)]
 
     def _package(self, entry: Document) -> Locked:
         stated = [*entry.get("wheels", ()), *(entry[key] for key in ("sdist", "archive") if key in entry)]

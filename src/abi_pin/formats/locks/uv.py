@@ -5,12 +5,14 @@ https://docs.astral.sh/uv/concepts/projects/layout/#the-lockfile
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from abi_pin.core.platform import Platform
-from abi_pin.formats.locks.locked import Document, Lock, Locked, LockedFile, Selection, file_at
+from abi_pin.formats.declarations import Declarations
+from abi_pin.formats.locks.locked import Choices, Document, Lock, Locked, LockedFile, file_at
 
 _EDGE = {"name": str, "version?": str, "source?": dict, "marker?": str, "extra?": [str]}
 _REQUIREMENT = {"name": str, "marker?": str, "extras?": [str]}
@@ -69,26 +71,38 @@ class UvLock(Lock):
         ]
         if self._by_name and not self._projects and not self._manifest:
             raise self.invalid("it lacks the project itself")
+        self._root = next((entry["name"] for entry in self._projects if _is_root(entry)), None)
+        self._conflicts = [list(map(_list_of, each)) for each in document.get("conflicts", ())]
+        origins = (*(origin for origin, _ in self._lists()), *itertools.chain(*self._conflicts))
+        self._labels = {self._label(origin): origin for origin in origins}
+        self._packages: dict[int, Locked] = {}
 
-    def selections(self, platform: Platform) -> list[Selection]:
+    def choices(self, platform: Platform) -> Choices:
+        """A plain `uv sync` takes the root of a workspace, or every member where that is no project."""
         self.require_machine(self.document.get("supported-markers", ()), platform)
-        conflicts = [list(map(_list_of, each)) for each in self.document.get("conflicts", ())]
-        contested = list(dict.fromkeys(each for conflict in conflicts for each in conflict))
-        found = []
-        for first in contested:
-            taken = [first]
-            for other in contested:
-                if not any(other in conflict and set(taken) & set(conflict) for conflict in conflicts):
-                    taken.append(other)
-            packages = self._reached(platform, taken, set(contested) - set(taken))
-            found.append(Selection(packages, f"{first.kind} {first.name or first.project}"))
-        return found or [Selection(self._reached(platform, [], ()))]
+        groups, default = Declarations(self.folder).default_groups, []
+        for origin in self._labels.values():
+            is_asked = origin.project in ("", self._root) or (self._root is None and origin.kind == "project")
+            if origin.kind == "group":
+                is_asked = is_asked and (groups is None or f"group {origin.name}" in groups)
+            if is_asked and origin.kind != "extra":
+                default.append(self._label(origin))
+        conflicts = [list(map(self._label, conflict)) for conflict in self._conflicts]
+        return Choices(default, list(self._labels), conflicts)
 
-    def locked(self) -> dict[str, list[str]]:
-        """Return each package's versions, for any machine."""
-        return {
-            name: [entry.get("version", "") for entry in entries] for name, entries in self._by_name.items()
-        }
+    def select(self, platform: Platform, chosen: Sequence[str]) -> list[Locked] | None:
+        """A member that requires an extra of another has thereby chosen it."""
+        taken = [self._labels[label] for label in chosen if label in self._labels]
+        contested = {origin for conflict in self._conflicts for origin in conflict}
+        # An extra comes with its project, unless that conflicts with something and was not chosen.
+        taken = [each for each in taken if _List(each.project) not in contested - set(taken)]
+        while True:
+            packages, entered = self._reached(platform, taken, contested)
+            if not (implied := [origin for origin in entered if origin in contested and origin not in taken]):
+                return packages
+            taken += implied
+            if any(len(set(conflict) & set(taken)) > 1 for conflict in self._conflicts):
+                return None
 
     def statements(self, name: str, platform: Platform) -> list[tuple[tuple[str, ...], str]]:
         """Return uv's options for each of the project's own lists that has `name`, and how it has it."""
@@ -98,15 +112,24 @@ class UvLock(Lock):
             if any(edge["name"] == name for edge in edges)
         ]
 
-    def _reached(self, platform: Platform, taken: list[_List], left_out: Collection[_List]) -> list[Locked]:
-        """Breadth first, so that a package counts for the first list that names it, or else leads to it."""
-        chosen = {each.key for each in taken}
-        pending = [
-            (origin, edge)
-            for origin, edges in self._lists()
-            if origin not in left_out and _List(origin.project) not in left_out
-            for edge in edges
-        ]
+    def _label(self, origin: _List) -> str:
+        if origin.kind == "project":
+            return f"project {origin.project}"
+        is_own = origin.project in ("", self._root)
+        return f"{origin.kind} {origin.name}" + ("" if is_own else f" of {origin.project}")
+
+    def _reached(
+        self, platform: Platform, taken: Sequence[_List], contested: Collection[_List]
+    ) -> tuple[list[Locked], list[_List]]:
+        """Return the packages, and the members' lists that were entered on the way.
+
+        It goes breadth first, so that a package counts for the first list that names it, or else leads to it.
+        """
+        chosen = {origin.key for origin in taken}
+        exclusive = [origin for origin in taken if origin in contested]
+        starts = {*taken, *(_List(origin.project) for origin in taken if origin.kind == "extra")}
+        pending = [(origin, edge) for origin, edges in self._lists() if origin in starts for edge in edges]
+        entered: list[_List] = []
         direct = {edge["name"] for _, edge in pending}
         extras: dict[int, set[str]] = {}
         found: dict[int, Locked] = {}
@@ -115,9 +138,9 @@ class UvLock(Lock):
                 continue
             entry = self._end_of(edge, platform, chosen)
             if id(entry) not in found and entry not in self._projects:
-                package = self._package(entry)
+                package = self._packages[id(entry)] = self._packages.get(id(entry)) or self._package(entry)
                 # What differs between two extras must be added to one of them.
-                home = taken[0] if taken and origin not in taken else origin
+                home = exclusive[0] if exclusive and origin not in exclusive else origin
                 stated = self._stated(home, entry["name"], platform)
                 found[id(entry)] = package._replace(
                     options=self._options(home), requirement=stated, is_direct=entry["name"] in direct
@@ -126,9 +149,10 @@ class UvLock(Lock):
                 if extra not in extras.setdefault(id(entry), set()):
                     extras[id(entry)].add(extra)
                     pending += [(origin, each) for each in _edges(entry, extra)]
+                    entered.append(_List(entry["name"], "extra" if extra else "project", extra))
         for key, package in found.items():
             extras[key] |= self._extras_asked_of(package.name)
-        return [package._replace(extras=frozenset(extras[key] - {""})) for key, package in found.items()]
+        return [each._replace(extras=frozenset(extras[key] - {""})) for key, each in found.items()], entered
 
     def _extras_asked_of(self, name: str) -> set[str]:
         """No edge has an extra that the locked release lacks, and another release may have it."""

@@ -1,4 +1,4 @@
-"""A project's source folder, given as a path or as a git URL in pip's form.
+"""A project's source folder, given as a path, an archive, or a git URL in pip's form.
 
 https://pip.pypa.io/en/stable/topics/vcs-support/
 """
@@ -6,6 +6,7 @@ https://pip.pypa.io/en/stable/topics/vcs-support/
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from abi_pin.core.errors import InputError
 from abi_pin.core.log import without_credentials
 from abi_pin.core.processes import Progress
 from abi_pin.core.variants.manifest import is_inside
-from abi_pin.indexes.addresses import is_remote, split_login
+from abi_pin.indexes.addresses import is_remote, last_name, local_path, split_login
 
 _SCHEMES = ("git+https", "git+http", "git+ssh", "git+file", "git+git")
 
@@ -25,9 +26,20 @@ def is_git_url(text: str) -> bool:
     return text.startswith("git+")
 
 
+def is_archive(text: str) -> bool:
+    return not is_git_url(text) and re.split("[?#]", text)[0].endswith((".tar.gz", ".tgz", ".zip"))
+
+
 @contextmanager
 def source_folder(given: str, progress: Progress = processes.silent) -> Iterator[str]:
-    """The folder itself, or a temporary clone of `git+URL[@REVISION][#subdirectory=PATH]`."""
+    """The folder itself, or a temporary one: an archive's, or a clone of `git+URL[@REVISION]`.
+
+    After an address, `#subdirectory=PATH` names a folder inside it.
+    """
+    if is_archive(given):
+        with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+            yield _subdirectory(_unpacked(given, scratch, progress), given)
+        return
     if not is_git_url(given):
         if os.path.basename(given) == "pyproject.toml" and os.path.isfile(given):
             given = os.path.dirname(os.path.abspath(given))
@@ -37,8 +49,7 @@ def source_folder(given: str, progress: Progress = processes.silent) -> Iterator
         return
     parts, shown = urlsplit(given), without_credentials(given)
     path, _, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
-    inner = parse_qs(parts.fragment).get("subdirectory", ["."])[0]
-    if parts.scheme not in _SCHEMES or revision.startswith("-") or not is_inside(inner):
+    if parts.scheme not in _SCHEMES or revision.startswith("-") or not is_inside(_inner(given)):
         raise InputError(
             f"{shown} is not a git URL of the form git+https://HOST/PATH[@REVISION][#subdirectory=PATH]"
         )
@@ -54,9 +65,33 @@ def source_folder(given: str, progress: Progress = processes.silent) -> Iterator
                 processes.run_or_fail(
                     f"git {step[0]}", ["git", *step], cwd=clone, variables=variables, progress=progress
                 )
-        if not os.path.isdir(folder := os.path.normpath(os.path.join(clone, inner))):
-            raise InputError(f"{shown} has no folder {inner}")
-        yield folder
+        yield _subdirectory(clone, given)
+
+
+def _inner(address: str) -> str:
+    return parse_qs(address.partition("#")[2]).get("subdirectory", ["."])[0]
+
+
+def _subdirectory(root: str, address: str) -> str:
+    inner = _inner(address)
+    if not is_inside(inner) or not os.path.isdir(folder := os.path.normpath(os.path.join(root, inner))):
+        raise InputError(f"{without_credentials(address)} has no folder {inner}")
+    return folder
+
+
+def _unpacked(address: str, scratch: str, progress: Progress) -> str:
+    from abi_pin.formats.sdist import unpack_sdist
+    from abi_pin.indexes import downloads, listing
+    from abi_pin.indexes.fetcher import Fetcher
+
+    place, hashes = listing.split_hashes(address)
+    if path := local_path(place):
+        downloads.verify(path, hashes)
+    else:
+        path = os.path.join(scratch, "source.zip" if last_name(place).endswith(".zip") else "source.tar.gz")
+        downloads.download_to(Fetcher(None, progress, None).transport, place, path, hashes)
+    os.mkdir(folder := os.path.join(scratch, "unpacked"))
+    return unpack_sdist(path, folder)
 
 
 def _without_login(address: str) -> tuple[str, dict[str, str]]:

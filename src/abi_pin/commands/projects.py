@@ -1,0 +1,119 @@
+"""Finding a project, the file that says what it installs, and its Python."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from abi_pin.core.environment import Environment, normalize
+from abi_pin.core.errors import InputError
+from abi_pin.core.files import read_bytes
+from abi_pin.core.frameworks.abi import minor_series, numbers
+from abi_pin.core.platform import Platform
+from abi_pin.formats.text import decode
+from abi_pin.formats.wheel_tags import admits_python
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+    from abi_pin.formats.declarations import Declarations
+
+LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
+REQUIREMENTS = "requirements.txt"
+_FILES = (*LOCKS, "pyproject.toml", REQUIREMENTS, "setup.cfg", "setup.py")
+
+
+def is_project(folder: str | Path) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in _FILES)
+
+
+def around(folder: str) -> str:
+    """Return the nearest project, within the repository if there is one."""
+    start = Path(os.path.abspath(folder))
+    for candidate in (start, *start.parents):
+        if is_project(candidate):
+            return os.path.join(os.path.relpath(candidate), "")
+        if os.path.exists(candidate / ".git"):
+            break
+    raise InputError(
+        f"name something to check: this is no project, as it has no {', '.join(_FILES[:4])} or {REQUIREMENTS}"
+    )
+
+
+def folder_meant(arguments: Sequence[str]) -> str:
+    """Return that of the first project or lock among them, or else the current one."""
+    for argument in arguments:
+        if os.path.basename(argument) in _FILES[:4]:
+            return os.path.dirname(argument) or os.curdir
+        if "/" in argument and is_project(argument):
+            return argument
+    return os.curdir
+
+
+def lock_of(project: Declarations) -> str | None:
+    paths = [os.path.join(project.workspace.folder, LOCKS[0])]
+    paths += [os.path.join(project.folder, name) for name in LOCKS]
+    return next(map(os.path.normpath, filter(os.path.isfile, paths)), None)
+
+
+def unlocked(
+    project: Declarations, locked: Mapping[str, list[str]], platform: Platform
+) -> Iterator[Requirement]:
+    """Yield what it requires of an index, and none of the `locked` versions gives."""
+    from abi_pin.formats.requirements import admits, applies
+
+    own = normalize(project.project.get("name", ""))
+    for line in (line for label in project.lists for line in project.lines(label, platform)):
+        requirement = line.requirement()
+        if requirement.url or line.name == own or not applies(requirement, platform):
+            continue
+        if not any(
+            not version or admits(requirement, version) for version in locked.get(line.name or "", ())
+        ):
+            yield requirement
+
+
+def with_python(
+    environment: Environment, path: str, requires_python: str | None, *, may_choose: bool
+) -> tuple[Environment, list[str]]:
+    """Return an empty one with the Python that the project at `path` is installed for, and why that."""
+    from abi_pin.examine.elsewhere import imagined
+
+    platform, reasons = environment.platform, []
+    if may_choose and (pinned := _pinned(os.path.dirname(path), platform)):
+        platform, file = pinned
+        reasons = [f"Python is {platform.python}, as {file} says"]
+    if not admits_python(requires_python, platform.python):
+        own = numbers(platform.python)[1]
+        minors = (own, *range(8, 40)) if may_choose else (own,)
+        versions = (f"3.{minor}.{patch}" for minor in minors for patch in range(30))
+        oldest = next((version for version in versions if admits_python(requires_python, version)), None)
+        if oldest is None:
+            problem = f"{path} requires Python {requires_python}, not {platform.python}"
+            raise InputError(f"{problem}: name another with --python-version")
+        platform = platform._replace(python=oldest)
+        reasons = [f"Python is {oldest}, for {path} requires {requires_python}. See --python-version"]
+    if platform == environment.platform:
+        return imagined(environment), []
+    return imagined(environment, platform), reasons
+
+
+def _pinned(folder: str, platform: Platform) -> tuple[Platform, str] | None:
+    """Read the nearest `.python-version`, as far up as the folders are a project's."""
+    start = Path(os.path.abspath(folder))
+    paths = (place / ".python-version" for place in (start, *filter(is_project, start.parents)))
+    if (path := next(filter(os.path.isfile, paths), None)) is None:
+        return None
+    text = decode(read_bytes(path), errors="replace")
+    if not (
+        stated := re.search(r"(?m)^\s*(?:c?python[-@]?)?(3\.\d{1,2})(\.\d{1,3})?(t|\+freethreaded)?", text)
+    ):
+        return None
+    series, patch, threading = stated.groups()
+    version = (
+        platform.python if not patch and series == minor_series(platform.python) else series + (patch or ".0")
+    )
+    return platform._replace(python=version, is_free_threaded=bool(threading)), os.path.relpath(path)

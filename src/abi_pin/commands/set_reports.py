@@ -1,0 +1,165 @@
+"""Judging the sets of packages that one file can install. Each finding is reported once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from abi_pin.commands import set_fixes
+from abi_pin.commands.package_check import Checked, Whole
+from abi_pin.commands.set_fixes import Mending
+from abi_pin.core import frameworks
+from abi_pin.core.environment import normalize
+from abi_pin.core.problems import Fact, Finding, Kind, Severity, Verb
+from abi_pin.examine import rule, worlds
+from abi_pin.examine.examination import Examination, examine
+from abi_pin.examine.judge import COMPATIBLE, Verdict
+from abi_pin.examine.judge.verdict import listed
+from abi_pin.examine.reading import Wheels
+from abi_pin.formats.locks.locked import Locked
+from abi_pin.formats.package_kinds import JAXLIB
+from abi_pin.indexes.places import Places
+from abi_pin.model.member import Member
+from abi_pin.model.world import Basis, World
+from abi_pin.spell.sets import Edit
+from abi_pin.spell.speller import Speller
+
+Command = Callable[[Sequence[Edit], World], str]
+
+
+class PackageSet(NamedTuple):
+    title: str
+    packages: Sequence[Locked]
+    wheels: Wheels
+    basis: Basis
+    command: Command
+    """Spells some edits to it."""
+    assumptions: Sequence[str] = ()
+    named: Collection[str] = ()
+    """The packages that get a row even if there is nothing to say of them."""
+
+
+class Report(NamedTuple):
+    rows: list[Checked]
+    wholes: list[Whole]
+
+
+class _Mended(NamedTuple):
+    mending: Mending
+    fix: str | None
+    choice: str | None
+
+
+def judged(
+    every: Sequence[PackageSet], places: Places, against: Member | None, skipped: Collection[str]
+) -> Report:
+    examined = [_examined(each, against, skipped) for each in every]
+    mended = _mended(every, examined, places)
+    rows: dict[object, Checked] = {}
+    wholes = []
+    for each, (world, found), (mending, fix, choice) in zip(every, examined, mended, strict=True):
+        for row in _rows(each, world, found, mending, fix):
+            name, version, _, against_what, reasons, *_ = row.verdict
+            rows.setdefault((name, version, against_what, *(reason.detail for reason in reasons)), row)
+        members = world.members.values()
+        unread = tuple(sorted(member.name for member in members if member.must_be_built))
+        unjudged = [f"{member.title} fits, since --skip names it" for member in members if member.is_skipped]
+        assumptions = (*each.assumptions, *each.wheels.assumptions, *found.assumptions, *unjudged)
+        wholes.append(Whole(each.title, len(each.packages), unread, assumptions, fix, choice))
+    return Report(list(rows.values()), wholes)
+
+
+def _examined(
+    each: PackageSet, against: Member | None, skipped: Collection[str]
+) -> tuple[World, Examination]:
+    overridden = each.wheels.index.settings.policy.overridden
+    overridden |= {package.name for package in each.packages if package.is_overridden}
+    world = worlds.locked(
+        each.packages,
+        each.wheels,
+        each.basis,
+        against=against,
+        skipped=skipped,
+        overridden=lambda: overridden,
+    )
+    return world, examine(world, asked=each.named)
+
+
+def _mended(
+    every: Sequence[PackageSet], examined: Sequence[tuple[World, Examination]], places: Places
+) -> list[_Mended]:
+    """A set that is part of another shares its Fix, which has to suit the packages of both."""
+    contents = [{(each.title, each.options) for each in one.packages} for one in every]
+    problems = [{problem.detail for problem in found.problems} for _, found in examined]
+    done: dict[int, _Mended] = {}
+    for at in sorted(range(len(every)), key=lambda at: -len(contents[at])):
+        larger = (
+            other for other in done if contents[at] <= contents[other] and problems[at] <= problems[other]
+        )
+        if problems[at] and (other := next(larger, None)) is not None:
+            done[at] = done[other]
+            continue
+        (world, found), command = examined[at], every[at].command
+        mending = set_fixes.of(world, found.problems, every[at].wheels, places)
+        fix, choice = (command(edits, world) if edits else None for edits in (mending.fix, mending.choice))
+        done[at] = _Mended(mending, fix, choice)
+    return [done[at] for at in range(len(every))]
+
+
+def _rows(
+    each: PackageSet, world: World, found: Examination, mending: Mending, fix: str | None
+) -> Iterator[Checked]:
+    for verdict in sorted(
+        found.verdicts, key=lambda one: (not frameworks.never_installed(one.name), one.name)
+    ):
+        if constraint := mending.constraint_for(verdict):
+            if " @ " in constraint:
+                detail = "Only its pure wheel fits, so the Fix names that. It lacks the compiled code"
+                verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))
+            yield Checked(each.title, with_fix(verdict, fix), whole=each.title, constraint=constraint)
+        elif verdict.name in each.named or _matters(verdict):
+            yield Checked(each.title, _unmended(verdict, mending, world), whole=each.title)
+
+
+def _matters(verdict: Verdict) -> bool:
+    """Whether it has to do with a framework or a GPU, or has more against it than an optional library."""
+    if (
+        verdict.verdict != COMPATIBLE
+        or verdict.frameworks
+        or any(row.gpu_architectures for row in verdict.binaries)
+    ):
+        return True
+    warned = {reason.kind for reason in verdict.reasons if reason.severity is Severity.WARNING}
+    return any(line.startswith(JAXLIB) for line in verdict.implied) or not warned.isdisjoint(
+        (Kind.FRAMEWORK_VERSION, Kind.PYTHON_ABI)
+    )
+
+
+def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
+    """Only a library of the system's has a Fix then."""
+    name = verdict.name
+    if not rule.problems(verdict):
+        lacks = (each.remedy for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
+        remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
+        return with_fix(verdict, Speller(world.target).spell(remedy))
+    if name in mending.unmet:
+        demands = world.requirements(world.members.values(), lambda _: False)
+        limits = [
+            f"{owner.name} requires {name}{each.specifier}"
+            for owner, each in demands
+            if normalize(each.name) == name and each.specifier
+        ]
+        detail = "No release of it was found that would do" + (f", where {listed(limits)}" if limits else "")
+        if unread := mending.unmet[name]:
+            detail += f". The download limit left {listed(unread)} unread"
+        advice = f"If you never import it, add --skip {name}"
+        verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, f"{detail}. {advice}"))
+    return verdict
+
+
+def with_fix(verdict: Verdict, fix: str | None) -> Verdict:
+    """The judge's own commands are for an environment."""
+    reasons: list[Finding] = [
+        each._replace(fix=fix if each.is_error or each.is_doubt else None) for each in verdict.reasons
+    ]
+    return verdict._replace(reasons=tuple(reasons))

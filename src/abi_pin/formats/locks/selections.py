@@ -1,0 +1,138 @@
+"""The sets of packages that a project's extras and groups can make, as far as each needs judging."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from abi_pin.core import frameworks
+from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.platform import Platform
+from abi_pin.formats.declarations import MAIN, Declarations
+from abi_pin.formats.locks.locked import Choices, Lock, Locked, repeated
+
+_MOST_COMBINATIONS = 128
+
+
+class Unsolvable(AbiPinError):
+    """No releases meet some requirements together."""
+
+
+class NoRelease(InputError):
+    """A pin names no file that an installer would take."""
+
+
+class Selection(NamedTuple):
+    """Packages that would be installed together."""
+
+    packages: list[Locked]
+    label: str = ""
+    """What has to be asked for, such as `extra cpu`. It is empty for the default install."""
+
+
+def of_lock(lock: Lock, platform: Platform) -> tuple[list[Selection], list[str]]:
+    """Return them with the default install first, and what is assumed of the lists that are left out."""
+    choices = lock.choices(platform)
+    default = Selection(lock.select(platform, choices.default) or [])
+    foreign = {package.name for package in default.packages if package.is_for_another_system(platform)}
+    usable, assumptions = [], []
+    for label in choices.every:
+        packages = lock.select(platform, [label]) or []
+        if assumption := _not_for_here(
+            Selection([p for p in packages if p.name not in foreign], label), platform
+        ):
+            assumptions.append(assumption)
+        else:
+            usable.append(label)
+    contested = [label for label in usable if any(label in conflict for conflict in choices.conflicts)]
+    free = [label for label in usable if label not in contested]
+    found = [default]
+    for taken in _allowed(contested, choices):
+        if (together := lock.select(platform, [*taken, *free])) is not None:
+            found.append(Selection(together, ", ".join(taken) or _rest(free, choices)))
+    for selection in found:
+        if name := repeated(selection.packages):
+            raise lock.invalid(f"it has two versions of {name} for one machine")
+    return distinct(found), assumptions
+
+
+def of_project(
+    project: Declarations, solved: Callable[..., Selection], platform: Platform
+) -> tuple[list[Selection], list[str]]:
+    """As `of_lock`, where `solved` gives what an installer would take with the lists of some labels."""
+    found, assumptions = [solved()], []
+    labels = [label for label, lines in project.lists.items() if label != MAIN and lines]
+    # Where the user is to choose a framework by an extra, the other extras are not meant to go without.
+    bringing = [label for label in labels if _has_framework(line.name or "" for line in project.lists[label])]
+    for label in labels:
+        try:
+            selection = solved(label)
+            allowed = (
+                other for other in bringing if not any({label, other} <= each for each in project.conflicts)
+            )
+            if not _has_framework(package.name for package in selection.packages):
+                selection = next((solved(label, other) for other in allowed if other != label), selection)
+        except (Unsolvable, NoRelease) as error:
+            assumptions.append(f"{label} is for another machine, since it cannot be installed here: {error}")
+            continue
+        if assumption := _not_for_here(selection, platform):
+            assumptions.append(assumption)
+        else:
+            found.append(selection)
+    return distinct(found), assumptions
+
+
+def _has_framework(names: Iterable[str]) -> bool:
+    return any(map(frameworks.never_installed, names))
+
+
+def _not_for_here(selection: Selection, platform: Platform) -> str | None:
+    for package in selection.packages:
+        if package.is_for_another_system(platform):
+            return f"{selection.label} is for another machine, since {package.title} has no file for this one"
+    return None
+
+
+def distinct(selections: Sequence[Selection]) -> list[Selection]:
+    """Keep the first, and each other that is not part of another, which would show all of its faults."""
+    contents = [_contents(selection.packages) for selection in selections]
+    kept = {contents[0]: selections[0]}
+    for content, selection in zip(contents, selections, strict=True):
+        if not any(content < other for other in contents):
+            kept.setdefault(content, selection)
+    return [selection for selection in kept.values() if selection.packages]
+
+
+def _contents(packages: Iterable[Locked]) -> frozenset[object]:
+    return frozenset((package.name, package.version, package.index_url) for package in packages)
+
+
+def _rest(free: Sequence[str], choices: Choices) -> str:
+    asked = [label for label in free if label not in choices.default]
+    return asked[0] if len(asked) == 1 else "the other extras" if choices.conflicts else "all extras"
+
+
+def _allowed(contested: Sequence[str], choices: Choices) -> Iterator[list[str]]:
+    """Yield the combinations that no conflict forbids, the smallest first.
+
+    Where there are too many, those of more than two lists give way to a fullest one for each list.
+    """
+
+    def may_join(label: str, taken: Sequence[str]) -> bool:
+        return not any(label in conflict and set(taken) & set(conflict) for conflict in choices.conflicts)
+
+    level: list[list[str]] = [[]]
+    count = 0
+    while level and (count + len(level) <= _MOST_COMBINATIONS or len(level[0]) <= 2):
+        yield from level
+        count, larger = count + len(level), []
+        for taken in level:
+            later = contested[contested.index(taken[-1]) + 1 :] if taken else contested
+            larger += [[*taken, label] for label in later if may_join(label, taken)]
+        level = larger
+    for first in contested if level else ():
+        taken = [first]
+        for label in contested:
+            if may_join(label, taken):
+                taken.append(label)
+        yield taken
