@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from abi_pin.binaries.facts import Facts
 from abi_pin.binaries.import_reach import ImportReach
@@ -37,6 +37,7 @@ _REMARK_OR_STRING = re.compile(
 class PythonCode(Facts):
     def __init__(self, package: Package, environment: Environment) -> None:
         self._package, self._reach = package, ImportReach(package, environment)
+        self._without_remarks = cache(partial(_REMARK_OR_STRING.sub, rb"\1"))
 
     @classmethod
     def of(cls, package: Package, environment: Environment) -> PythonCode:
@@ -141,7 +142,7 @@ class PythonCode(Facts):
         if "named_stems" in vars(self):
             return binary.stem in self.named_stems
         stem = os.fsencode(binary.stem)
-        return any(stem in code and stem in _REMARK_OR_STRING.sub(rb"\1", code) for code in self._sources)
+        return any(stem in code and stem in self._without_remarks(code) for code in self._sources)
 
     def opens(self, binary: Binary) -> bool:
         """Whether its import is sure to import this binary."""

@@ -7,7 +7,6 @@ import gc
 import io
 import os
 import sys
-import threading
 from importlib import import_module
 
 import click
@@ -37,7 +36,7 @@ _EXAMPLES = {
     "db matrix": "torchvision --out table.html",
     "db verify": "--python .venv",
     "db export": "team.abidb",
-    "db import": "team.abidb",
+    "db merge": "team.abidb",
     "db history": "--json",
     "cache": "size",
     "cache size": "--json",
@@ -93,12 +92,10 @@ def main(*, is_own_first: bool = False) -> None:
     # Most of what a command makes is kept, and looking for garbage in it took up to a sixth of the time.
     gc.set_threshold(200_000)
     status = output.exit_status(_run())
-    if "rattler" in sys.modules or threading.active_count() > 1:
-        # Its threads, or an abandoned transfer's, may still be at work, and crash an interpreter that ends.
-        atexit._run_exitfuncs()
-        os._exit(status)
-    gc.freeze()  # The collection at exit is a tenth of a quick command's time.
-    sys.exit(status)
+    # Taking the interpreter apart is a tenth of a quick command's time. And rattler's threads, or an
+    # abandoned transfer's, may still be at work, and crash one that ends.
+    atexit._run_exitfuncs()
+    os._exit(status)
 
 
 def _run() -> int:

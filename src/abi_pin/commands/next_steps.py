@@ -8,7 +8,6 @@ from abi_pin.core import frameworks
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.core.wheel_pages import Page
-from abi_pin.examine.installed.extensions import is_for
 from abi_pin.examine.judge import claims, gpu_fit
 from abi_pin.model.member import State
 from abi_pin.model.plan import Change, Unmet, Why
@@ -108,6 +107,8 @@ def switching(abi: ABI, specifier: str, world: World) -> str:
 
 def _then_repair(switch: str, abi: ABI, world: World) -> str:
     """The extensions must follow their framework."""
+    from abi_pin.examine.installed.extensions import is_for
+
     framework = frameworks.get(abi.name)
     parts = world.parts_of(framework)
     others = (

@@ -15,7 +15,6 @@ from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.database import needs_store
 from abi_pin.examine import wheel_records
-from abi_pin.formats.locks.locked import Locked
 from abi_pin.formats.needs_record import RecordedPackage
 from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.formats.requirements import required_name
@@ -28,6 +27,7 @@ from abi_pin.model.member import Member
 
 if TYPE_CHECKING:
     from abi_pin.database.record import Record
+    from abi_pin.formats.locks.locked import Locked
 
 _STALE = "The indexes cannot be reached, and would give what they gave when they were last asked."
 

@@ -31,8 +31,6 @@ from abi_pin.indexes.transfers import Allowance
 __all__ = ["Index", "IndexFile"]
 
 _LARGEST_PAGE = 128 << 20
-_PARSING = threading.Lock()
-"""Threads would not parse any faster, and each would hold a whole page as objects."""
 
 
 class _Answer(NamedTuple):
@@ -303,8 +301,7 @@ class Index(Fetcher):
             return _Answer({}, False, self._unreachable[server])
         try:
             page = kept_pages.fetch(self.transport, url, _LARGEST_PAGE)
-            with _PARSING:
-                projects = listing.from_page(page.url, page.content_type, page.content)
+            projects = listing.from_page(page.url, page.content_type, page.content)
             last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
             if not projects and normalize(last_step) not in normalize(urlsplit(page.url).path):
                 raise ExternalError(

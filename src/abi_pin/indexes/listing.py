@@ -5,7 +5,6 @@ https://packaging.python.org/en/latest/specifications/simple-repository-api/
 
 from __future__ import annotations
 
-import marshal
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from abi_pin.core.environment import normalize
 from abi_pin.indexes.addresses import file_url, is_remote, last_name, local_path, printable
 
 JSON_TYPE = "application/vnd.pypi.simple.v1+json"
@@ -144,14 +144,12 @@ def by_release(files: Iterable[IndexFile]) -> Projects:
 
 
 def from_page(url: str, content_type: str, content: bytes) -> Projects:
-    from isal import isal_zlib
-
     from abi_pin.indexes import pages
 
-    def files(packed: bytes) -> list[IndexFile]:
+    def files(numbers: list[int]) -> list[IndexFile]:
         found = []
         with pages.reading(url):
-            for link in map(read_link, marshal.loads(isal_zlib.decompress(packed))):
+            for link in map(read_link, numbers):
                 # A server has no business naming files on this machine.
                 is_local = link.url.startswith("file:") and not is_remote(url)
                 file = from_name(link.filename, link.url, labelled=True)
@@ -159,17 +157,18 @@ def from_page(url: str, content_type: str, content: bytes) -> Projects:
                     found.append(file._replace(**link._asdict()))
         return found
 
-    by_stem: dict[str, list[object]] = {}
     with pages.reading(url):
-        named, read_link = pages.entries(url, content_type, content)
-        for filename, entry in named:
-            is_wheel = filename.endswith(".whl")
-            stem = "-".join(filename.split("-", 2)[:2]) + ".zip" if is_wheel else filename
-            by_stem.setdefault(stem, []).append(entry)
+        filenames, read_link = pages.entries(url, content_type, content)
+    by_stem: dict[str, list[int]] = {}
+    for number, filename in enumerate(filenames):
+        if filename.endswith(".whl"):
+            by_stem.setdefault("-".join(filename.split("-", 2)[:2]), []).append(number)
+        elif filename.endswith((".tar.gz", ".zip")):
+            by_stem.setdefault(filename.removesuffix(".tar.gz").removesuffix(".zip"), []).append(number)
     projects: Projects = {}
-    for stem, group in by_stem.items():
+    for stem, numbers in by_stem.items():
+        name, _, version = stem.rpartition("-")
         with suppress(ValueError):
-            name, version = parse_sdist_filename(stem)
-            packed = isal_zlib.compress(marshal.dumps(group), 1)  # As objects, they take ten times as much.
-            projects.setdefault(name, {}).setdefault(version, []).append(partial(files, packed))
+            parsed = Version(version)
+            projects.setdefault(normalize(name), {}).setdefault(parsed, []).append(partial(files, numbers))
     return projects

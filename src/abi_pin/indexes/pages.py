@@ -6,9 +6,13 @@ https://packaging.python.org/en/latest/specifications/simple-repository-api/
 from __future__ import annotations
 
 import json
+import os
+import re
+import tempfile
+import weakref
+from array import array
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urljoin
@@ -20,6 +24,10 @@ from abi_pin.indexes.addresses import is_remote, printable
 
 _T = TypeVar("_T")
 _SUPPORTED_MAJOR = 1
+_FILENAME = re.compile(rb'"filename"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
+_DECODER = json.JSONDecoder()
+_MOST_BRACES = 64
+_LARGEST_IN_MEMORY = 1 << 16
 _BEST_HASHES_FIRST = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
 
 
@@ -38,10 +46,9 @@ class Link(NamedTuple):
 class Entries(NamedTuple):
     """A page, with little of it examined: a popular project lists thousands of files, and few matter."""
 
-    named: list[tuple[str, dict[str, Any]]]
-    """Each file's name, and what the page states of it."""
-    link: Callable[[dict[str, Any]], Link]
-    """Reads one of those. Call it inside `reading`."""
+    filenames: list[str]
+    link: Callable[[int], Link]
+    """Reads the file at this place in that list. Call it inside `reading`."""
 
 
 @contextmanager
@@ -58,10 +65,54 @@ def entries(url: str, content_type: str, content: bytes) -> Entries:
     kind, _, parameters = content_type.lower().partition(";")
     if not kind.strip().endswith("json"):
         return _from_html(url, _decoded(content, parameters.partition("charset=")[2]))
-    page = json.loads(content)
-    _require_supported(url, _checked(page["meta"]["api-version"], str))
-    named = [(entry["filename"], entry) for entry in _checked(page["files"], list)]
-    return Entries(named, partial(_from_entry, url))
+    page = _JsonPage(content)
+    rest = page.without_files()
+    _require_supported(url, _checked(rest["meta"]["api-version"], str))
+    if rest["files"] != []:
+        raise ValueError
+    return Entries(page.filenames, lambda number: _from_entry(url, page.entry(number)))
+
+
+class _JsonPage:
+    """Its entries are found by their `filename`, in a fifth of the time that parsing them all would take."""
+
+    def __init__(self, content: bytes) -> None:
+        found = list(_FILENAME.finditer(content))
+        names = (match[1] for match in found)
+        self.filenames = [json.loads(name) if b"\\" in name else name[1:-1].decode() for name in names]
+        self._keys = array("Q", [0, *(match.start() for match in found), len(content)])
+        self._size, self._content = len(content), content if len(content) <= _LARGEST_IN_MEMORY else b""
+        if content and not self._content:
+            with tempfile.TemporaryFile() as file:
+                file.write(content)
+                self._file = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._file)
+
+    def entry(self, number: int) -> Any:
+        start, end = self._span(number)
+        return json.loads(self._read(start, end))
+
+    def without_files(self) -> Any:
+        if not self.filenames:
+            return json.loads(self._read(0, self._size))
+        start, end = self._span(0)[0], self._span(len(self.filenames) - 1)[1]
+        return json.loads(self._read(0, start) + self._read(end, self._size))
+
+    def _read(self, start: int, end: int) -> bytes:
+        if self._size <= _LARGEST_IN_MEMORY:
+            return self._content[start:end]
+        return os.pread(self._file, end - start, start)
+
+    def _span(self, number: int) -> tuple[int, int]:
+        """Return where the innermost object around that key begins and ends."""
+        first, key, last = self._keys[number : number + 3]
+        text, start = self._read(first, last).decode("latin-1"), key - first
+        for _ in range(_MOST_BRACES):
+            start = text.rindex("{", 0, start)
+            with suppress(ValueError):  # That brace lies in a string.
+                if (end := first + _DECODER.raw_decode(text, start)[1]) > key:
+                    return first + start, end
+        raise ValueError
 
 
 def _from_entry(base: str, entry: dict[str, Any]) -> Link:
@@ -105,8 +156,9 @@ def _from_html(url: str, text: str) -> Entries:
     page.feed(text)  # `close` would find no further link, and is quadratic in unfinished tags: CVE-2025-6069.
     if page.version is not None:
         _require_supported(url, page.version)
-    named = [(_name_in(anchor["href"]), anchor) for anchor in page.anchors]
-    return Entries(named, partial(_from_anchor, urljoin(url, page.base or "")))
+    base, anchors = urljoin(url, page.base or ""), page.anchors
+    filenames = [_name_in(anchor["href"]) for anchor in anchors]
+    return Entries(filenames, lambda number: _from_anchor(base, anchors[number]))
 
 
 def _name_in(address: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -66,7 +67,11 @@ def unpack(index: Index, file: IndexFile, sources: Sources) -> str:
     """A scratch folder with the wheel's files, laid out as they would be installed."""
     path, folder = index.download(file), sources.scratch()
     with WheelArchive(path) as wheel:
-        wheel.unpack(folder)
+        # The loader that it carries is half of its files, and nothing reads it.
+        members = wheel.site_members()
+        wheel.unpack(
+            folder, {path: members[path] for path in members if not re.match(r"_\w+_abi_pin/", path)}
+        )
     return folder
 
 

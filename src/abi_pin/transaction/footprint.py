@@ -13,10 +13,8 @@ from abi_pin.core.environment import Distribution, Environment, distributions_in
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.site_layout import user_base
-from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.formats.opening import unlisted_files
 from abi_pin.formats.wheel import WheelArchive, destination, scripts_in
-from abi_pin.formats.wheel_writer import record_hash
 
 
 class Content(NamedTuple):
@@ -148,6 +146,9 @@ def owned_by(distribution: Distribution) -> list[str]:
 
 def as_installed(distribution: Distribution, paths: Collection[str]) -> set[str]:
     """Those of `paths` that it owns and that still hold what it put there, as far as its RECORD tells."""
+    from abi_pin.core.variants.manifest import file_sha256
+    from abi_pin.formats.wheel_writer import record_hash
+
     found = set()
     for name, stated, *_ in ([*row, ""] for row in distribution.record()):
         path = os.path.normpath(os.path.join(distribution.site, name))

@@ -30,18 +30,7 @@ from abi_pin.formats.package_kinds import NUMPY
 from abi_pin.model.world import World
 
 
-def judge(
-    package: Package,
-    world: World,
-    companions: Sequence[Package] = (),
-    *,
-    quick: bool = False,
-) -> Verdict:
-    """Would `package` load in `world`, and was it built for it?
-
-    `companions` would be installed with it. `quick` gives the same verdict, and does not look for the
-    exports that are near the missing ones. A damaged archive raises `InputError`.
-    """
+def verdict_of(package: Package, world: World, companions: Sequence[Package], *, quick: bool) -> Verdict:
     stage = Stage(package, world, companions)
     case = Case(package, world, stage.process, stage.imported, quick=quick)
     target = world.target
@@ -106,11 +95,8 @@ def _at_fault(verdict: Verdict, world: World) -> str | None:
         return f"NumPy {world.version_of(NUMPY)}"
     if first.kind is Kind.PYTHON_ABI:
         return f"Python {world.platform.python}"
-    return (
-        "the system's libraries"
-        if Fact.NO_SUPPLIER in first.facts or first.kind is Kind.SYSTEM_RUNTIME
-        else None
-    )
+    is_the_systems = Fact.NO_SUPPLIER in first.facts or first.kind is Kind.SYSTEM_RUNTIME
+    return "the system's libraries" if is_the_systems else None
 
 
 def _on_any_system(reason: Finding, target: Target) -> Finding:
