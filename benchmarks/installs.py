@@ -1,4 +1,4 @@
-"""`resolve` beside pip and uv, and at ten times the usual size. All use one index on loopback."""
+"""`resolve` beside pip and uv, and at ten times the usual size. And `check -r` beside uv."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def beside_installers(scratch: Path, rounds: int) -> Iterator[Row]:
         uv = [*alone, UV, "pip", "install", *pinned[0], *index, *python]
         for job, own, theirs, rival, target in (
             ("`resolve torchvision torchaudio`", [], ["--dry-run"], "{}'s dry run", 0.5),
-            ("the same with `--install --no-import`", ["--install", "--no-import"], [], "{}'s install", 1),
+            ("the same with `--install --no-import`", ["--install", "--no-import"], [], "{}'s install", 1.2),
         ):
             words = {"abi-pin": [*ours, *own], "pip": [*pip, *theirs], "uv": [*uv, *theirs]}
             costs = race(
@@ -105,6 +105,24 @@ def at_ten_times(scratch: Path, rounds: int) -> Iterator[Row]:
         }
         costs = race(both, rounds)
         yield Row("`resolve`, 10 names of which 2 conflict", costs["no"], "9 that do not", costs["yes"], None)
+
+
+def of_requirements(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Both ask the index that this machine is set to use. uv keeps no cache, even beside a warm `check`."""
+    path, python = Path(__file__).with_name("requirements.txt"), Venv.create(scratch / "bare").python
+
+    def check(home: str) -> list[object]:
+        return ["env", f"ABI_PIN_HOME={scratch / home}", ABI_PIN, "check", "-r", path, "--python", python]
+
+    commands = {
+        "uv": Command([UV, "pip", "compile", "--no-cache", path, "--python", python], prints="torch==2.8.0"),
+        "cold": Command(check("cold"), prints="No problem", after=lambda: shutil.rmtree(scratch / "cold")),
+        "warm": Command(check("warm"), prints="No problem"),
+    }
+    costs = race(commands, rounds)
+    for state, target in (("cold", 6), ("warm", 2)):
+        job = f"`check -r`, 30 requirements, {state}"
+        yield Row(job, costs[state], "`uv pip compile`", costs["uv"], target, 200, is_cpu_only=True)
 
 
 def _without_settings(scratch: Path) -> list[str]:

@@ -136,6 +136,9 @@ class Bench:
     def installs(self) -> Iterator[Row]:
         return installs.beside_installers(self.scratch, self.rounds)
 
+    def requirements(self) -> Iterator[Row]:
+        return installs.of_requirements(self.scratch, self.rounds)
+
     def collectives(self) -> Iterator[Row]:
         self.installed.pip("install", "--quiet", "mpich", "mpi4py")
         self.installed.adopt(horovod.beside(CPU))

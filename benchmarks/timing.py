@@ -37,13 +37,15 @@ class Row(NamedTuple):
     rival_cost: Cost
     target: float | None
     most_megabytes: float | None = None
+    is_cpu_only: bool = False
+    """Whether the wall time is mostly that of a network."""
 
     @property
     def is_met(self) -> bool:
         ratios = [
             ours / theirs for ours, theirs in zip(self.cost[:2], self.rival_cost[:2], strict=True) if theirs
         ]
-        is_quick = self.target is None or max(ratios) <= self.target
+        is_quick = self.target is None or max(ratios[self.is_cpu_only :]) <= self.target
         return is_quick and (self.most_megabytes is None or self.cost.megabytes < self.most_megabytes)
 
 

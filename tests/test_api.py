@@ -69,7 +69,7 @@ def test_it_raises_only_its_own_errors(make_venv, tmp_path):
     python = make_venv("2.5.1").prefix
     for call, kind in (
         (lambda: api.probe(python=tmp_path), InputError),
-        (lambda: api.check(python=python), InputError),
+        (lambda: api.check(tmp_path / "pyproject.toml", python=python), InputError),
         (lambda: api.check("absent", python=python), InputError),
         (lambda: api.check("torch", against="torch==2.7.1", smoke="f()", python=python), InputError),
         (lambda: api.explain(" ", no_env=True), InputError),

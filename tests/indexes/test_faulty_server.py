@@ -31,7 +31,9 @@ def fetch(server, lines=None, timeout=20):
 
 
 def cached(home):
-    return [path for path in home.rglob("*") if path.is_file() and path.parent.name != "locks"]
+    return [
+        path for path in home.rglob("*") if path.is_file() and path.parent.name not in ("locks", "pages-v1")
+    ]
 
 
 @pytest.mark.parametrize("fault", [500, 502, 503, 429, "cut", "stall", "hang-up"])
@@ -169,9 +171,7 @@ def test_a_long_download_shows_progress(server, wheel):
     server.faults[server.publish(wheel)] = ["slow"]
     lines = []
     fetch(server, lines)
-    assert lines[0] == f"Downloading {wheel.name}"
-    assert lines[1].startswith(f"  {wheel.name}: ")
-    assert lines[1].endswith(" of 1.0 MB")
+    assert lines[0].endswith(" of 1 MB, 0 of 1 files") and 0 < lines[0].fraction < 1
 
 
 def test_a_killed_download_is_not_taken_for_the_file(server, wheel, home):

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import sys
 import tarfile
 import time
@@ -94,9 +95,59 @@ def test_a_bad_page_is_a_clear_error(server, content, words):
         Index([server.index]).files("demo")
 
 
+def _files_of(*page):
+    releases = (parts for project in listing.from_page(*page).values() for parts in project.values())
+    return [file for parts in releases for part in parts for file in part()]
+
+
+_TEXT = st.text('{}[]",:\\ fé', max_size=8) | st.just('"filename": "demo-9.0.tar.gz"')
+
+
+@given(st.lists(st.tuples(_TEXT, st.permutations(range(5))), max_size=5), st.data())
+def test_an_entry_is_found_in_any_json_as_the_json_library_reads_it(entries, data):
+    files = []
+    for number, (text, order) in enumerate(entries):
+        fields = [
+            ("filename", f"demo-1.{number}+cpu-py3-none-any.whl"),
+            ("url", f"/{number}"),
+            ("hashes", {"sha256": str(number)}),
+            ("yanked", text),
+            ("other", {text: [{"deeper": text}], "padding": " " * data.draw(st.sampled_from([0, 70_000]))}),
+        ]
+        files.append(dict(fields[at] for at in order))
+    page = {"meta": {"api-version": "1.1"}, "files": files}
+    style = data.draw(st.sampled_from([{}, {"indent": 1, "sort_keys": True}, {"ensure_ascii": False}]))
+    content = json.dumps(page, **style).replace("+", data.draw(st.sampled_from(["+", "\\u002B"])))
+    found = _files_of("http://127.0.0.1/simple/demo/", JSON_TYPE, content.encode())
+    assert [(file.filename, file.sha256, file.yanked_reason) for file in found] == [
+        (file["filename"], file["hashes"]["sha256"], file["yanked"] or None) for file in files
+    ]
+
+
+@pytest.mark.parametrize("form", ["html", "json"])
+def test_a_page_is_sent_again_only_when_it_changes(server, wheel, home, form):
+    server.publish(wheel, form=form)
+    first, sent = Index([server.index]).files("demo"), server.sent
+    assert Index([server.index]).files("demo") == first
+    assert (server.sent, len(server.requests)) == (sent, 2)
+
+    (kept,) = (home / "pages-v1").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert Index([server.index]).files("demo") == first
+    server.publish(shutil.copy(wheel, wheel.with_name(wheel.name.replace("1.0", "2.0"))), form=form)
+    assert len(Index([server.index]).files("demo")) == 2
+
+
+def test_a_page_that_took_a_login_is_not_kept(server, wheel, home):
+    server.login = "me:secret"
+    server.publish(wheel)
+    assert Index([server.index.replace("://", "://me:secret@")]).files("demo")
+    assert not list(home.glob("pages-v1/*"))
+
+
 def test_a_page_may_state_its_base_and_its_encoding():
     page = '<base href="/files/"><A HREF="demo-1.0.tar.gz#SHA256=AB" data-yanked="d\xe9j\xe0 &lt;vu&gt;">'
-    (file,) = listing.from_page("http://127.0.0.1/a/", 'text/html; charset="latin-1"', page.encode("latin-1"))
+    (file,) = _files_of("http://127.0.0.1/a/", 'text/html; charset="latin-1"', page.encode("latin-1"))
     assert (file.url, file.sha256) == ("http://127.0.0.1/files/demo-1.0.tar.gz", "ab")
     assert file.yanked_reason == "d\xe9j\xe0 <vu>"
 
@@ -105,7 +156,7 @@ def test_a_page_may_state_its_base_and_its_encoding():
 def test_unclosed_elements_do_not_slow_a_page(piece):
     page = '<a href="demo-1.0.tar.gz">' + piece * 100_000
     start = time.process_time()
-    assert len(listing.from_page("http://127.0.0.1/", "text/html", page.encode())) == 1
+    assert len(_files_of("http://127.0.0.1/", "text/html", page.encode())) == 1
     assert time.process_time() - start < 5
 
 
@@ -129,7 +180,7 @@ _FRAGMENTS += ['<meta name="pypi:repository-version" content=', "data-yanked", "
 @given(st.lists(st.sampled_from(_FRAGMENTS), max_size=14))
 def test_any_page_gives_files_or_a_refusal(fragments):
     try:
-        files = listing.from_page("http://127.0.0.1/simple/demo/", "text/html", "".join(fragments).encode())
+        files = _files_of("http://127.0.0.1/simple/demo/", "text/html", "".join(fragments).encode())
     except ExternalError:
         return
     assert all("/" not in file.filename and file.address.startswith("http://") for file in files)

@@ -16,6 +16,7 @@ from support.worlds import follow
 DRY_RUNS = {
     "uv.lock": "uv sync --locked --dry-run --project {folder}",
     "poetry.lock": "poetry install --dry-run --directory {folder}",
+    "pyproject.toml": "uv pip install --dry-run --target nowhere -r {0} --all-extras",
     "pylock.toml": "uv pip install --dry-run --target nowhere -r {0}",
     "": "uv pip install --dry-run --target nowhere -r {0} && pip install --dry-run --ignore-installed -r {0}",
 }

@@ -1,6 +1,7 @@
 """Each tool's own file fails the gate, and passes once the Fix has been run."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -91,9 +92,8 @@ def test_extras_that_exclude_each_other_are_judged_in_turn(index, app):
         ("uv.lock (extra new)", "unproven"),
         ("uv.lock (extra old)", "incompatible"),
     ]
-    (fix,) = {row["fix"] for row in rows} - {None}
-    assert fix == "uv add audio==1.0 --optional old --no-sync"
-    app.run(fix).check("uv.lock", status=0)
+    assert app.mended("uv.lock", strict=False) == "uv add audio==1.0 --optional old --no-sync"
+    assert "an extra is chosen that brings the framework" in str(app.check(status=0)["assumptions"])
 
 
 def test_poetrys_exclusive_extras_too(index, app):
@@ -292,12 +292,16 @@ def test_a_lock_reads_the_same_however_it_was_saved_and_a_damaged_one_is_refused
         assert cause in refusal("check", path)
 
 
-def test_the_output_is_a_line_for_each_package_and_one_fix(index, app):
-    app.requires("torch==2.5.1", "audio").run("uv lock")
-    lines = abi_pin("check", "uv.lock", status=1, cwd=app.folder).stdout.splitlines()
-    assert lines[0] == "Checked uv.lock: 2 packages"
-    assert lines[2] == "audio 2.0: incompatible with torch 2.5.1"
-    assert [line for line in lines if "Fix:" in line] == ["Fix: uv add audio==1.0 --no-sync"] == lines[-1:]
+def test_the_output_ends_with_the_problem_the_verdict_and_one_fix(index, app):
+    app.requires("torch==2.5.1", "audio", more="[project.optional-dependencies]\nmore = ['plain']")
+    index.publish(make_wheel(app.folder.parent, "plain", "1.0", {"plain.py": ""}, tag="py3-none-any"))
+    lines = abi_pin("check", status=1, cwd=app.run("uv lock").folder).stdout.splitlines()
+    assert lines[:2] == ["Checked uv.lock: 2 packages", "Checked uv.lock (extra more): 3 packages"]
+    assert [line for line in lines if re.match(r"\w+ [\d.]+: ", line)] == [
+        "audio 2.0: incompatible with torch 2.5.1"
+    ]
+    assert lines[-2:] == ["1 problem: audio 2.0.", "Fix: uv add audio==1.0 --no-sync"]
+    assert sum("Fix:" in line for line in lines) == 1
 
 
 def test_the_hook_stops_a_commit_until_the_lock_is_mended(tmp_path, request):

@@ -214,7 +214,7 @@ def test_no_requirement_is_lost_beside_an_installed_framework(index, app, make_v
         (["audio=2"], "'audio=2' is not a requirement"),
         (["-r", "absent.txt"], "cannot read the requirements file absent.txt"),
         (["uv.lock"], "cannot read the lock file uv.lock"),
-        (["pyproject.toml"], "Name the project's lock file"),
+        (["pyproject.toml"], "pyproject.toml names no package"),
         (["hashed.txt"], "has none of the hashes"),
         (["audio==1.0", "--smoke", "pass"], "--smoke runs code"),
     ],
@@ -227,7 +227,7 @@ def test_bad_input_is_refused_with_its_cause(index, app, arguments, cause):
 def test_a_set_with_no_framework_says_so(server, app, pure):
     server.publish(pure("six", "1.0"))
     printed = abi_pin("check", "r.txt", "--strict", cwd=app.write("r.txt", "six").folder).stdout
-    assert printed.startswith("Checked r.txt: 1 package\nNo judged package is a framework")
+    assert printed.startswith("Checked r.txt: 1 package\nNo problem. No judged package is a framework")
 
 
 @pytest.mark.parametrize("name", ["requirements.in", "uv.lock"])

@@ -132,6 +132,9 @@ class _Handler(BaseHTTPRequestHandler):
         body, status = owner.content[path], 200
         headers = {"Content-Type": owner.types.get(path, "application/octet-stream")}
         headers["ETag"] = f'"{hashlib.md5(body).hexdigest()}"'
+        if self.headers.get("If-None-Match") == headers["ETag"] and fault is None:
+            self._start(304, {"ETag": headers["ETag"]})
+            return
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if asked and owner.ranges and fault != "whole":
             start, last = int(asked[1]), min(int(asked[2] or len(body)), len(body) - 1)

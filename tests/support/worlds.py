@@ -1,6 +1,7 @@
 """Small random indexes of extensions of the tiny torch, and a judge of them that is not abi-pin."""
 
 import itertools
+import json
 import random
 import re
 from functools import cache
@@ -160,6 +161,8 @@ def follow(fix, folder):
         lines = (folder / name).read_text().splitlines()
         lines[int(number) - 1 : int(last or number)] = [text] if text else []
         (folder / name).write_text("\n".join(lines) + "\n")
+    for old, name, new in re.findall(r"change `(.*?)` in (\S+) to `(.*?)`", edits):
+        (folder / name).write_text((folder / name).read_text().replace(f'"{old}"', json.dumps(new)))
     for text, name in re.findall(r"add `(.*?)` to (\S+?)(?=;|$)", edits):
         (folder / name).write_text(f"{(folder / name).read_text().rstrip()}\n{text}\n")
     if command:

@@ -169,7 +169,8 @@ def test_nvml_tells_this_machine_s_gpus(cuda_torch, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--gpu", "A100"], "compute capability"),
+        (["--gpu", "A1000000"], "compute capability"),
+        (["--gpu", "RTX 6000"], "a name such as H100"),
         (["--gpu", "none", "--gpu", "8.9"], "or only none"),
         (["--driver", "12.4"], "not CUDA's"),
         (["--python-version", "312"], "such as 3.12"),
@@ -178,6 +179,24 @@ def test_nvml_tells_this_machine_s_gpus(cuda_torch, tmp_path):
 )
 def test_a_wrong_description_is_refused(flags, words):
     assert words in refusal("check", "pip", *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus"),
+    [
+        ("H100", ["sm_90"]),
+        ("rtx4090", ["sm_89"]),
+        ("NVIDIA GeForce RTX 3060 Ti", ["sm_86"]),
+        ("NVIDIA A100-SXM4-80GB", ["sm_80"]),
+        ("NVIDIA RTX 6000 Ada Generation", ["sm_89"]),
+        ("Quadro RTX 6000", ["sm_75"]),
+        ("Tesla T4, 12.0", ["sm_75", "sm_120"]),
+        ("A10 L4", ["sm_86", "sm_89"]),
+        ("8.0 sm_90a", ["sm_80", "sm_90"]),
+    ],
+)
+def test_a_gpu_may_be_named_as_people_do(name, gpus):
+    assert report("probe", "--gpu", name, status=None)["environment"]["gpus"] == gpus
 
 
 NO_KERNEL = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"

@@ -29,7 +29,10 @@ def find(
         return Environment.locate(python)
     place, what = next(_candidates(project))
     environment = Environment.locate(place)
-    if what == _ON_PATH and os.path.realpath(environment.prefix) == os.path.realpath(sys.prefix):
+    is_own = os.path.realpath(environment.prefix) == os.path.realpath(sys.prefix)
+    if is_own and is_own_first:
+        return environment  # It is as good as named.
+    if is_own and what == _ON_PATH:
         what = _OWN
     if what == _ON_PATH and to_change:
         raise InputError(

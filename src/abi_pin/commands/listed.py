@@ -44,7 +44,7 @@ class ListedFiles(NamedTuple):
     def applied_to(self, settings: Settings) -> Settings:
         hashes: dict[str, list[tuple[str, str]]] = {}
         for line in (*self.found.requirements, *self.found.constraints):
-            if line.hashes and not line.is_address:
+            if line.hashes and not line.is_address and _with_hash(line) == line.text:
                 hashes.setdefault(normalize(line.requirement().name), []).extend(line.hashes)
         settings = with_requirements(self.found, settings)
         builds = dict(settings.policy.builds)

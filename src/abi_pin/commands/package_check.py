@@ -48,7 +48,7 @@ class Checked(NamedTuple):
 
 
 class Whole(NamedTuple):
-    """A lock file, or a set of requirements. Extras that exclude each other make one each."""
+    """One install of a project, a lock or some requirements. Each choice of extras may make another."""
 
     title: str
     packages: int
@@ -59,6 +59,8 @@ class Whole(NamedTuple):
     fix: str | None
     choice: str | None = None
     """The command that mends it with another build of its framework, where no other would."""
+    contents: tuple[str, ...] = ()
+    """Each package, as `NAME==VERSION`, or by its name where only a build would tell more."""
 
 
 class CheckResult(NamedTuple):

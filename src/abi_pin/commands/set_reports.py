@@ -54,6 +54,9 @@ def judged(
     every: Sequence[PackageSet], places: Places, against: Member | None, skipped: Collection[str]
 ) -> Report:
     examined = [_examined(each, against, skipped) for each in every]
+    (default, found), *others = examined
+    if not default.stand_ins and any(world.stand_ins for world, _ in others):
+        examined[0] = default, _without_extensions(found)
     mended = _mended(every, examined, places)
     rows: dict[object, Checked] = {}
     wholes = []
@@ -65,7 +68,8 @@ def judged(
         unread = tuple(sorted(member.name for member in members if member.must_be_built))
         unjudged = [f"{member.title} fits, since --skip names it" for member in members if member.is_skipped]
         assumptions = (*each.assumptions, *each.wheels.assumptions, *found.assumptions, *unjudged)
-        wholes.append(Whole(each.title, len(each.packages), unread, assumptions, fix, choice))
+        contents = sorted(package.title.replace(" ", "==") for package in each.packages)
+        wholes.append(Whole(each.title, len(contents), unread, assumptions, fix, choice, tuple(contents)))
     return Report(list(rows.values()), wholes)
 
 
@@ -83,6 +87,23 @@ def _examined(
         overridden=lambda: overridden,
     )
     return world, examine(world, asked=each.named)
+
+
+def _without_extensions(found: Examination) -> Examination:
+    """A project that offers its framework only through extras leaves the choice to its user."""
+    linking = {
+        verdict.name for verdict in found.verdicts if any(map(frameworks.never_installed, verdict.frameworks))
+    }
+    if not linking:
+        return found
+    assumed = (
+        f"an extra is chosen that brings the framework, which {listed(sorted(linking))} cannot do without"
+    )
+    return found._replace(
+        verdicts=[verdict for verdict in found.verdicts if verdict.name not in linking],
+        findings=[finding for finding in found.findings if finding.subject not in linking],
+        assumptions=[*found.assumptions, assumed],
+    )
 
 
 def _mended(

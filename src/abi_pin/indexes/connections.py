@@ -67,8 +67,8 @@ def _system_trust() -> ssl.SSLContext:
     class Trust(truststore.SSLContext):
         """Both libraries read their authorities again for each connection, at 50 ms apiece."""
 
-        def __init__(self) -> None:
-            super().__init__(ssl.PROTOCOL_TLS_CLIENT)
+        def __init__(self, protocol: int) -> None:
+            super().__init__(protocol)
             self._loaded: set[object] = set()
             self._loading = threading.Lock()
 
@@ -86,7 +86,7 @@ def _system_trust() -> ssl.SSLContext:
                     return wrapped
             return self._ctx.wrap_socket(*arguments, **options)
 
-    return Trust()
+    return Trust(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @cache

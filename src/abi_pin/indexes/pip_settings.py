@@ -34,10 +34,11 @@ def read_settings(prefix: str | None = None) -> Settings:
     """What `pip install` would use in the environment at `prefix`."""
     layers = _layers(prefix)
     values = {key: value for layer in layers for key, value in layer.items()}
+    config = config_in(values.get("config-settings", "").splitlines())
     policy = Policy(
         constraint_files=tuple(values.get("constraint", "").split()),
         build_constraint_files=tuple(values.get("build-constraint", "").split()),
-        builds={ALL: BuildSettings(config_in(values.get("config-settings", "").splitlines()))},
+        builds={ALL: BuildSettings(config)} if config else {},
     )
     for layer in layers:  # Unlike any other list, those of `only-binary` and its like add up.
         for key, value in layer.items():
