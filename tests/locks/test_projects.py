@@ -85,12 +85,18 @@ def test_an_extra_for_another_system_is_left_out_and_named(index, app, links, lo
     assert app.requires("torch==2.5.1", line).run(lock).check(status=1)
 
 
-@pytest.mark.parametrize("tool", ["uv", "poetry"])
-def test_a_lock_that_is_out_of_date_does_not_pass(index, app, tool):
-    app.requires("torch==2.5.1", "audio==1.0").run(f"{tool} lock").check(status=0)
+def test_poetrys_lock_that_is_out_of_date_is_refused_as_poetry_would(index, app):
+    app.requires("torch==2.5.1", "audio==1.0").run("poetry lock").check(status=0)
     error = app.requires(*BROKEN).check(status=2)["error"]
     assert "it lacks audio==2.0" in error["message"]
     assert failing(app.run(error["fix"]).check(status=1)) == ["audio"]
+
+
+def test_uvs_lock_that_is_out_of_date_is_judged_as_uv_would_make_it_again(index, app):
+    app.requires("torch==2.5.1").run("uv lock").check(status=0)
+    found = app.requires("torch", "audio").check(status=1)
+    assert (titles(found), failing(found)) == (["uv.lock", "pyproject.toml"], ["audio"])
+    assert app.run("uv lock").check(status=1)["wholes"][0]["contents"] == found["wholes"][1]["contents"]
 
 
 @pytest.mark.parametrize("text", ["3.30\n", "\ufeff# ours\r\ncpython@3.30.0\r\n3.9"])
@@ -189,3 +195,12 @@ def test_a_labelled_framework_takes_the_record_of_its_version_and_cuda(server, a
 
     assert "torch 2.8.0+cu128 has no record, and is as torch 2.8.0" in str(check("2.8.0+cu128", 0))
     assert "error" in check("2.8.0+cu126", None)  # It was opened to be recorded, and is empty.
+
+
+def test_a_second_check_follows_the_index_at_once(index, app, release):
+    app.write("requirements.txt", "torch==2.5.1\naudio<2").check(status=0)
+    index.requests.clear()
+    assert app.check(status=0)["wholes"][0]["contents"] == ["audio==1.0", "torch==2.5.1"]
+    assert sorted(request.path for request in index.requests) == ["/simple/audio/", "/simple/torch/"]
+    index.publish(release("audio", "1.9", "2.13.0"))
+    assert failing(app.check(status=1)) == ["audio"]

@@ -91,8 +91,10 @@ class PythonCode(Facts):
 
     @cached_property
     def named_stems(self) -> list[str]:
-        """Those of its libraries that a string or a name holds."""
-        return sorted({binary.stem for binary in self._package.binaries if self.names(binary)})
+        """Those of its libraries that a string or a name holds. Nobody asks about its Python's modules."""
+        own = tuple(f".cpython-{tag.partition('-')[0].removeprefix('cp')}-" for tag in self._package.tags)
+        others = (each for each in self._package.binaries if not any(mark in each.name for mark in own))
+        return sorted({binary.stem for binary in others if self.names(binary)})
 
     @cached_property
     def tested_for(self) -> list[tuple[str, str]]:

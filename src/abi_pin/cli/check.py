@@ -10,6 +10,7 @@ import click
 from abi_pin import api
 from abi_pin.cli import output
 from abi_pin.cli.options import machine_options, place_options
+from abi_pin.core import frameworks
 from abi_pin.core.inert import inert, quoted
 from abi_pin.core.problems import Fact, Finding, Kind, Severity
 from abi_pin.examine import rule
@@ -17,7 +18,7 @@ from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, UNPROVEN, Verdict
 from abi_pin.examine.judge.verdict import counted, listed
 
 if TYPE_CHECKING:
-    from abi_pin.commands.package_check import CheckResult
+    from abi_pin.commands.package_check import Checked, CheckResult
 
 _OPTIONAL = (Kind.DEPENDENCY_SKEW, Kind.SYSTEM_RUNTIME)
 """A warning of these kinds is mostly of a library that this machine lacks, and the lock's need not."""
@@ -76,8 +77,13 @@ def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any
 
 def _render_wholes(result: CheckResult, verbose: bool) -> None:
     """What fits is a count, and what matters comes last: the problems, the verdict and the Fix."""
-    rows = [row for row in result.targets if row.whole]
-    assumed = {f"Assumed: {text.rstrip('.')}": None for text in result.assumptions}
+    by_words: dict[object, Checked] = {}
+    for row in (row for row in result.targets if row.whole):
+        by_words.setdefault((*row.verdict[:4], *(reason.detail for reason in row.verdict.reasons)), row)
+    rows = list(by_words.values())
+    assumed = dict.fromkeys(f"Assumed: {text.rstrip('.')}" for text in result.assumptions)
+    for verdict in (row.verdict for row in rows if frameworks.never_installed(row.verdict.name)):
+        assumed |= {reason.detail: None for reason in verdict.reasons if reason.kind is Kind.ASSUMPTION}
     for whole in result.wholes:
         output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
     if unread := sorted({name for whole in result.wholes for name in whole.unread}):
@@ -137,9 +143,7 @@ def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
 
 def _is_notable(reason: Finding) -> bool:
     """Of a package that fits."""
-    return reason.kind is Kind.ASSUMPTION or (
-        reason.severity is Severity.WARNING and reason.kind not in _OPTIONAL
-    )
+    return reason.severity is Severity.WARNING and reason.kind not in _OPTIONAL
 
 
 def _render(verdict: Verdict, verbose: bool, place: str = "") -> None:

@@ -74,7 +74,7 @@ def check_wholes(
         cleanup.enter_context(home.in_use())
         gate = _Gate(environment, options, cleanup, progress)
         reports = [report for folder in arguments.projects for report in gate.project(folder)]
-        reports += [gate.lock(path) for path in locks]
+        reports += [gate.lock(read_lock(path)) for path in locks]
         reports += [gate.requirements([], [path]) for path in arguments.lists]
         if arguments.requirements or files:
             reports.append(gate.requirements(arguments.requirements, files))
@@ -100,7 +100,9 @@ class _Gate:
         """Its lock. Or else what it declares, and its `requirements.txt`: people install either."""
         project = Declarations(folder)
         if path := projects.lock_of(project):
-            yield self.lock(path, project)
+            lock = read_lock(path)
+            yield self.lock(lock)
+            yield from self._relocked(lock, project)
             return
         listed = os.path.normpath(os.path.join(folder, projects.REQUIREMENTS))
         is_declared = MAIN in project.lists and any(project.lists.values())
@@ -112,15 +114,13 @@ class _Gate:
         elif not is_declared:
             raise _undeclared(project)
 
-    def lock(self, path: str, project: Declarations | None = None) -> Report:
-        lock = read_lock(path)
+    def lock(self, lock: Lock) -> Report:
+        path = lock.path
         environment, assumptions = self._with_python(path, lock.requires_python)
         settings = (
             self._of_uv(lock.folder, environment) if isinstance(lock, UvLock) else settings_of(self._here)
         )
         found, left_out = selections.of_lock(lock, environment.platform)
-        if project and not isinstance(lock, PyLock):
-            _require_current(lock, project, settings, environment)
         if not found:
             raise _nothing_in(path, environment)
         wheels, command = self._wheels(settings, environment), partial(sets.for_lock, lock)
@@ -171,7 +171,24 @@ class _Gate:
             report.rows[at] = row._replace(target=without_credentials(by_name.get(row.verdict.name, title)))
         return report
 
-    def _declared(self, project: Declarations) -> Report:
+    def _relocked(self, lock: Lock, project: Declarations) -> Iterator[Report]:
+        """Where the lock is out of date, `uv sync` makes another, and Poetry refuses it."""
+        if isinstance(lock, PyLock):
+            return
+        environment, _ = self._with_python(lock.path, lock.requires_python)
+        overridden = (
+            self._of_uv(project.folder, environment).policy.overridden if isinstance(lock, UvLock) else ()
+        )
+        lacking = projects.unlocked(project, lock.locked(), environment.platform)
+        if requirement := next((each for each in lacking if normalize(each.name) not in overridden), None):
+            problem = f"{lock.path} is out of date: it lacks {requirement}, which {project.path} requires"
+            if not isinstance(lock, UvLock) or MAIN not in project.lists:
+                tool = "uv" if isinstance(lock, UvLock) else "poetry"
+                raise InputError(problem, fix=command_line([tool, "lock", "--directory", lock.folder]))
+            self._progress(f"Warning: {problem}. So what uv would lock again is checked too")
+            yield self._declared(project, lock)
+
+    def _declared(self, project: Declarations, stale: Lock | None = None) -> Report:
         """With no lock, each extra and group is solved by itself, as its install would be."""
         path = next((line.file for line in project.lists[MAIN] if line.number == 0), project.path)
         environment, assumptions = self._with_python(path, project.project.get("requires-python"))
@@ -180,6 +197,9 @@ class _Gate:
 
         def solved(*labels: str) -> Selection:
             settings = self._of_project(project, environment, labels)
+            if stale:
+                settings = self._of_uv(project.folder, environment, labels)
+                settings = settings._replace(policy=settings.policy._replace(preferred=stale.locked()))
             if (key := repr(settings.sole_indexes)) not in by_sources:
                 by_sources[key] = self._wheels(settings, environment)
             lines = [Listed(Path(os.path.abspath(project.folder)).as_uri(), path, 0)]
@@ -275,16 +295,6 @@ def _as_set(
     unknown = [f"{text} requires nothing more, which only a build would tell" for text in wanted.unknown]
     named = {*named, *(package.name for package in wanted.from_sources if package.name in wanted.projects)}
     return PackageSet(title, packages, wheels, Basis.REQUIREMENTS, command, [*assumptions, *unknown], named)
-
-
-def _require_current(lock: Lock, project: Declarations, settings: Settings, environment: Environment) -> None:
-    """The installer would lock again, or refuse. Either way it would not install this."""
-    for requirement in projects.unlocked(project, lock.locked(), environment.platform):
-        if normalize(requirement.name) not in settings.policy.overridden:
-            is_uv = isinstance(lock, UvLock)
-            place = [] if lock.folder == os.curdir else ["--project" if is_uv else "--directory", lock.folder]
-            problem = f"{lock.path} is out of date: it lacks {requirement}, which {project.path} requires"
-            raise InputError(problem, fix=command_line(["uv" if is_uv else "poetry", "lock", *place]))
 
 
 def _undeclared(project: Declarations) -> InputError:

@@ -141,10 +141,16 @@ def taken(
     ):
         question = (
             [str(each) for each in wanted.requirements],
-            held,
+            sorted({*held, *(package.name for package in wanted.from_sources)}),
             _circumstances(wanted, wanted.names, wheels),
         )
-        answer = wheels.remembered(question, lambda: _solved(wanted, wheels, places, held), _FOUND, 0)
+        answer, *_ = wheels.remembered(
+            question,
+            lambda: _solved(wanted, wheels, places, held),
+            (_FOUND, [str], str | None),
+            answers.DAY,
+            holds=lambda old: old[2] is not None and old[2] == wheels.index.fingerprint(old[1]),
+        )
         packages = [_direct(entry[0], wanted) or _locked(*entry) for entry in answer]
     return [*(_as_stated(package, wanted) for package in packages), *wanted.from_sources]
 
@@ -242,7 +248,10 @@ def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held:
 
 
 def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str]) -> list[Any]:
-    """Where the user's own lines contradict the metadata they all stay, so that they can be judged."""
+    """Return the files, the names that were looked up, and a fingerprint of what was offered for those.
+
+    Where the user's own lines contradict the metadata they all stay, so that they can be judged.
+    """
     from abi_pin.solve.solver import solve
     from abi_pin.solve.sources import Sources
 
@@ -265,8 +274,11 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
         insisted.update(*(unmet.related for unmet in plan.unmet))
     if plan.unmet:
         raise Unsolvable(plan.unmet[0].reason)
-    members = (change.member for change in plan.changes if change.member)
-    return [_stored(member.file) if member.file else [member.name, "", []] for member in members]
+    members = [change.member for change in plan.changes if change.member]
+    files = [_stored(member.file) if member.file else [member.name, "", []] for member in members]
+    has_other_sources = sources.own_indexes or sources.explicit.asked or any(each.source for each in members)
+    names = sources.index.asked
+    return [files, names, None if has_other_sources else sources.index.fingerprint(names)]
 
 
 def _demanding_hashes(wanted: Wanted, wheels: Wheels, places: Places) -> Wheels:

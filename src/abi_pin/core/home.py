@@ -82,11 +82,13 @@ def atomically(path: str | os.PathLike[str]) -> Iterator[str]:
             os.unlink(scratch)
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], content: bytes, *, sync: bool = True) -> None:
+    """It need not `sync` a file of the cache whose checksum would show what a power cut did to it."""
     with atomically(path) as scratch, open(scratch, "wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _takes(*parts: str) -> bool:

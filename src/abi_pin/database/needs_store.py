@@ -56,7 +56,9 @@ def age(key: str) -> float:
 
 
 def keep(sha256: str, content: bytes) -> None:
-    home.write_atomically(os.path.join(home.folder(FOLDER), sha256 + needs_record.SUFFIX), content)
+    home.write_atomically(
+        os.path.join(home.folder(FOLDER), sha256 + needs_record.SUFFIX), content, sync=False
+    )
 
 
 def every() -> Iterator[tuple[str, bytes]]:

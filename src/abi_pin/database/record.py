@@ -217,7 +217,7 @@ class Record:
             versions = ", ".join(sorted(lacking)[-3:])
             yield f"{self.title} itself would find system libraries with {versions}; those here lack that."
         if self.python and not environment.platform.python.startswith(f"{self.python}."):
-            yield f"Its build for this Python exports what its build for Python {self.python} does."
+            yield f"For this Python, {self.title} exports what it does for Python {self.python}."
 
 
 class RecordedLibrary:

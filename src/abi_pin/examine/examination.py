@@ -69,7 +69,9 @@ def _verdicts_on_the_rest(world: World, asked: Collection[str]) -> Iterator[tupl
             continue
         own = [clash.about("") for clash in clashes if clash.subject == name]
         if verdict := verdict_on(member, world, is_asked=name in asked or bool(own)):
-            yield member, verdict.with_reasons(*own)
+            is_only_fault = own and not rule.problems(verdict)
+            against = "another package" if is_only_fault else verdict.against
+            yield member, verdict.with_reasons(*own)._replace(against=against)
 
 
 def _by_kind(

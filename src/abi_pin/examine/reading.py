@@ -91,6 +91,8 @@ class Wheels:
         sizes = {file.filename: file.size for file in files if wheel_records.will_be_downloaded(file)}
         with self.index.tally.batch(sizes):
             parallel.each(self._open_or_describe, members)
+        if sizes:
+            parallel.return_memory()
 
     def is_at_hand(self, wheel: IndexFile) -> bool:
         sha256 = None if wheel.path else wheel_records.sha256_of(wheel, self.index)
@@ -108,8 +110,15 @@ class Wheels:
         seconds = float("inf") if member.file.hashes else 0
         return bool(self.remembered((member.file.filename, member.file.hashes), ask, bool, seconds))
 
-    def remembered(self, question: object, ask: Callable[[], Any], shape: Any, seconds: float) -> Any:
-        return answers.remembered(question, ask, shape, seconds, self._on_stale)
+    def remembered(
+        self,
+        question: object,
+        ask: Callable[[], Any],
+        shape: Any,
+        seconds: float,
+        holds: Callable[[Any], bool] = lambda _: True,
+    ) -> Any:
+        return answers.remembered(question, ask, shape, seconds, self._on_stale, holds)
 
     def chosen(self, package: Locked) -> IndexFile | None:
         """Return the best wheel for the platform, else the sdist."""

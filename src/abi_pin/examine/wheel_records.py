@@ -114,6 +114,7 @@ def record(path: str, sha256: str, environment: Environment) -> Package:
         package.close()
         raise
     package.close()
+    package.code = None  # It holds the sources, and a circle of references.
     return RecordedPackage(_kept(sha256, content), filename)
 
 

@@ -24,12 +24,20 @@ DAY = 24 * 3600
 
 
 def remembered(
-    question: object, ask: Callable[[], Any], shape: Any, seconds: float, on_stale: Callable[[], None]
+    question: object,
+    ask: Callable[[], Any],
+    shape: Any,
+    seconds: float,
+    on_stale: Callable[[], None],
+    holds: Callable[[Any], bool] = lambda _: True,
 ) -> Any:
-    """`ask` gives JSON of that `shape`. An answer that is older than `seconds` serves only in an outage."""
+    """`ask` gives JSON of that `shape`.
+
+    An answer that is older than `seconds`, or no longer `holds`, serves only in an outage.
+    """
     name = hashlib.sha256(repr((__version__, question)).encode(errors="replace")).hexdigest()[:32] + ".json"
     age, answer = _recall(name, shape)
-    if age is not None and 0 <= age < seconds:
+    if age is not None and 0 <= age < seconds and holds(answer):
         return answer
 
     def ask_and_keep() -> Any:

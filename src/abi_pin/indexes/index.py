@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
@@ -16,7 +18,7 @@ from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import list_folder, read_bytes
 from abi_pin.core.processes import Progress, silent
-from abi_pin.indexes import listing
+from abi_pin.indexes import listing, parallel
 from abi_pin.indexes.addresses import file_url, is_remote, local_path, printable, with_suffix
 from abi_pin.indexes.configuration import settings_of
 from abi_pin.indexes.fetcher import Fetcher
@@ -40,6 +42,8 @@ class _Answer(NamedTuple):
     exists: bool = True
     failure: ExternalError | None = None
     status: int | None = None
+    digest: str | None = None
+    """Of a page on a server."""
 
 
 class Release:
@@ -75,9 +79,11 @@ class Index(Fetcher):
         self._look_in(index_urls, find_links)
         self._explicit = (tuple(index_urls), tuple(find_links))
         # The rest is shared with each index that `at` makes of this one.
-        self._answers: dict[str, _Answer] = {}
+        self._answers: MutableMapping[str, _Answer] = {}
         self._reading: dict[str, threading.Lock] = {}
         self._unreachable: dict[str, ExternalError] = {}
+        self._unparsed: dict[str, _Answer] = {}
+        self._parses = True
 
     @classmethod
     def from_settings(
@@ -173,6 +179,28 @@ class Index(Fetcher):
             raise failure
         return self._releases[name]
 
+    @property
+    def asked(self) -> list[str]:
+        return sorted(self._releases)
+
+    def fingerprint(self, names: Sequence[str]) -> str | None:
+        """Return what changes when the servers offer anything else for these. No page is parsed for it."""
+        if any(rules.is_flat for rules in self.settings.index_rules.values()):
+            return None  # Only its parsed page tells whether the next index may be asked.
+        probe, found = copy.copy(self), {}
+        probe._answers, probe._parses = ChainMap(self._unparsed, self._answers), False
+
+        def read(name: str) -> None:
+            answers = (probe._answer(page) for _, page in probe._pages(name))
+            found[name] = [
+                each.digest for each in answers if each.digest or each.failure or name in each.by_name
+            ]
+
+        parallel.each(read, names)
+        if any(None in digests for digests in found.values()):
+            return None  # A place has failed, or has files that may change unseen.
+        return hashlib.sha256(repr(sorted(found.items())).encode()).hexdigest()
+
     def failure(self, name: str) -> ExternalError | None:
         """Why some place that was asked for `name` could not be read."""
         answers = (self._answer(page) for _, page in self._pages(normalize(name)))
@@ -253,7 +281,7 @@ class Index(Fetcher):
         is_pip = self.settings.tool == "pip"
         others = self._hidden + len(self._find_links) + len(self._indexes_for(name)) - 1
         for index_url, page in self._pages(name):
-            _, _, failure, status = self._answer(page)
+            _, _, failure, status, _ = self._answer(page)
             if failure is None or status in (404, 410, *self._ignored(index_url or "")):
                 continue
             # Object storage says 403 for a project that it lacks, though to uv it may have that.
@@ -301,13 +329,16 @@ class Index(Fetcher):
             return _Answer({}, False, self._unreachable[server])
         try:
             page = kept_pages.fetch(self.transport, url, _LARGEST_PAGE)
+            digest = hashlib.sha256(page.content).hexdigest()
+            if not self._parses:
+                return _Answer({}, digest=digest)
             projects = listing.from_page(page.url, page.content_type, page.content)
             last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
             if not projects and normalize(last_step) not in normalize(urlsplit(page.url).path):
                 raise ExternalError(
                     f"{printable(url)} leads to {printable(page.url)}, which may be to sign in"
                 )
-            return _Answer(projects)
+            return _Answer(projects, digest=digest)
         except ExternalError as failure:
             status = failure.status if isinstance(failure, Refused) else None
             if status in (404, 410) and url not in self._find_links:

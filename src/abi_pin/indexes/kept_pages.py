@@ -29,7 +29,7 @@ def fetch(transport: Transport, url: str, limit: int) -> Page:
         head = json.dumps([page.url, page.content_type, page.etag]).encode()
         with suppress(OSError):  # A full disk costs only the next run the page.
             path = os.path.join(home.folder(FOLDER), name)
-            home.write_atomically(path, isal_zlib.compress(head + b"\n" + page.content, 1))
+            home.write_atomically(path, isal_zlib.compress(head + b"\n" + page.content, 1), sync=False)
     return page
 
 

@@ -65,22 +65,22 @@ def entries(url: str, content_type: str, content: bytes) -> Entries:
     kind, _, parameters = content_type.lower().partition(";")
     if not kind.strip().endswith("json"):
         return _from_html(url, _decoded(content, parameters.partition("charset=")[2]))
-    page = _JsonPage(content)
+    found = list(_FILENAME.finditer(content))
+    names = (match[1] for match in found)
+    filenames = [json.loads(name) if b"\\" in name else name[1:-1].decode() for name in names]
+    page = _JsonPage(content, [match.start() for match in found])
     rest = page.without_files()
     _require_supported(url, _checked(rest["meta"]["api-version"], str))
     if rest["files"] != []:
         raise ValueError
-    return Entries(page.filenames, lambda number: _from_entry(url, page.entry(number)))
+    return Entries(filenames, lambda number: _from_entry(url, page.entry(number)))
 
 
 class _JsonPage:
     """Its entries are found by their `filename`, in a fifth of the time that parsing them all would take."""
 
-    def __init__(self, content: bytes) -> None:
-        found = list(_FILENAME.finditer(content))
-        names = (match[1] for match in found)
-        self.filenames = [json.loads(name) if b"\\" in name else name[1:-1].decode() for name in names]
-        self._keys = array("Q", [0, *(match.start() for match in found), len(content)])
+    def __init__(self, content: bytes, keys: list[int]) -> None:
+        self._count, self._keys = len(keys), array("Q", [0, *keys, len(content)])
         self._size, self._content = len(content), content if len(content) <= _LARGEST_IN_MEMORY else b""
         if content and not self._content:
             with tempfile.TemporaryFile() as file:
@@ -93,9 +93,9 @@ class _JsonPage:
         return json.loads(self._read(start, end))
 
     def without_files(self) -> Any:
-        if not self.filenames:
+        if not self._count:
             return json.loads(self._read(0, self._size))
-        start, end = self._span(0)[0], self._span(len(self.filenames) - 1)[1]
+        start, end = self._span(0)[0], self._span(self._count - 1)[1]
         return json.loads(self._read(0, start) + self._read(end, self._size))
 
     def _read(self, start: int, end: int) -> bytes:

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -47,6 +48,14 @@ def each(work: Callable[[_T], object], items: Iterable[_T]) -> None:
                     raise failures[0]
         finally:
             pending.clear()
+
+
+def return_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, which after some large wheels is 50 MB."""
+    import ctypes
+
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _take(pending: deque[_T]) -> _T | None:

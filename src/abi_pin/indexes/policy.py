@@ -70,6 +70,8 @@ class Policy(NamedTuple):
     """By package, the algorithms and digests of which a file must have one."""
     rewrites: tuple[Rewrite, ...] = ()
     builds: Mapping[str, BuildSettings] = {}
+    preferred: Mapping[str, Sequence[str]] = {}
+    """By package, the versions of a lock, which uv keeps where it can as it locks again."""
 
     @property
     def overridden(self) -> set[str]:

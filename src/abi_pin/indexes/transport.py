@@ -6,6 +6,7 @@ https://www.rfc-editor.org/rfc/rfc9110#name-range-requests
 from __future__ import annotations
 
 import base64
+import io
 import ipaddress
 import os
 import re
@@ -128,13 +129,13 @@ class Transport:
                             return kept
                         del headers["If-None-Match"]  # The tag is another page's.
                         continue
-                    content = bytearray()
+                    content = io.BytesIO()
                     for chunk in self._body(response, decode=True):
-                        content += chunk
-                        if len(content) > limit:
+                        content.write(chunk)
+                        if content.tell() > limit:
                             raise ExternalError(f"{printable(url)} is larger than {limit:,} bytes")
                     kind = response.headers.get("Content-Type", "")
-                    return Page(response.url, kind, bytes(content), _tag_to_keep(response))
+                    return Page(response.url, kind, content.getvalue(), _tag_to_keep(response))
             except _Transient as failure:
                 attempt = self._wait_or_fail(url, failure, attempt)
 

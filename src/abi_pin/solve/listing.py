@@ -134,7 +134,11 @@ class Listing:
     def as_installer(self, specifier: SpecifierSet) -> Iterator[Member]:
         """Yield the file that pip or uv would take of each release."""
         postponed = []
-        for version in self.versions(specifier):
+        preferred = self.search.sources.settings.policy.preferred.get(self.name, ())
+        versions = self.versions(specifier)
+        if preferred:
+            versions.sort(key=lambda version: str(version) not in preferred)
+        for version in versions:
             wheels, sdists = self.usable(version, specifier)
             if not wheels and self.search.sources.settings.policy.prefer_binary:
                 postponed += sdists
