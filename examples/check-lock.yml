@@ -2,9 +2,9 @@
 name: lock
 on:
   push:
-    paths: [uv.lock]
+    paths: [uv.lock, pyproject.toml]
   pull_request:
-    paths: [uv.lock]
+    paths: [uv.lock, pyproject.toml]
 
 permissions:
   contents: read
@@ -28,6 +28,6 @@ jobs:
         env:
           ABI_PIN: ${{ vars.ABI_PIN }}
       # Name the GPU and the driver that the project will run on.
-      - run: abi-pin check uv.lock --gpu sm_90 --driver 580
+      - run: abi-pin check --gpu H100 --driver 580
       - run: abi-pin cache prune
         if: always()

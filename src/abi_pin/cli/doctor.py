@@ -31,11 +31,12 @@ from abi_pin.examine.judge.verdict import counted, listed
 @click.option("--import", "import_", is_flag=True, help="Also import each native package, in a subprocess.")
 @click.option("--fix", is_flag=True, help="Show one plan for all the problems, ask, and carry it out.")
 @click.option("--yes", "-y", is_flag=True, help="With --fix, do not ask.")
+@click.option("--verbose", "-v", is_flag=True, help="With --with, give every reason and its symbols.")
 @choosing_options
 @gpu_options
 @output.python_option
 @output.common_options
-def command(build: str | None, as_json: bool, **options: Any) -> int:
+def command(build: str | None, verbose: bool, as_json: bool, **options: Any) -> int:
     """Find what is broken in an environment, and repair it."""
     shown: list[DoctorResult] = []
 
@@ -57,7 +58,7 @@ def command(build: str | None, as_json: bool, **options: Any) -> int:
     else:
         if report.applied:
             _render_plan([row for row in report.plan if row.action != "manual"], "Done:")
-        _render_findings(report, with_fixes=True)
+        _render_findings(report, with_fixes=True, is_brief=bool(build) and not verbose)
         _render_left(report)
         _render_summary(report, "with" if build else "examined")
         if not options["fix"] and not build and any(row.action != "manual" for row in report.plan):
@@ -74,7 +75,7 @@ def _ask() -> bool:
         return False
 
 
-def _render_findings(report: DoctorResult, *, with_fixes: bool) -> None:
+def _render_findings(report: DoctorResult, *, with_fixes: bool, is_brief: bool = False) -> None:
     # Where the repair has tried a Fix and it found nothing, what stood in its way takes its place.
     tried = {each.subject for each in report.obstacles}
     for reasons, prefix, colour in ((report.problems, "", "red"), (report.warnings, "Warning: ", "yellow")):
@@ -82,8 +83,8 @@ def _render_findings(report: DoctorResult, *, with_fixes: bool) -> None:
             same = list(group)
             kinds = ", ".join(dict.fromkeys(each.kind for each in same))
             output.say(inert(f"{prefix}{quoted(package)}: {kinds}"), fg=colour, bold=True)
-            for reason in same:
-                output.detail(reason.detail)
+            for text in [same[0].headline] if is_brief else [reason.detail for reason in same]:
+                output.detail(text)
             if fix and with_fixes and package not in tried:
                 output.say(f"  Fix: {fix}")
             if reasons is report.problems and package not in tried:
