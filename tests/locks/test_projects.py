@@ -204,3 +204,12 @@ def test_a_second_check_follows_the_index_at_once(index, app, release):
     assert sorted(request.path for request in index.requests) == ["/simple/audio/", "/simple/torch/"]
     index.publish(release("audio", "1.9", "2.13.0"))
     assert failing(app.check(status=1)) == ["audio"]
+
+
+def test_an_old_sdist_lists_its_requirements_apart(index, app, tmp_path):
+    app.run("mkdir -p old-1.0/src/old.egg-info").write("old-1.0/PKG-INFO", "Name: old\nVersion: 1.0\n")
+    sections = "torch==2.5.1\n[:sys_platform == 'win32']\nabsent\n[sound]\naudio==2.0\n[other]\nabsent\n"
+    app.write("old-1.0/src/old.egg-info/requires.txt", sections)
+    index.publish(shutil.make_archive(tmp_path / "old-1.0", "gztar", app.folder, "old-1.0"))
+    (whole,) = app.write("requirements.txt", "old[sound]").check(status=1)["wholes"]
+    assert whole["contents"] == ["audio==2.0", "old==1.0", "torch==2.5.1"]

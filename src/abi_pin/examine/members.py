@@ -106,6 +106,8 @@ def _of_framework(build: Member, world: World) -> Verdict:
     if not any(reason.is_error or reason.is_doubt for reason in reasons):
         reasons.append(Finding.evidence("It is the framework, and the others are judged against it"))
     verdict = _plain(build, world, *reasons)._replace(frameworks=(abi.name,), implied=tuple(ties))
+    if ties and verdict.reasons[0] in ties.values():
+        return verdict._replace(against=world.members[required_name(next(iter(ties)))].title)
     hardware = [*(platform.gpus or ()), *([f"driver {platform.driver}"] if platform.driver else ())]
     return verdict._replace(against=listed(hardware, 6)) if hardware and build.record else verdict
 

@@ -6,26 +6,45 @@ https://packaging.python.org/en/latest/specifications/source-distribution-format
 from __future__ import annotations
 
 import gzip
+import importlib.metadata
 import os
 import re
 import tarfile
 from collections.abc import Iterator
 from typing import IO
 
+from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.files import list_folder
 from abi_pin.formats import archives
 
-_PKG_INFO = r"[^/]+/PKG-INFO"
+_METADATA = r"[^/]+/(?:PKG-INFO|(?:[^/]+/)?([^/]+)\.egg-info/requires\.txt)"
 
 
 def read_pkg_info(source: str, stream: IO[bytes], *, is_zip: bool = False) -> bytes:
-    """`source` names the archive in messages."""
+    """Return it with the requirements that an old setuptools lists apart. `source` names it in messages."""
+    found: dict[str, bytes] = {}
     with archives.reading(source):
-        content = _pkg_info_in_zip(source, stream) if is_zip else _pkg_info_in_tar(source, stream)
-    if content is None:
+        for name, content in _metadata_in_zip(source, stream) if is_zip else _metadata_in_tar(source, stream):
+            found[normalize(name[1] or "")] = archives.read_metadata(content, f"{name[0]} in {source}")
+            if b"\nRequires-Dist:" in found.get("", b""):
+                return found[""]
+    if "" not in found:
         raise InputError(f"{source} is not an sdist: it has no PKG-INFO")
-    return content
+    project = header_values(found[""].decode(errors="replace"), "Name")
+    listed = next((found[normalize(name)] for name in project if name and normalize(name) in found), b"")
+    lines = _Egg(listed.decode(errors="replace")).requires or ()
+    return "".join(f"Requires-Dist: {line}\n" for line in lines).encode() + found[""]
+
+
+class _Egg(importlib.metadata.PathDistribution):
+    """The standard library turns the sections of a `requires.txt` into markers."""
+
+    def __init__(self, requires: str) -> None:
+        self._files = {"PKG-INFO": "Name: egg", "requires.txt": requires}
+
+    def read_text(self, filename: str | os.PathLike[str]) -> str | None:
+        return self._files.get(os.fspath(filename))
 
 
 def verify(path: str) -> None:
@@ -48,21 +67,18 @@ def unpack_sdist(path: str, folder: str) -> str:
     return os.path.join(folder, entries[0])
 
 
-def _pkg_info_in_zip(source: str, stream: IO[bytes]) -> bytes | None:
+def _metadata_in_zip(source: str, stream: IO[bytes]) -> Iterator[tuple[re.Match[str], IO[bytes]]]:
     with archives.open_zip(source, stream) as archive:
-        for name in archive.namelist():
-            if re.fullmatch(_PKG_INFO, name):
-                with archive.open(name) as content:
-                    return archives.read_metadata(content, f"{name} in {source}")
-    return None
+        for name in filter(None, (re.fullmatch(_METADATA, name) for name in archive.namelist())):
+            with archive.open(name[0]) as content:
+                yield name, content
 
 
-def _pkg_info_in_tar(source: str, stream: IO[bytes]) -> bytes | None:
-    for archive, name, member in _tar_members(source, stream):
-        is_wanted = member.isreg() and re.fullmatch(_PKG_INFO, name)
-        if is_wanted and (content := archive.extractfile(member)):
-            return archives.read_metadata(content, f"{name} in {source}")
-    return None
+def _metadata_in_tar(source: str, stream: IO[bytes]) -> Iterator[tuple[re.Match[str], IO[bytes]]]:
+    for archive, path, member in _tar_members(source, stream):
+        name = re.fullmatch(_METADATA, path) if member.isreg() else None
+        if name and (content := archive.extractfile(member)):
+            yield name, content
 
 
 def _tar_members(source: str, stream: IO[bytes]) -> Iterator[tuple[tarfile.TarFile, str, tarfile.TarInfo]]:

@@ -30,7 +30,7 @@ DAY = 24 * 3600
 
 
 def kept(file: IndexFile, *, unchecked: bool) -> str | None:
-    lifetimes = {_name(hashes): math.inf for hashes in (file.metadata_hashes, file.hashes) if hashes}
+    lifetimes = {_name(hashes, file): math.inf for hashes in (file.metadata_hashes, file.hashes) if hashes}
     if unchecked and file.hashes:
         lifetimes[_alias(file)] = DAY
     for name, seconds in lifetimes.items():
@@ -46,7 +46,7 @@ def kept(file: IndexFile, *, unchecked: bool) -> str | None:
 def keep(file: IndexFile, text: str, checked: downloads.Hashes) -> None:
     """`checked` are the hashes that the text, or the file that holds it, was held to."""
     if checked or file.hashes:
-        name = _name(checked) if checked else _alias(file)
+        name = _name(checked, file) if checked else _alias(file)
         with suppress(OSError):  # A full disk costs only the next run a request.
             home.write_atomically(os.path.join(home.folder("metadata"), name), text.encode())
 
@@ -62,8 +62,8 @@ def from_side_file(transport: Transport, file: IndexFile) -> str | None:
     return text if _describes(text, file) else None
 
 
-def _name(hashes: downloads.Hashes) -> str:
-    return f"{downloads.key_of(hashes)}.checked"
+def _name(hashes: downloads.Hashes, file: IndexFile) -> str:
+    return f"{downloads.key_of(hashes)}.{'checked' if file.is_wheel else 'sdist'}"
 
 
 def _alias(file: IndexFile) -> str:
