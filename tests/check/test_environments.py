@@ -50,6 +50,8 @@ def test_the_order(ask, tmp_path):
 def test_a_python_that_is_only_on_the_path_is_not_changed(ask, words):
     done = ask(COMMAND, *words, PIP_NO_INDEX="1")
     assert done.returncode == 2 and "on-path is only the Python on PATH" in done.stderr
+    named = done.stderr.partition("Fix: add ")[2].split()
+    assert ask(COMMAND, *words, *named, PIP_NO_INDEX="1").returncode in (0, 1)
 
 
 def test_a_script_in_a_projects_environment_is_not_run(ask, tmp_path):

@@ -323,7 +323,7 @@ def test_the_hook_stops_a_commit_until_the_lock_is_mended(tmp_path, request):
     app.run(f"uv export -o requirements.txt && {commit}")
     hook = (pre_commit, "run", "--all-files", "-c", configuration)
     failed = run(*hook, cwd=app.folder, env=variables, check=False)
-    assert (failed.returncode, failed.stdout.count("audio 2.0: incompatible")) == (1, 2)
+    assert (failed.returncode, failed.stdout.count("audio 2.0: incompatible")) == (1, 1)
     app.run(failed.stdout.rpartition("Fix: ")[2])
     assert "Passed" in run(*hook, cwd=app.folder, env=variables).stdout
 

@@ -297,6 +297,7 @@ RUN_BY = {
     "test_a_variable_that_names_no_framework": {"unset ABI_PIN_NCCL_HOME"},
     "test_the_fix_for_a_missing_cuda_12_takes_nvcc_from_conda_forge": {"conda create"},
     "test_no_name_is_taken_while_an_index_cannot_be_read": {"add --skip-index"},
+    "test_a_python_that_is_only_on_the_path_is_not_changed": {"add --python"},
     "build_that_sees_no_gpu": {"export TORCH_CUDA_ARCH_LIST"},
     "toolkit_that_is_elsewhere": {"export CUDA_HOME"},
 }

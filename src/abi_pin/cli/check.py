@@ -77,22 +77,12 @@ def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any
 
 def _render_wholes(result: CheckResult, verbose: bool) -> None:
     """What fits is a count, and what matters comes last: the problems, the verdict and the Fix."""
-    by_words: dict[object, Checked] = {}
-    for row in (row for row in result.targets if row.whole):
-        by_words.setdefault((*row.verdict[:4], *(reason.detail for reason in row.verdict.reasons)), row)
-    rows = list(by_words.values())
-    assumed = dict.fromkeys(f"Assumed: {text.rstrip('.')}" for text in result.assumptions)
-    for verdict in (row.verdict for row in rows if frameworks.never_installed(row.verdict.name)):
-        assumed |= {reason.detail: None for reason in verdict.reasons if reason.kind is Kind.ASSUMPTION}
-    for whole in result.wholes:
-        output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
-    if unread := sorted({name for whole in result.wholes for name in whole.unread}):
-        output.say(inert(f"Not read, since they are built when they are installed: {', '.join(unread)}"))
-    for line in assumed:
-        output.detail(line, indent="")
+    rows = _distinct_rows(result)
+    verdicts = [row.verdict for row in rows]
+    assumed = _render_scope(result, verdicts)
     fixes = dict.fromkeys(whole.fix for whole in result.wholes if whole.fix)
-    following = [] if verbose else _stopped_by_framework([row.verdict for row in rows])
-    for row in sorted(rows, key=lambda row: list(_HEADLINES).index(row.verdict.verdict)):
+    following = [] if verbose else _stopped_by_framework(verdicts)
+    for row in rows:
         verdict = row.verdict
         reasons = [reason for reason in verdict.reasons if reason.detail not in assumed]
         if verdict.verdict == COMPATIBLE and not verbose:
@@ -104,11 +94,35 @@ def _render_wholes(result: CheckResult, verbose: bool) -> None:
             _render(verdict._replace(reasons=tuple(reasons)), verbose, place)
     if following:
         output.say(inert(f"Incompatible only because their framework is: {', '.join(_titles(following))}"))
-    output.say(inert(_conclusion([row.verdict for row in rows], result)), bold=True)
+    output.say(inert(_conclusion(verdicts, result)), bold=True)
     for fix in fixes:
         output.say(f"Fix: {fix}", bold=True)
     for choice in dict.fromkeys(whole.choice for whole in result.wholes if whole.choice):
         output.say(f"Your choice, since it changes the framework: {choice}", bold=True)
+
+
+def _distinct_rows(result: CheckResult) -> list[Checked]:
+    """Return the gravest last. Two files of one project may have the same finding."""
+    by_words: dict[object, Checked] = {}
+    for row in result.targets:
+        if row.whole:
+            by_words.setdefault((*row.verdict[:4], *(reason.detail for reason in row.verdict.reasons)), row)
+    return sorted(by_words.values(), key=lambda row: list(_HEADLINES).index(row.verdict.verdict))
+
+
+def _render_scope(result: CheckResult, verdicts: Sequence[Verdict]) -> list[str]:
+    """Say what was checked, and return the lines of what is assumed of it all."""
+    for whole in result.wholes:
+        output.say(inert(f"Checked {whole.title}: {counted(whole.packages, 'package')}"))
+    if unread := sorted({name for whole in result.wholes for name in whole.unread}):
+        output.say(inert(f"Not read, since they are built when they are installed: {', '.join(unread)}"))
+    assumed = [f"Assumed: {text.rstrip('.')}" for text in result.assumptions]
+    for verdict in verdicts:
+        if frameworks.never_installed(verdict.name):
+            assumed += [reason.detail for reason in verdict.reasons if reason.kind is Kind.ASSUMPTION]
+    for line in dict.fromkeys(assumed):
+        output.detail(line, indent="")
+    return assumed
 
 
 def _conclusion(verdicts: Sequence[Verdict], result: CheckResult) -> str:
