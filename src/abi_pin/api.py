@@ -130,7 +130,8 @@ def check(
             )
         result = CheckResult((), (), strict)
         if has_wholes:
-            from abi_pin.commands.check_sets import SetOptions, check_wholes
+            from abi_pin.commands.check_sets import check_wholes
+            from abi_pin.commands.set_reader import SetOptions
 
             skipped = set(map(normalize, _texts(skip)))
             options = SetOptions(

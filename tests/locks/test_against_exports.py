@@ -110,8 +110,14 @@ def test_a_project_with_no_lock_gives_what_uv_would_compile(app, rng):
         *(f"--group {name}" for name in ("base", "dev", "docs")),
     ]
     installs = [printed(app.folder, f"{command} {option}") for option in options]
-    assert all(each in installs for each in others)
     assert all(any(each <= other for other in (default, *others)) for each in installs)
+
+    def names(releases):  # A lock's versions also suit its other platforms and conflicting extras.
+        return {release.partition("=")[0] for release in releases}
+
+    locked = list(map(names, judged(app.run("uv lock"))))
+    assert all(each in installs or any(names(each) <= other for other in locked) for each in others)
+    assert all(any(each <= names(other) for other in (default, *others)) for each in locked)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -150,3 +156,11 @@ def test_uvs_rewrites_are_followed(app, server, pure, make_venv, table):
     python = make_venv().python
     app.run(f"{sys.executable} -m abi_pin resolve top==2 --install --python {python}")
     assert printed(app.folder, f"uv pip freeze --python {python}") == expected
+
+
+@pytest.mark.parametrize("resolution", ["lowest", "lowest-direct"])
+def test_uv_may_be_set_to_take_the_lowest(app, server, pure, resolution):
+    for version in "123":
+        server.publish(pure("low", version)), server.publish(pure("top", version, ["low"]))
+    app.requires("top>=2", more=f'[tool.uv]\nresolution = "{resolution}"')
+    assert judged(app) == [printed(app.folder, "uv pip compile pyproject.toml")]

@@ -1,6 +1,7 @@
 """A bare `check`: finding a project, and reading it as its installer would."""
 
 import hashlib
+import re
 import shutil
 import sys
 
@@ -10,6 +11,7 @@ from support.cli import abi_pin, refusal, report
 from support.wheels import make_wheel
 
 BROKEN = ("torch==2.5.1", "audio==2.0")
+RELOCKED = "pyproject.toml (all lists, as uv would lock it)"
 SETUP_CFG = "[options]\ninstall_requires =\n    torch==2.5.1  # pinned\n    audio==2.0\n"
 DYNAMIC = '[project]\nname = "app"\nversion = "1"\ndynamic = ["dependencies"]\n'
 FROM_FILE = DYNAMIC + '[tool.setuptools.dynamic]\ndependencies = {file = ["requirements.txt"]}\n'
@@ -95,7 +97,7 @@ def test_poetrys_lock_that_is_out_of_date_is_refused_as_poetry_would(index, app)
 def test_uvs_lock_that_is_out_of_date_is_judged_as_uv_would_make_it_again(index, app):
     app.requires("torch==2.5.1").run("uv lock").check(status=0)
     found = app.requires("torch", "audio").check(status=1)
-    assert (titles(found), failing(found)) == (["uv.lock", "pyproject.toml"], ["audio"])
+    assert (titles(found), failing(found)) == (["uv.lock", RELOCKED], ["audio"])
     assert app.run("uv lock").check(status=1)["wholes"][0]["contents"] == found["wholes"][1]["contents"]
 
 
@@ -213,3 +215,49 @@ def test_an_old_sdist_lists_its_requirements_apart(index, app, tmp_path):
     index.publish(shutil.make_archive(tmp_path / "old-1.0", "gztar", app.folder, "old-1.0"))
     (whole,) = app.write("requirements.txt", "old[sound]").check(status=1)["wholes"]
     assert whole["contents"] == ["audio==2.0", "old==1.0", "torch==2.5.1"]
+
+
+@pytest.mark.parametrize("place", [".", "member"])
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("member/pyproject.toml", "audio==1.0", "audio==2.0"),
+        ("pyproject.toml", "[tool.uv]", '[tool.uv]\noverride-dependencies = ["audio==2.0"]'),
+        ("pyproject.toml", "audio<9", "audio==2.0"),
+    ],
+)
+def test_a_change_anywhere_in_a_workspace_makes_its_lock_stale(index, app, place, file, old, new):
+    settings = '[tool.uv]\nworkspace.members = ["member"]\nconstraint-dependencies = ["audio<9"]'
+    line = "audio" if old == "audio<9" else "audio==1.0"
+    app.requires("torch==2.5.1", more=settings).run("mkdir member")
+    app.write(
+        "member/pyproject.toml", f'[project]\nname = "member"\nversion = "1"\ndependencies = ["{line}"]'
+    )
+    app.run("uv lock --upgrade-package audio==1.0").check(place, status=0)
+    found = app.write(file, app.read(file).replace(old, new)).check(place, status=1)
+    assert failing(found) == ["audio"]
+    assert (
+        app.run("uv lock").check(place, status=1)["wholes"][-1]["contents"] == found["wholes"][-1]["contents"]
+    )
+
+
+def test_with_no_lock_an_extra_is_also_judged_with_the_groups_as_uv_syncs_them(index, app):
+    more = (
+        '[project.optional-dependencies]\nold = ["torch==2.5.1"]\n[dependency-groups]\ndev = ["audio==2.0"]\n'
+    )
+    app.requires("torch", more=more)
+    assert [row["whole"] for row in app.check(status=1)["targets"] if row["fix"]] == [RELOCKED]
+
+
+def test_poetrys_groups_need_its_lock(index, app):
+    app.requires("torch==2.5.1", more='[tool.poetry.group.dev.dependencies]\naudio = "2.0"')
+    assert failing(app.run(app.check(status=2)["error"]["fix"]).check(status=1)) == ["audio"]
+
+
+@pytest.mark.parametrize(("tool", "excluded"), [("uv", ">=3.10"), ("poetry", ">=3.10"), ("poetry", "<3.30")])
+def test_a_fix_suits_every_python_of_the_project(index, app, release, tool, excluded):
+    newer = release("audio", "1.2", "2.5.1", ["torch==2.5.1"], headers=[f"Requires-Python: {excluded}"])
+    index.publish(newer, requires_python=excluded if tool == "uv" else None)
+    text = app.requires(*BROKEN).read("pyproject.toml")
+    app.write("pyproject.toml", re.sub('requires-python = ".*"', 'requires-python = ">=3.9"', text))
+    assert "audio==1.0" in app.run(f"{tool} lock").mended(f"{tool}.lock")

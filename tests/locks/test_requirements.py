@@ -91,6 +91,18 @@ def test_numpy_is_the_sets_own(server, app, links, pure, tmp_path):
     assert app.write("r.txt", "torch==2.2.2\nnumpy").mended("r.txt") == "change line 2 of r.txt to `numpy<2`"
 
 
+@pytest.mark.parametrize("lock", ["true", "uv lock"])
+def test_a_package_that_a_framework_pins_must_fit_numpy_too(server, app, links, pure, tmp_path, lock):
+    for version in ("1.26.4", "2.1.0"):
+        server.publish(pure("numpy", version))
+    files = {"dtypes/m.so": array_module(tmp_path / "m.so", NUMPY_1)}
+    server.publish(make_wheel(links, "dtypes", "1", files, requires=["numpy"]))
+    server.publish(make_wheel(links, "torch", "2.7.1", {}, requires=["dtypes==1"], tag=MANYLINUX))
+    name = "pyproject.toml" if lock == "true" else "uv.lock"
+    assert app.requires("torch==2.7.1", "numpy").run(lock).verdicts(status=1)["dtypes 1"] == "incompatible"
+    assert "numpy<2" in app.mended(name)
+
+
 def test_a_plugin_of_jax_must_match_the_sets_jaxlib(server, app, links, pure, tmp_path):
     server.publish(pure("jax", "0.6.2", ["jaxlib>=0.6.2,<=0.6.2"]))
     for version in ("0.5.3", "0.6.2"):
@@ -227,7 +239,7 @@ def test_bad_input_is_refused_with_its_cause(index, app, arguments, cause):
 def test_a_set_with_no_framework_says_so(server, app, pure):
     server.publish(pure("six", "1.0"))
     printed = abi_pin("check", "r.txt", "--strict", cwd=app.write("r.txt", "six").folder).stdout
-    assert printed.startswith("Checked r.txt: 1 package\nNo problem. No judged package is a framework")
+    assert printed.startswith("Checked r.txt: 1 package\nNo problem. Every binary that was read fits")
 
 
 @pytest.mark.parametrize("name", ["requirements.in", "uv.lock"])

@@ -132,7 +132,7 @@ def _conclusion(verdicts: Sequence[Verdict], result: CheckResult) -> str:
     if failing:
         return f"{counted(len(_titles(failing)), 'problem')}: {listed(_titles(failing), 6)}."
     if not verdicts:
-        return "No problem. No judged package is a framework or needs one."
+        return "No problem. Every binary that was read fits, and none needs a framework."
     fitting = _titles([verdict for verdict in verdicts if verdict.verdict == COMPATIBLE])
     unproven = _titles([verdict for verdict in verdicts if verdict.verdict != COMPATIBLE])
     summary = f" Compatible: {listed(fitting, 6)}." if fitting else ""

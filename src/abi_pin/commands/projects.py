@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,9 +17,10 @@ from abi_pin.formats.text import decode
 from abi_pin.formats.wheel_tags import admits_python
 
 if TYPE_CHECKING:
-    from packaging.requirements import Requirement
-
     from abi_pin.formats.declarations import Declarations
+    from abi_pin.formats.locks.locked import Lock
+    from abi_pin.formats.requirements_file import Listed
+    from abi_pin.indexes.policy import Policy
 
 LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
 REQUIREMENTS = "requirements.txt"
@@ -59,21 +60,48 @@ def lock_of(project: Declarations) -> str | None:
     return next(map(os.path.normpath, filter(os.path.isfile, paths)), None)
 
 
-def unlocked(
-    project: Declarations, locked: Mapping[str, list[str]], platform: Platform
-) -> Iterator[Requirement]:
-    """Yield what it requires of an index, and none of the `locked` versions gives."""
-    from abi_pin.formats.requirements import admits, applies
+def why_stale(lock: Lock, project: Declarations, policy: Policy, platform: Platform) -> str | None:
+    """Return something that the project or its workspace asks of an index, and the lock does not give."""
+    from abi_pin.formats.requirements import admits, applicable, required_name
 
-    own = normalize(project.project.get("name", ""))
-    for line in (line for label in project.lists for line in project.lines(label, platform)):
-        requirement = line.requirement()
-        if requirement.url or line.name == own or not applies(requirement, platform):
-            continue
-        if not any(
-            not version or admits(requirement, version) for version in locked.get(line.name or "", ())
-        ):
-            yield requirement
+    locked = lock.locked()
+    names = {normalize(each.project.get("name", "")) for each in project.with_workspace}
+    asked = [(each.line, each.origin, False) for each in policy.constraints if "-dependencies" in each.origin]
+    scoped = {name for rewrite in policy.rewrites for name in rewrite.dropped or ()}
+    asked += [(line, origin, False) for origin, line in policy.overrides if required_name(line) not in scoped]
+    for member in project.with_workspace:
+        lines = (line for label in member.lists for line in member.lines(label, platform))
+        names_left = names | policy.overridden
+        asked += [(line.text, member.path, True) for line in lines if line.name not in names_left]
+    for text, origin, is_required in asked:
+        for requirement in applicable([text], platform):
+            versions = locked.get(normalize(requirement.name), ())
+            if requirement.url or not (versions or is_required):
+                continue
+            if not any(not version or admits(requirement, version) for version in versions):
+                return f"it lacks {requirement}, which {origin} asks for"
+    return None
+
+
+def lines_of(
+    project: Declarations, labels: Sequence[str], platform: Platform, *, with_workspace: bool
+) -> list[Listed]:
+    """Return those of these lists. The rest of its workspace comes with all that conflicts with nothing."""
+    lines = [project.line, *(line for label in labels for line in project.lines(label, platform))]
+    for member in project.with_workspace[1:] if with_workspace else ():
+        contested = set().union(*member.conflicts)
+        for label in (label for label in member.lists if label in labels or label not in contested):
+            lines += [member.line, *member.lines(label, platform)]
+    return lines
+
+
+def python_range(requires_python: str | None) -> list[str]:
+    """Return the oldest and the newest that it admits. 4.0 stands for those that are yet to come."""
+    versions = (*(f"3.{minor}.{patch}" for minor in range(6, 40) for patch in range(30)), "4.0.0")
+    admitted = [
+        version for version in versions if requires_python and admits_python(requires_python, version)
+    ]
+    return admitted[:1] + admitted[-1:]
 
 
 def with_python(
@@ -117,3 +145,20 @@ def _pinned(folder: str, platform: Platform) -> tuple[Platform, str] | None:
         platform.python if not patch and series == minor_series(platform.python) else series + (patch or ".0")
     )
     return platform._replace(python=version, is_free_threaded=bool(threading)), os.path.relpath(path)
+
+
+def only_poetry_knows(project: Declarations) -> InputError:
+    return InputError(f"only Poetry knows what it would install for {project.path}", fix="poetry lock")
+
+
+def undeclared(project: Declarations) -> InputError:
+    from abi_pin.formats.declarations import MAIN
+
+    if not project.may_have(MAIN):
+        return InputError(f"there is nothing to check: {project.path} names no package to install")
+    if "poetry" in project.tools:
+        return only_poetry_knows(project)
+    return InputError(
+        f"only a build would tell what {os.path.abspath(project.folder)} requires: "
+        "lock it, or name a requirements file"
+    )

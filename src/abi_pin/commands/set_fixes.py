@@ -50,17 +50,20 @@ class Mending(NamedTuple):
         return next((edits[name] for name in (*names, *needed) if name in edits), None)
 
 
-def of(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> Mending:
+def of(
+    world: World, problems: Sequence[Finding], wheels: Wheels, places: Places, pythons: Sequence[str]
+) -> Mending:
+    """A new release has to admit the `pythons` too."""
     if not any(problem.remedy or Fact.OF_FRAMEWORK in problem.facts for problem in problems):
         return Mending()
-    question: list[object] = ["mending", world.basis, [problem.detail for problem in problems]]
+    question: list[object] = ["mending", world.basis, pythons, [problem.detail for problem in problems]]
     for name, member in world.members.items():
         index = wheels.index_for(member.locked) if member.locked else wheels.index
         question += [member.title, member.locked, member.is_skipped, member.record and member.record.id]
         question.append(answers.circumstances(index, [name], world.platform))
     try:
         fix, choice, unmet = wheels.remembered(
-            question, lambda: _solved(world, problems, wheels, places), _SHAPE, answers.DAY
+            question, lambda: _solved(world, problems, wheels, places, pythons), _SHAPE, answers.DAY
         )
     except (DownloadLimitError, ExternalError) as error:
         wheels.index.progress(f"Warning: no other release could be looked for: {error}")
@@ -68,10 +71,13 @@ def of(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places
     return Mending([Edit(*each) for each in fix], [Edit(*each) for each in choice], dict(unmet))
 
 
-def _solved(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> list[Any]:
+def _solved(
+    world: World, problems: Sequence[Finding], wheels: Wheels, places: Places, pythons: Sequence[str]
+) -> list[Any]:
     from abi_pin.solve import mending
 
     sources = _sources(world, problems, wheels, places)
+    sources.other_pythons = pythons
     goal = Goal(adds_frameworks=False, accept=Accept.RATHER_PROVEN, may_build=False)
     # No release of any package runs where its framework does not.
     is_hopeless = any(Fact.OF_FRAMEWORK in problem.facts for problem in problems)

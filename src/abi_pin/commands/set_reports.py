@@ -37,6 +37,8 @@ class PackageSet(NamedTuple):
     assumptions: Sequence[str] = ()
     named: Collection[str] = ()
     """The packages that get a row even if there is nothing to say of them."""
+    pythons: Sequence[str] = ()
+    """The ends of the range that its project is for."""
 
 
 class Report(NamedTuple):
@@ -121,7 +123,7 @@ def _mended(
             done[at] = done[other]
             continue
         (world, found), command = examined[at], every[at].command
-        mending = set_fixes.of(world, found.problems, every[at].wheels, places)
+        mending = set_fixes.of(world, found.problems, every[at].wheels, places, every[at].pythons)
         fix, choice = (command(edits, world) if edits else None for edits in (mending.fix, mending.choice))
         done[at] = _Mended(mending, fix, choice)
     return [done[at] for at in range(len(every))]
@@ -163,6 +165,13 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
         lacks = (each.remedy for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
         remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
         return with_fix(verdict, Speller(world.target).spell(remedy))
+    if not any(problem.remedy or problem.facts for problem in rule.problems(verdict)):
+        demands = world.requirements(world.members.values(), lambda _: False)
+        owners = sorted({owner.name for owner, each in demands if normalize(each.name) == name})
+        cause = f"It is there for {listed(owners)}. " if owners else ""
+        return verdict.with_reasons(
+            Finding.note(Kind.EXCLUDED, f"{cause}To go on with it, add --skip {name}")
+        )
     if name in mending.unmet:
         demands = world.requirements(world.members.values(), lambda _: False)
         limits = [

@@ -11,6 +11,7 @@ from abi_pin.binaries.package import Package
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.formats.opening import installed_package
+from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.formats.requirements import admits, applicable, extras_in, required_name
 from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import Basis, World
@@ -114,11 +115,21 @@ def locked(
             world = world.with_members([inner[0]._replace(record=wheels.record(inner[0], members))])
     if against:
         world = with_build(world, against)
+    parts = (world.members[name] for name in world.recorded_parts if not is_nvidias(name))
+    world = world.with_members(_with_requirements(part, wheels) for part in parts if not part.stands_in_for)
     unread = (member for member in world.members.values() if member.name not in world.recorded_parts)
     rest = [member._replace(reader=wheels) for member in unread if member.state is State.LOCKED]
     wheels.fetch(rest)
     world = world.with_members(rest)
     return world.with_members(member._replace(extras=_extras(member, world)) for member in rest)
+
+
+def _with_requirements(part: Member, wheels: Wheels) -> Member:
+    """Those of a compiled part show whether it is to be judged. Most locks state them."""
+    if part.is_pure or not isinstance(part.reader, Declared) or part.locked is None:
+        return part
+    stated = part.locked.dependencies
+    return part._replace(reader=wheels if stated is None else Declared(stated))
 
 
 def _extras(member: Member, world: World) -> frozenset[str]:

@@ -82,6 +82,10 @@ class Declarations:
             found[MAIN] = self._listed(self.project.get("dependencies", ()))
         elif self.project and "dependencies" in files:
             found[MAIN] = self._in_files(files["dependencies"])
+        elif not self.project and self._member_folders:
+            found[MAIN] = [
+                member.line for member in map(Declarations, self._member_folders) if member.project
+            ]
         for name, lines in self.project.get("optional-dependencies", {}).items():
             found[f"extra {normalize(name)}"] = self._listed(lines)
         for name, entry in files.get("optional-dependencies", {}).items():
@@ -116,6 +120,26 @@ class Declarations:
                     return root
         return self
 
+    @cached_property
+    def with_workspace(self) -> list[Declarations]:
+        """It, and the other projects of its workspace."""
+        root, own = self.workspace, os.path.abspath(self.folder)
+        others = (folder for folder in (root.folder, *root._member_folders) if os.path.abspath(folder) != own)
+        return [self, *(each for each in map(Declarations, others) if each.lists)]
+
+    @property
+    def poetry_groups(self) -> dict[str, dict[str, Any]]:
+        return dict(self.tools.get("poetry", {}).get("group", {}))
+
+    @property
+    def is_for_uv(self) -> bool:
+        return "uv" in self.workspace.tools or os.path.isfile(os.path.join(self.folder, "uv.toml"))
+
+    @property
+    def line(self) -> Listed:
+        """One that asks for it."""
+        return Listed(Path(os.path.abspath(self.folder)).as_uri(), self.path, 0)
+
     def lines(self, label: str, platform: Platform) -> list[Listed]:
         """Return a list, with the address of each package whose source in `[tool.uv]` is no index."""
         return [self._with_source(line, label, platform) for line in self.lists.get(label, ())]
@@ -135,9 +159,8 @@ class Declarations:
 
     def _address(self, name: str, source: Mapping[str, Any]) -> str | None:
         if source.get("workspace"):
-            members = map(Declarations, (self.workspace.folder, *self.workspace._member_folders))
-            named = (each for each in members if normalize(each.project.get("name", "")) == normalize(name))
-            return next((Path(os.path.abspath(member.folder)).as_uri() for member in named), None)
+            by_name = {normalize(each.project.get("name", "")): each for each in self.with_workspace}
+            return by_name[normalize(name)].line.text if normalize(name) in by_name else None
         if "path" in source:
             return Path(os.path.abspath(os.path.join(self.folder, str(source["path"])))).as_uri()
         return f"git+{source['git']}" if "git" in source else source.get("url")

@@ -70,6 +70,8 @@ class Policy(NamedTuple):
     """By package, the algorithms and digests of which a file must have one."""
     rewrites: tuple[Rewrite, ...] = ()
     builds: Mapping[str, BuildSettings] = {}
+    lowest: str | None = None
+    """uv's `resolution`, where that is `lowest` or `lowest-direct`."""
     preferred: Mapping[str, Sequence[str]] = {}
     """By package, the versions of a lock, which uv keeps where it can as it locks again."""
 

@@ -42,6 +42,7 @@ def read_policy(layers: Layers, projects: Sequence[Table], cutoffs: Mapping[str,
         excludes=tuple(_stated(files, "exclude-dependencies")),
         rewrites=tuple(_rewrites(layers, files)),
         builds=_builds(layers),
+        lowest=None if layers.text("resolution") == "highest" else layers.text("resolution"),
     )
 
 

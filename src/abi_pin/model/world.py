@@ -7,11 +7,13 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import minor_series
 from abi_pin.core.problems import Step, Verb
 from abi_pin.core.target import StandIn, Target
+from abi_pin.formats.package_kinds import NUMPY, is_nvidias
 from abi_pin.formats.requirements import applicable, is_pin, required_name
 from abi_pin.model.member import Member
 from abi_pin.model.plan import Change, Plan
@@ -135,7 +137,16 @@ class World:
     def recorded_parts(self) -> frozenset[str]:
         """The names of the members for which a framework's record answers."""
         recorded = (framework for framework, build in self.stand_ins.items() if build.record)
-        return frozenset(part.name for framework in recorded for part in self.parts_of(framework))
+        parts = (part for framework in recorded for part in self.parts_of(framework))
+        return frozenset(part.name for part in parts if not self._may_use_numpy(part))
+
+    def _may_use_numpy(self, part: Member) -> bool:
+        """A framework may pin a compiled package that its record does not hold, and that has to fit NumPy."""
+        if not part.file or part.is_pure or frameworks.never_installed(part.name) or is_nvidias(part.name):
+            return False
+        return bool(
+            applicable((line for line in part.requires if required_name(line) == NUMPY), self.platform)
+        )
 
     def _stand_in(self, framework: Framework, build: Member) -> StandIn:
         if build.record is None:

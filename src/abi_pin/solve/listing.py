@@ -75,6 +75,8 @@ class Listing:
         self.search.lessons.rejected[self.name].pop(title, None)
         asked = specifier & self.search.sources.constraint_on(self.name)
         wheels, sdists, refusals = usable_files(self.files(version), self._platform, asked)
+        if refusal := next(filter(None, (self._by_python(file.requires_python) for file in wheels)), None):
+            wheels, sdists, refusals = [], [], {title: refusal}
         for subject, refusal in refusals.items():
             self.reject(subject, excluded(refusal, _UNUSABLE))
         return list(map(self.member, wheels)), list(map(self.member, sdists[:1]))
@@ -102,11 +104,16 @@ class Listing:
             self.reject(title_of(member), Finding.error(Kind.NOT_BUILT, str(error)))
             return False
         self._read.add(member.file)
-        if refusal := python_refusal(stated, self._platform):
+        if refusal := self._by_python(stated):
             self.reject(title_of(member), excluded(refusal, _UNUSABLE))
         else:
             self._readable.add(member.file)
         return refusal is None
+
+    def _by_python(self, requires_python: str | None) -> str | None:
+        pythons = (self._platform.python, *self.search.sources.other_pythons)
+        refusals = (python_refusal(requires_python, self._platform._replace(python=each)) for each in pythons)
+        return next(filter(None, refusals), None)
 
     def reject(self, title: str, refusal: Finding) -> None:
         self.search.lessons.reject(self.name, title, refusal)
@@ -134,13 +141,14 @@ class Listing:
     def as_installer(self, specifier: SpecifierSet) -> Iterator[Member]:
         """Yield the file that pip or uv would take of each release."""
         postponed = []
-        preferred = self.search.sources.settings.policy.preferred.get(self.name, ())
-        versions = self.versions(specifier)
-        if preferred:
+        policy, versions = self.search.sources.settings.policy, self.versions(specifier)
+        if policy.lowest == "lowest" or (policy.lowest and self.name in self.search.requests):
+            versions.sort(key=lambda version: (version.is_prerelease, version))
+        if preferred := policy.preferred.get(self.name):
             versions.sort(key=lambda version: str(version) not in preferred)
         for version in versions:
             wheels, sdists = self.usable(version, specifier)
-            if not wheels and self.search.sources.settings.policy.prefer_binary:
+            if not wheels and policy.prefer_binary:
                 postponed += sdists
             else:
                 yield from filter(self.is_readable, (wheels or sdists)[:1])

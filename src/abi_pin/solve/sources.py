@@ -41,6 +41,8 @@ class Sources:
         self.explicit = self.index.explicit_only()
         self.channels: list[str] = []
         """conda's, as far as they have been asked."""
+        self.other_pythons: Sequence[str] = ()
+        """Those that a release must admit too, since a project is locked for them."""
         self.own_indexes: dict[str, Index] = {}
         """By name, the places of a package that are not everybody's."""
         self.origins: dict[str, str] = {}

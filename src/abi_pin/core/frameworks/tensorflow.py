@@ -45,6 +45,10 @@ class TensorFlow(PythonFramework):
     symbol_prefixes = ("TF_", "TFE_")
     label_prefixes = ("tensorflow", "tf")
 
+    def unstated_bounds(self, abi: ABI) -> dict[str, str]:
+        """2.18 is the first that was compiled for NumPy 2."""
+        return {"numpy": "<2"} if numbers(abi.version) < (2, 18) else {}
+
     def probe(self, environment: Environment) -> list[ABI]:
         folder = environment.find_package("tensorflow")
         if folder is None:

@@ -26,7 +26,7 @@ from abi_pin.examine.judge.case import Case
 from abi_pin.examine.judge.failures import failures
 from abi_pin.examine.judge.linking import Linked, Stage
 from abi_pin.examine.judge.verdict import BinaryVerdict, OfVariants, Verdict, listed
-from abi_pin.formats.package_kinds import NUMPY
+from abi_pin.formats.package_kinds import JAXLIB, NUMPY
 from abi_pin.model.world import World
 
 
@@ -65,7 +65,7 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     uses = numpy_abi.uses(package, choice.counting)
     reasons += numpy_abi.objections(uses, world.version_of(NUMPY), case.remedy)
     implied = numpy_abi.implied(uses)
-    if jax_parts.is_part(package, environment):
+    if is_of_jax := jax_parts.is_part(package, environment):
         reasons += jax_parts.weigh(package, world, case.remedy)
         implied += jax_parts.implied(package)
     if not world.is_environment:
@@ -78,21 +78,24 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     verdict = Verdict(package.name, package.version, "", against, (), rows, names, tuple(variants.labels))
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
-    return verdict._replace(against=_at_fault(verdict, world) or against)
+    return verdict._replace(against=_at_fault(verdict, world, is_of_jax=is_of_jax) or against)
 
 
-def _at_fault(verdict: Verdict, world: World) -> str | None:
+def _at_fault(verdict: Verdict, world: World, *, is_of_jax: bool) -> str | None:
     """Return what it does not fit, where that is no framework."""
     faults = [reason for reason in verdict.reasons if reason.is_error or reason.is_doubt]
     first = next((reason for reason in faults if reason.kind is not Kind.NO_EVIDENCE), None)
     if first is None:
         return None
+    others = world.members.keys() - {verdict.name}
     if first.kind is Kind.DRIVER and world.platform.driver:
         return f"driver {world.platform.driver}"
     if first.kind is Kind.GPU_ARCH and world.platform.gpus:
         return listed(world.platform.gpus, 6)
     if first.kind is Kind.PYTHON_ABI and Fact.IMPLIED in first.facts:
         return f"NumPy {world.version_of(NUMPY)}"
+    if first.kind is Kind.FRAMEWORK_VERSION and not verdict.frameworks and is_of_jax:
+        return next((world.members[name].title for name in (JAXLIB, "jax") if name in others), None)
     if first.kind is Kind.PYTHON_ABI:
         return f"Python {world.platform.python}"
     is_the_systems = Fact.NO_SUPPLIER in first.facts or first.kind is Kind.SYSTEM_RUNTIME

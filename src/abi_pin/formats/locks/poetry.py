@@ -53,7 +53,7 @@ class PoetryLock(Lock):
         entries = self.document.get("package", [])
         if not all("groups" in entry for entry in entries):
             return Choices()
-        stated = Declarations(self.folder).tools.get("poetry", {}).get("group", {})
+        stated = Declarations(self.folder).poetry_groups
         optional = {f"group {normalize(name)}" for name, group in stated.items() if group.get("optional")}
         groups = [*dict.fromkeys(f"group {normalize(name)}" for entry in entries for name in entry["groups"])]
         extras = [f"extra {normalize(name)}" for name in self.document.get("extras", {})]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from abi_pin.core import frameworks
@@ -44,10 +45,8 @@ def of_lock(lock: Lock, platform: Platform) -> tuple[list[Selection], list[str]]
             assumptions.append(assumption)
         else:
             usable.append(label)
-    contested = [label for label in usable if any(label in conflict for conflict in choices.conflicts)]
-    free = [label for label in usable if label not in contested]
     found = [default]
-    for taken in _allowed(contested, choices):
+    for taken, free in _combinations(usable, choices):
         if (together := lock.select(platform, [*taken, *free])) is not None:
             found.append(Selection(together, ", ".join(taken) or _rest(free, choices)))
     for selection in found:
@@ -57,10 +56,13 @@ def of_lock(lock: Lock, platform: Platform) -> tuple[list[Selection], list[str]]
 
 
 def of_project(
-    project: Declarations, solved: Callable[..., Selection], platform: Platform
+    project: Declarations, solved: Callable[..., Selection], platform: Platform, *, is_locked: bool
 ) -> tuple[list[Selection], list[str]]:
-    """As `of_lock`, where `solved` gives what an installer would take with the lists of some labels."""
-    found, assumptions = [solved()], []
+    """As `of_lock`, where `solved` gives what an installer would take with the lists of some labels.
+
+    pip solves only what is asked for. uv locks a whole workspace at once, and if it `is_locked`, only so.
+    """
+    found, assumptions, usable = [solved()], [], []
     labels = [label for label, lines in project.lists.items() if label != MAIN and lines]
     # Where the user is to choose a framework by an extra, the other extras are not meant to go without.
     bringing = [label for label in labels if _has_framework(line.name or "" for line in project.lists[label])]
@@ -79,7 +81,14 @@ def of_project(
             assumptions.append(assumption)
         else:
             found.append(selection)
-    return distinct(found), assumptions
+            usable.append(label)
+    together = []
+    if is_locked or project.is_for_uv or any(label.startswith("group ") for label in labels):
+        choices = Choices((), usable, project.conflicts)
+        for taken, free in _combinations(usable, choices):
+            with suppress(Unsolvable, NoRelease):
+                together.append(solved(*taken, *free, as_lock=", ".join(taken) or "all lists"))
+    return distinct(together if is_locked and together else [*found, *together]), assumptions
 
 
 def _has_framework(names: Iterable[str]) -> bool:
@@ -110,6 +119,13 @@ def _contents(packages: Iterable[Locked]) -> frozenset[object]:
 def _rest(free: Sequence[str], choices: Choices) -> str:
     asked = [label for label in free if label not in choices.default]
     return asked[0] if len(asked) == 1 else "the other extras" if choices.conflicts else "all extras"
+
+
+def _combinations(usable: Sequence[str], choices: Choices) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield each choice among the lists that conflict, with those that conflict with none."""
+    contested = [label for label in usable if any(label in conflict for conflict in choices.conflicts)]
+    free = [label for label in usable if label not in contested]
+    return ((taken, free) for taken in _allowed(contested, choices))
 
 
 def _allowed(contested: Sequence[str], choices: Choices) -> Iterator[list[str]]:
