@@ -130,12 +130,15 @@ class PythonCode(Facts):
     @cached_property
     def compares_cuda_minors(self) -> bool:
         """Whether its import refuses a framework of another CUDA minor release."""
-        sure = (code for code in self._reach.modules if re.search(r"version(\.| import )cuda", code))
-        return any(
-            isinstance(node, ast.FunctionDef) and _raises_on_minor(node)
-            for code in sure
-            for node in _nodes(code)
-        )
+        for code in self._sources:
+            if b"cuda" in code and re.search(rb"version(\.| import )cuda", code):
+                functions = (node for node in _nodes(code) if isinstance(node, ast.FunctionDef))
+                if (
+                    any(map(_raises_on_minor, functions))
+                    and code.decode(errors="replace") in self._reach.modules
+                ):
+                    return True
+        return False
 
     def tests_for(self, module: str | None, stem: str) -> bool:
         return any((module, stem) == tuple(pair) for pair in self.tested_for)

@@ -90,7 +90,7 @@ def _abi_pin() -> None:
 def main(*, is_own_first: bool = False) -> None:
     environments.is_own_first = is_own_first
     # Most of what a command makes is kept, and looking for garbage in it took up to a sixth of the time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     status = output.exit_status(_run())
     # Taking the interpreter apart is a tenth of a quick command's time. And rattler's threads, or an
     # abandoned transfer's, may still be at work, and crash one that ends.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,11 +98,12 @@ def lines_of(
 
 def python_range(requires_python: str | None) -> list[str]:
     """Return the oldest and the newest that it admits. 4.0 stands for those that are yet to come."""
-    versions = (*(f"3.{minor}.{patch}" for minor in range(6, 40) for patch in range(30)), "4.0.0")
-    admitted = [
-        version for version in versions if requires_python and admits_python(requires_python, version)
-    ]
-    return admitted[:1] + admitted[-1:]
+    if not requires_python:
+        return []
+    rising = (f"3.{minor}.{patch}" for minor in range(6, 40) for patch in range(30))
+    falling = ("4.0.0", *(f"3.{minor}.0" for minor in range(39, 5, -1)))
+    ends = (next(filter(partial(admits_python, requires_python), each), None) for each in (rising, falling))
+    return list(filter(None, ends))
 
 
 def with_python(

@@ -121,12 +121,12 @@ class Fetcher:
 
         if text := metadata.kept(file, unchecked=self.only_checks):
             return text
-        if text := metadata.from_side_file(self.transport, file):
-            metadata.keep(file, text, file.metadata_hashes)
-            return text
-        text = self._metadata_in_archive(file)
-        # What is read by range is not checked against the file's hash.
-        metadata.keep(file, text, file.hashes if file in self._downloaded else ())
+        text, checked = metadata.from_side_file(self.transport, file), file.metadata_hashes
+        if text is None:
+            text = self._metadata_in_archive(file)
+            checked = file.hashes if file in self._downloaded else ()  # No hash vouches for a range.
+        if checked or self.only_checks:
+            metadata.keep(file, text, checked)
         return text
 
     def _metadata_in_archive(self, file: IndexFile) -> str:

@@ -75,7 +75,11 @@ class Listing:
         self.search.lessons.rejected[self.name].pop(title, None)
         asked = specifier & self.search.sources.constraint_on(self.name)
         wheels, sdists, refusals = usable_files(self.files(version), self._platform, asked)
-        if refusal := next(filter(None, (self._by_python(file.requires_python) for file in wheels)), None):
+        if (
+            self.search.sources.other_pythons
+            and wheels
+            and (refusal := self._by_python(wheels[0].requires_python))
+        ):
             wheels, sdists, refusals = [], [], {title: refusal}
         for subject, refusal in refusals.items():
             self.reject(subject, excluded(refusal, _UNUSABLE))
