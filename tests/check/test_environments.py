@@ -28,6 +28,9 @@ def test_the_order(ask, tmp_path):
         return Path(json.loads(done.stdout)["environment"]["prefix"]).name, done.stderr.partition(",")[0]
 
     assert taken() == ("on-path", "Using the Python on PATH")
+    (tmp_path / "python3").write_text("#!/bin/sh\nexit 127\n")
+    (tmp_path / "python3").chmod(0o755)
+    assert taken(PATH=tmp_path)[1] == "Using abi-pin's own environment"
     base = {"CONDA_PREFIX": Venv.create(tmp_path / "base").prefix, "CONDA_DEFAULT_ENV": "base"}
     assert taken(**base) == ("base", "Using conda's base environment")
 

@@ -10,9 +10,9 @@ from functools import partial
 from abi_pin.commands import projects
 from abi_pin.commands.check_arguments import Arguments
 from abi_pin.commands.package_check import CheckResult
-from abi_pin.commands.requested import Wanted
 from abi_pin.commands.set_reader import SetOptions, SetReader, aimed, as_set, nothing_in, titled
 from abi_pin.commands.set_reports import Report
+from abi_pin.commands.wanted import Wanted
 from abi_pin.core import home
 from abi_pin.core.commands import command_line
 from abi_pin.core.environment import Environment
@@ -65,7 +65,7 @@ def _of_folder(reader: SetReader, folder: str) -> Iterator[Report]:
         return
     listed = os.path.normpath(os.path.join(folder, projects.REQUIREMENTS))
     is_declared = MAIN in project.lists and any(project.lists.values())
-    if is_declared and any(group.get("dependencies") for group in project.poetry_groups.values()):
+    if is_declared and project.has_poetrys_lists:
         raise projects.only_poetry_knows(project)
     if is_declared:
         yield _declared(reader, project)

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from abi_pin.core import frameworks, tools
@@ -54,8 +55,8 @@ def _candidates(project: str) -> Iterator[tuple[str, str]]:
         yield sys.executable, _OWN
     if os.path.isfile(base := os.path.join(os.environ.get("CONDA_PREFIX") or os.devnull, "bin", "python")):
         yield base, "conda's base environment"
-    if python := shutil.which("python3") or shutil.which("python"):
-        yield python, _ON_PATH
+    with suppress(InputError):  # There may be none, or a version manager may lack the one that is pinned.
+        yield Environment.locate(shutil.which("python3") or "python").python, _ON_PATH
     yield sys.executable, _OWN
 
 

@@ -60,7 +60,7 @@ def read_listed(addresses: Sequence[str], environment: Environment, progress: Pr
         return ListedFiles(RequirementsFile([], [], []))
     found = read_requirements(addresses, settings_of(environment), progress)[0]
     if locks := [option.value for option in found.options if option.name == "pylock"]:
-        from abi_pin.commands.requested import lines_of_lock
+        from abi_pin.commands.wanted import lines_of_lock
 
         found.requirements.extend(line for path in locks for line in lines_of_lock(path, environment))
     return ListedFiles(found)

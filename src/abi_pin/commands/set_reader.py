@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 
 from abi_pin.commands import projects, requested, set_reports
 from abi_pin.commands.package_check import Checked, with_fixes
-from abi_pin.commands.requested import Wanted
 from abi_pin.commands.set_reports import Command, PackageSet, Report, with_fix
+from abi_pin.commands.wanted import Wanted, lines_of_lock
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, name_in, normalize
 from abi_pin.core.errors import InputError
@@ -99,7 +99,7 @@ class SetReader:
         found, settings = read_requirements(paths, self._settings_for(paths, project), self.progress)
         lines = [*(Listed(text, "the command line", 0) for text in texts), *found.requirements]
         for option in (option for option in found.options if option.name == "pylock"):
-            lines += requested.lines_of_lock(option.value, environment)
+            lines += lines_of_lock(option.value, environment)
         is_whole = not texts and found.requires_hashes
         is_exported = not texts and all(map(Maker.of, paths))
         wanted = Wanted(lines, environment.platform, is_whole=is_whole or is_exported)

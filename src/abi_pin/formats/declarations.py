@@ -41,7 +41,7 @@ _UV = {
 }
 _TOOLS = {
     "uv?": _UV,
-    "poetry?": {"group?": {str: dict}},
+    "poetry?": {"dependencies?": dict, "group?": {str: {"dependencies?": dict}}},
     "setuptools?": {"dynamic?": {"dependencies?": _FILES, "optional-dependencies?": {str: _FILES}}},
 }
 _SHAPE = {"project?": _PROJECT, "dependency-groups?": {str: [str | dict]}, "tool?": _TOOLS}
@@ -130,6 +130,12 @@ class Declarations:
     @property
     def poetry_groups(self) -> dict[str, dict[str, Any]]:
         return dict(self.tools.get("poetry", {}).get("group", {}))
+
+    @property
+    def has_poetrys_lists(self) -> bool:
+        """Whether Poetry's own tables add a package, or give one a source."""
+        tables = (self.tools.get("poetry", {}), *self.poetry_groups.values())
+        return any(name != "python" for table in tables for name in table.get("dependencies", ()))
 
     @property
     def is_for_uv(self) -> bool:
