@@ -77,7 +77,7 @@ def entries(url: str, content_type: str, content: bytes) -> Entries:
 
 
 class _JsonPage:
-    """Its entries are found by their `filename`, in a fifth of the time that parsing them all would take."""
+    """Its entries are found by their `filename`, which is quicker than parsing them all."""
 
     def __init__(self, content: bytes, keys: list[int]) -> None:
         self._count, self._keys = len(keys), array("Q", [0, *keys, len(content)])
