@@ -160,6 +160,7 @@ def doctor(
     with_: str | None = None,
     pin: _Path | None = None,
     import_: bool = False,
+    run: str | None = None,
     fix: bool = False,
     yes: bool = False,
     confirm: Callable[[DoctorResult], bool] | None = None,
@@ -193,11 +194,15 @@ def doctor(
             from abi_pin.commands.guard import notices
 
             result = result._replace(warnings=(*result.warnings, *notices(world, result.examined)))
-        if import_:
+        if import_ or run:
             from abi_pin.apply.import_test import Importer
-            from abi_pin.commands.imports import with_imports
+            from abi_pin.commands import imports
 
-            result = with_imports(result, world, Importer(world.environment, import_timeout, progress))
+            importer = Importer(world, import_timeout, progress, may_compile=not fix)
+            result = imports.with_imports(result, importer) if import_ else result
+            result = (
+                imports.with_statement(result, run, _current_folder() or os.sep, importer) if run else result
+            )
         if pin:
             from abi_pin.commands.drift import drift
 
@@ -205,8 +210,10 @@ def doctor(
         return result
 
     with _job():
-        if with_ and (fix or import_):
-            raise InputError("--fix and --import need the installed framework, not --with")
+        if with_ and (fix or import_ or run):
+            raise InputError("--fix, --import and --run need the installed framework, not --with")
+        if run is not None and not run.strip():
+            raise InputError("--run takes a line of Python, and this one is empty")
         if yes and not fix:
             raise InputError("--yes answers the question that --fix asks: add --fix")
         environment = described(environments.find(python, progress, to_change=fix), gpu, driver)

@@ -26,6 +26,7 @@ REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall --no-cac
 IN_PLACE = "pip install --no-build-isolation --no-deps --force-reinstall -e /src/ext"
 BUILD_HERE = "pip install --no-build-isolation --no-deps -e ."
 REINSTALL = "pip install --no-deps --force-reinstall --no-cache-dir ext"
+HOLD = "$(pip list --format=freeze | grep -E '^(torch|tensorflow|mxnet|jax)(-[cg]pu)?==')"
 RESOLVE = "abi-pin resolve ext --install"
 REDISTRIBUTABLE = "winget install Microsoft.VCRedist.2015+.x64"
 NO_KERNEL = "CUDA error: no kernel image is available\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1."
@@ -50,7 +51,7 @@ ANSWERS = [
     (
         frame("/e/lib/python3.13/site-packages/ext/a.py") + NUMPY,
         "python-abi",
-        "pip install --no-deps --upgrade ext",
+        f"pip install --upgrade ext {HOLD}",
     ),
     ("module compiled against API version 0x11 but", "python-abi", 'pip install "numpy>=1.25,<2"'),
     (
@@ -68,9 +69,9 @@ ANSWERS = [
         'pip install "nvidia-cudnn-cu12>=9.1,==9.*"',
     ),
     # The package, and the framework's version
-    (undefined(GONE, "my_ops_cuda.so"), "framework-version", "abi-pin resolve my-ops"),
+    (undefined(GONE, "my_ops_cuda.so"), "framework-version", "abi-pin doctor --fix"),
     (undefined(GONE), "framework-version", RESOLVE),
-    (undefined(GONE, f"{SITE}/my_ops_cuda.so"), "framework-version", "abi-pin resolve my-ops"),
+    (undefined(GONE, f"{SITE}/my_ops_cuda.so"), "framework-version", "abi-pin doctor --fix"),
     (undefined(GONE, "/src/ext/ext/_C.so"), "framework-version", IN_PLACE),
     (f"torch 2.5.1\n{NO_OPERATOR}", "framework-version", "pip install torchvision==0.20.1"),
     (
@@ -99,8 +100,8 @@ ANSWERS = [
     (frame("/src/tree/ext/a.py") + "No module named 'ext._C'", "shadowed", BUILD_HERE),
     ("No module named 'my_ops_cuda'", "not-built", BUILD_HERE),
     ("No module named 'ops._ext'", "not-built", BUILD_HERE),
-    ("No module named 'ops.fast'", "not-built", BUILD_HERE),
-    ("operator ext::scale does not exist", "framework-version", "abi-pin resolve ext"),
+    ("No module named 'ops.fast'", "dependency-skew", 'abi-pin doctor --run "import ops.fast" --fix'),
+    ("operator ext::scale does not exist", "framework-version", "abi-pin doctor --fix"),
     (undefined("_ZN5other1fEPN10tensorflow6TensorE"), "framework-version", RESOLVE),
     (frame("setup.py") + "KeyError: 'cxx'", "build-failure", None),
     (f"dlopen({SITE}/ext/libext.so, 6): image not found", "not-built", REINSTALL),
@@ -110,7 +111,7 @@ ANSWERS = [
         "system-runtime",
         f"ARCHFLAGS='-arch arm64' {IN_PLACE}",
     ),
-    ("cannot import name '_new_ops' from 'torch.fx'", "framework-version", "abi-pin doctor --fix"),
+    ("cannot import name '_new_ops' from 'torch.fx'", "framework-version", "abi-pin doctor --import --fix"),
     (undefined(GONE, "/src/torch/torch/op.so"), "framework-version", None),
     (undefined(OLD_STRING, "./op.so"), "cxx11-abi", "export CXXFLAGS=-D_GLIBCXX_USE_CXX11_ABI=1"),
     (undefined("_ZTIN10tensorflow8OpKernelE", "build/libop.so"), "dependency-skew", None),
@@ -176,7 +177,7 @@ ANSWERS = [
     (
         frame(f"{SITE}/ext/a.py") + "Required library version not found: libext_cuda121.so",
         "cuda-mismatch",
-        "pip install --no-deps --upgrade ext",
+        f"pip install --upgrade ext {HOLD}",
     ),
     # MPI
     ('appears to have been direct launched using "srun",', "mpi-abi", "export SLURM_MPI_TYPE=pmix"),
@@ -192,7 +193,7 @@ ANSWERS = [
         "sudo apt-get install openssh-client",
     ),
     # Whose error it is
-    (f"import my_ops\nImportError: undefined symbol: {GONE}", "framework-version", "abi-pin resolve my-ops"),
+    (f"import my_ops\nImportError: undefined symbol: {GONE}", "framework-version", "abi-pin doctor --fix"),
     (
         undefined(GONE, f"{SITE}/flash_attn_2_cuda.so"),
         "framework-version",
@@ -220,7 +221,7 @@ ANSWERS = [
         + frame(f"{SITE}/jax/_src/deprecations.py")
         + "module 'jax.core' has no attribute 'A'",
         "framework-version",
-        "pip install --no-deps --upgrade ext",
+        f"pip install --upgrade ext {HOLD}",
     ),
     (
         frame(f"{SITE}/ext/a.py") + f"libc10.so{LOST}",
@@ -244,7 +245,7 @@ ANSWERS = [
     (
         frame(f"{SITE}/ext/a.py") + "numpy.ufunc has the wrong size",
         "python-abi",
-        "pip install --no-deps --upgrade ext",
+        f"pip install --upgrade ext {HOLD}",
     ),
     (
         frame(f"{SITE}/ext/a.py") + "RuntimeError: ext::f() expected at most 3 argument(s)",
@@ -287,7 +288,7 @@ ANSWERS = [
     (
         frame(f"{SITE}/ext/a.py") + f"cannot import name 'gone' from 'part' ({SITE}/part/__init__.py)",
         "dependency-skew",
-        "pip install --no-deps --upgrade ext part",
+        f"pip install --upgrade ext part {HOLD}",
     ),
     ("MKL_THREADING_LAYER=INTEL is incompatible with", "dependency-skew", "export MKL_THREADING_LAYER=GNU"),
     (
@@ -407,10 +408,54 @@ ANSWERS = [
     ("No module named 'ext.ops'; 'ext' is not a package", "shadowed", "export PYTHONSAFEPATH=1"),
     ("cannot import name 'a' from 'ext' (unknown location)", "shadowed", "export PYTHONSAFEPATH=1"),
     # Two packages, or two releases of one
+    *(
+        (f'File "{SITE}/ext/a.py", line 3, in run\n  go()\n{error}', "dependency-skew", fix)
+        for error, fix in (
+            ("AttributeError: module 'part' has no attribute 'a'", f"pip install --upgrade ext part {HOLD}"),
+            ("No module named 'part._private'", f"pip install --upgrade ext part {HOLD}"),
+            (
+                "TypeError: A.__init__() got an unexpected keyword argument 'b'",
+                f"pip install --upgrade ext {HOLD}",
+            ),
+            ("No module named 'part.gone'\ntorch 2.7.1", "pip install --upgrade ext part torch==2.7.1"),
+        )
+    ),
+    (
+        frame(f"{SITE}/ext/a.py") + "AttributeError: module 'torch.library' has no attribute 'later'",
+        "framework-version",
+        'abi-pin doctor --run "import ext.a" --fix',
+    ),
+    (
+        frame(f"{SITE}/ext/a.py") + "No module named 'part.gone'\nWarning: ext was built for: PyTorch 2.1",
+        "dependency-skew",
+        f"pip install --upgrade ext part {HOLD}",
+    ),
+    # What the text shows of the user's own steps
+    (
+        "Successfully installed ext-1.0\n" + frame("/src/ext/ext/a.py") + "No module named 'ext._C'",
+        "shadowed",
+        "cd ..",
+    ),
+    (
+        "export EXT_CUDA_HOME=/apps/cuda\na.h:1:1: fatal error: cuda.h: No such file or directory",
+        "build-failure",
+        'export CUDA_HOME=/apps/cuda PATH=/apps/cuda/bin:"$PATH"',
+    ),
+    (
+        f"Extension ext.torch has not been built: {SITE}/ext/torch/lib.so not found",
+        "not-built",
+        "pip uninstall -y ext && " + RESOLVE,
+    ),
+    (
+        undefined("_ZNK5mxnet7NDArray4SaveEPN4dmlc6StreamE", f"{SITE}/ext/mxnet/a.so"),
+        "dependency-skew",
+        RESOLVE,
+    ),
+    (f"torch 2.7.1\n{frame(f'{SITE}/ext/a.py')}libcudnn_ops_infer.so.8{LOST}", "dependency-skew", RESOLVE),
     (
         frame(f"{SITE}/sklearn/a.py") + "AttributeError: module 'numpy.linalg' has no attribute 'gone'",
-        "dependency-skew",
-        "pip install --no-deps --upgrade scikit-learn",
+        "python-abi",
+        f"pip install --upgrade scikit-learn {HOLD}",
     ),
     (
         frame(f"{SITE}/ext/a.py") + "AttributeError: module 'ext.dnn' has no attribute 'A'",
@@ -538,7 +583,7 @@ def test_no_fix_changes_the_framework_or_only_looks():
     for text, _, _ in ANSWERS:
         for cause in explain(text).causes:
             words = shlex.split(cause.fix or "")
-            assert not {"torch", "tensorflow", "jax", "cd", "nvidia-smi", "apt-file"} & set(words)
+            assert not {"torch", "tensorflow", "jax", "nvidia-smi", "apt-file"} & set(words)
             assert words != ["abi-pin", "doctor"]
 
 
@@ -559,8 +604,7 @@ def test_a_shortened_path_is_in_no_fix(folder):
     [
         frame("/home/u/train.py") + "AttributeError: module 'part' has no attribute 'typo'",
         frame(f"{SITE}/ext/a.py") + "AttributeError: module 'collections' has no attribute 'Mapping'",
-        f'File "{SITE}/ext/a.py", line 3, in run\n  go()\n'
-        + "AttributeError: module 'part' has no attribute 'a'",
+        frame(f"{SITE}/ext/a.py") + "AttributeError: 'NoneType' object has no attribute 'a'",
         "from part import typo\nImportError: cannot import name 'typo'",
         "TypeError: f() takes exactly 2 positional arguments",
         "ValueError: the task requires batch >= 2",

@@ -104,7 +104,6 @@ def test_the_first_cause(text, kind):
     [
         "Segmentation fault (core dumped)",
         "ModuleNotFoundError: No module named 'requests'",
-        f"File \"{SITE}/app/a.py\", line 1\nModuleNotFoundError: No module named 'requests.gone'",
         "NameError: name 'result' is not defined",
         "UserWarning: Failed to initialize NumPy: No module named 'numpy'",
         "ValueError: the model is not built yet",

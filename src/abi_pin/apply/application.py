@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from abi_pin.apply import build_checks, packages, source_builds, uv_project, verification
-from abi_pin.apply.verification import FailedRelease, ImportTest
+from abi_pin.apply.import_test import Importer
+from abi_pin.apply.trials import Trials
+from abi_pin.apply.verification import FailedRelease, FailedTrial, ImportTest
 from abi_pin.core import frameworks
-from abi_pin.core.errors import ExternalError
+from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.problems import Finding, Verb
 from abi_pin.examine import worlds
 from abi_pin.examine.examination import examine
@@ -34,27 +37,64 @@ def apply(
     replan: Replan,
     test: ImportTest,
     conclude: Callable[[World], None] = lambda _: None,
+    trials: Trials | None = None,
 ) -> Plan:
     """Return what was done. If anything raises, `replan` and `conclude` too, the environment is put back.
 
-    A release that is installed and does not work gives way to the next.
+    A release that is installed and does not work gets other releases of what came with it, and then gives
+    way to the next. A repair has `trials` of its own.
     """
+
+    def can_be_had(_: Finding) -> bool:
+        with suppress(AbiPinError):
+            return not replan(world, Plan()).unmet
+        return False
+
     failures: Counter[str] = Counter()
+    trials = trials or Trials(world, sources, can_be_had)
     while True:
         try:
             with transaction(world.environment, sources.progress) as changes:
-                application = _Application(world, sources, changes)
+                application = _Application(world, sources, changes, trials)
                 done = application.carry_out(plan, replan, test)
                 conclude(application.world)
                 return done
+        except FailedTrial as failure:
+            sources.progress(str(failure))
+            _try_next(failure, trials, test.importer(world))
         except FailedRelease as failure:
             sources.progress(str(failure))
-            world = worlds.installed(world.environment.reread())
             if not failures and not any(change.is_first for change in plan.moves):
                 test.require_working_frameworks(world)
-            failures[failure.name] += 1
-            _rule_out(failure, plan, sources, is_last=failures[failure.name] == MOST_TRIES)
+            if not _try_beside(failure, plan, trials):
+                failures[failure.name] += 1
+                _rule_out(failure, plan, sources, is_last=failures[failure.name] == MOST_TRIES)
         plan = replan(world, Plan())
+
+
+def _try_next(failure: FailedTrial, trials: Trials, before: Importer) -> None:
+    """Raise if the plan breaks what ran before, and no trial is to blame or finds a way round."""
+    reason = failure.reason
+    statement = reason.skew.statement
+    trial = trials.responsible(failure.name, reason)
+    is_harm = statement not in trials.open and not before.failure(statement)
+    if trial := trial or (next(reversed(trials.open.values()), None) if is_harm else None):
+        trials.go_on(trial, reason)
+    elif not is_harm:
+        trials.begin(reason)
+    else:
+        raise AbiPinError(f"nothing was changed, since the plan would have broken {failure.name}: {failure}")
+
+
+def _try_beside(failure: FailedRelease, plan: Plan, trials: Trials) -> bool:
+    """Return whether there is more to try before this release is given up."""
+    if trial := trials.responsible(failure.name, failure.reason):
+        return trials.go_on(trial, failure.reason) or trial.only is None
+    skew = failure.reason.skew
+    others = {change.name for change in plan.moves if not change.is_first} - {failure.name}
+    if skew is None or skew.provider.name not in others or skew.statement in trials.lost:
+        return False
+    return trials.begin(failure.reason.about(failure.name), only=others)
 
 
 def _rule_out(failure: FailedRelease, plan: Plan, sources: Sources, *, is_last: bool) -> None:
@@ -70,8 +110,8 @@ def _rule_out(failure: FailedRelease, plan: Plan, sources: Sources, *, is_last: 
 
 
 class _Application:
-    def __init__(self, world: World, sources: Sources, changes: Changes) -> None:
-        self.world, self._sources, self._changes = world, sources, changes
+    def __init__(self, world: World, sources: Sources, changes: Changes, trials: Trials) -> None:
+        self.world, self._sources, self._changes, self._trials = world, sources, changes, trials
         self._warnings: list[Finding] = []
         self._compiled: set[str] = set()
         self._taken: set[tuple[Verb, str, str | None, str]] = set()
@@ -79,6 +119,8 @@ class _Application:
     def carry_out(self, plan: Plan, replan: Replan, test: ImportTest) -> Plan:
         """Only an installed framework or a built wheel tells the rest for certain, so each is a stage."""
         done, sources = Plan(), self._sources
+        if self._trials.open:
+            test = test.watching(self.world, self._replaced(plan.moves))
         while True:
             sources.confirm(plan.files)
             self._warnings += build_checks.require_possible(plan, self.world, sources)
@@ -86,7 +128,11 @@ class _Application:
             if builds := list(filter(_is_source_build, first or plan.moves)):
                 self._build(builds)
             elif first:
-                test = test.watching(self.world, first)
+                over_wheels = self._replaced(
+                    change for change in first if change.conda and not change.is_asked
+                )
+                over_wheels = {name for name in over_wheels if not self.world.conda_name(name)}
+                test = test.watching(self.world, over_wheels, sparing=[change.name for change in first])
                 done = done.then(_only(self._make(first), plan))
             else:
                 break
@@ -97,12 +143,15 @@ class _Application:
                 self._install(*packages.wheels_of(change.variants, self.world, sources))
                 packages.verify(change.variants, self.world, sources)
         done = done.then(plan)
-        self._warnings += verification.verify(done, self.world, test)
+        self._warnings += verification.verify(done, self.world, test, self._trials)
         self._keep_files_in_step(done)
         changes = [
             each._replace(verb=Verb.BUILD) if each.name in self._compiled else each for each in done.changes
         ]
         return done._replace(changes=changes, remarks=list(dict.fromkeys((*done.remarks, *self._warnings))))
+
+    def _replaced(self, changes: Iterable[Change]) -> set[str]:
+        return {change.name for change in changes if change.member} & self.world.members.keys()
 
     def _keep_files_in_step(self, done: Plan) -> None:
         """A project's lock, and a guard. The old guard may forbid the lock that the new one is made for."""

@@ -1,4 +1,4 @@
-"""Importing a package that has just been installed, and telling its own faults from the machine's."""
+"""Running an import or a user's line, and telling a package's faults from the machine's."""
 
 from __future__ import annotations
 
@@ -6,41 +6,31 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from abi_pin.apply import lazy_names
+from abi_pin.apply import lazy_names, reporter
 from abi_pin.building.smoke import Run, run_snippet
-from abi_pin.core import frameworks
+from abi_pin.core import frameworks, inert
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.files import read_text
 from abi_pin.core.link.names import accelerator_of, is_driver
 from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.core.processes import Progress
+from abi_pin.examine import tracebacks
 from abi_pin.examine.judge import tags
+from abi_pin.examine.tracebacks import Frame, Raised
 from abi_pin.explain.explanation import explain
 from abi_pin.formats.conda_package import installed_files
-from abi_pin.formats.opening import unlisted_files
 from abi_pin.formats.requirements import required_name
 from abi_pin.formats.wheel import STRAYS
+from abi_pin.model.skew import Skew, Statement
+from abi_pin.model.world import World
 
 _MOST_MODULES = 3
-_REPORTER = """
-import json, sys, traceback
-def _tell(kind, error, trace):
-    causes = [error]
-    while causes[-1].__cause__ and len(causes) < 20:
-        causes.append(causes[-1].__cause__)
-    facts = {
-        "messages": [str(cause) for cause in causes],
-        "absent": [str(cause.name) for cause in causes if isinstance(cause, ModuleNotFoundError)],
-        "files": [frame.filename for cause in causes for frame in traceback.extract_tb(cause.__traceback__)],
-    }
-    with open(target, "w") as file:
-        json.dump(facts, file)
-    sys.__excepthook__(kind, error, trace)
-sys.excepthook = _tell
-"""
+_MOST_AT_ONCE = 4
 _OF_THE_MACHINE = (
     r"(?i)NVIDIA driver|CUDA driver|\bNVML|no (?:CUDA|GPU)\b|CUDA is not available|active drivers"
     r"|(?:GPU|CUDA device)s? (?:is |are |was )?(?:not |un)(?:found|available|detected)"
@@ -57,14 +47,23 @@ _OF_AN_ABI = (
 )
 
 
-class Raised(NamedTuple):
-    """What the child reports of its exception, and of those that caused it."""
+class Outcome(NamedTuple):
+    failure: Finding | None
+    """A warning if the machine is at fault, and else an error. Its `modules` are the traceback's."""
+    mapped: frozenset[str] = frozenset()
+    """The libraries that it loaded."""
 
-    messages: Sequence[str] = ()
-    absent: Sequence[str] = ()
-    """The modules that were not found."""
-    files: Sequence[str] = ()
-    """Those of the tracebacks."""
+
+_OUTCOMES = WeakKeyDictionary[World, dict[Statement, Outcome]]()
+"""A world never changes, so nothing is run twice in it."""
+
+
+def modules_in(environment: Environment, name: str) -> list[str]:
+    """conda may know a distribution by another name."""
+    if distribution := environment.distributions.get(normalize(name)):
+        return modules_of(name, tracebacks.files_of(distribution))
+    files = installed_files(environment, name)
+    return modules_of(name, (os.path.relpath(path, environment.site) for path in files))
 
 
 def modules_of(name: str, files: Iterable[str]) -> list[str]:
@@ -89,67 +88,105 @@ def modules_of(name: str, files: Iterable[str]) -> list[str]:
 
 
 class Importer(NamedTuple):
-    environment: Environment
+    world: World
     timeout: float
     progress: Progress
+    may_compile: bool = False
+    """Whether Python may keep its bytecode, which no undo would remove."""
 
     def of_package(self, name: str, linked: Sequence[str] = ()) -> Finding | None:
-        """Import it, after the frameworks that it links."""
+        return self.failure(self.importing(name, linked))
+
+    def importing(self, name: str, linked: Sequence[str] = ()) -> Statement:
+        """Return what imports it, after the frameworks that it links."""
         first = [module for each in linked if (module := frameworks.get(each).module)]
-        modules = self.modules(name)
-        return self.of_modules(modules, first, lazy_names.code(modules, self._frameworks_of(name)))
+        modules = modules_in(self.world.environment, name)
+        return importing(modules, first, lazy_names.code(modules) if self._uses_framework(name) else "")
 
-    def of_modules(self, modules: Sequence[str], first: Sequence[str] = (), then: str = "") -> Finding | None:
-        """A warning if the machine is at fault, and else an error. Its `modules` are the traceback's."""
-        if not modules:
-            return None
-        self.progress(f"importing {', '.join(modules)}")
-        run, raised = self.run([*first, *modules], then)
-        if run.failure is None:
-            return None
-        site = os.path.join(self.environment.site, "")
-        inside = (
-            re.split(r"\W", path.removeprefix(site))[0] for path in raised.files if path.startswith(site)
-        )
-        return _weigh(run, raised, modules).about("", inside)
+    def failure(self, statement: Statement) -> Finding | None:
+        if statement.code:
+            self.progress(f"running {statement.title}")
+        return self._outcome(statement).failure
 
-    def run(self, modules: Sequence[str], then: str = "") -> tuple[Run, Raised]:
-        code = "\n".join([_REPORTER, *(f"__import__({module!r})" for module in modules), then])
+    def outcomes(self, statements: Sequence[Statement]) -> Iterator[Outcome]:
+        """Each has a process of its own, so that none hides another's fault."""
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE))
+        try:
+            outcomes = threads.map(self._outcome, statements)
+            for count, statement in enumerate(statements, 1):
+                self.progress(f"running {statement.title} ({count} of {len(statements)})")
+                yield next(outcomes)
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _outcome(self, statement: Statement) -> Outcome:
+        known = _OUTCOMES.setdefault(self.world, {})
+        if statement not in known:
+            known[statement] = self._run(statement) if statement.code else Outcome(None)
+        return known[statement]
+
+    def _run(self, statement: Statement) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
-            report, timeout = os.path.join(empty, "raised.json"), self.timeout
+            report = os.path.join(empty, "raised.json")
             run = run_snippet(
-                code, self.environment, "", target=report, cwd=empty, timeout=timeout, progress=self.progress
+                f"{reporter.CODE}\nexec(compile({statement.code!r}, '<string>', 'exec'))",
+                self.world.environment,
+                statement.folder,
+                target=report,
+                cwd=statement.folder or empty,
+                timeout=self.timeout,
+                progress=self.progress,
+                may_compile=self.may_compile,
             )
-            return run, Raised(**json.loads(read_text(report) or "{}"))
+            chain = json.loads(read_text(report) or "[]")
+        return Outcome(self._weigh(statement, run, chain) if run.failure else None, run.mapped)
 
-    def modules(self, name: str) -> list[str]:
-        """conda may know a distribution by another name."""
-        environment = self.environment
-        if distribution := environment.distributions.get(normalize(name)):
-            return modules_of(name, distribution.files or unlisted_files(distribution, distribution.site))
-        files = installed_files(environment, name)
-        return modules_of(name, (os.path.relpath(path, environment.site) for path in files))
+    def _weigh(self, statement: Statement, run: Run, chain: Sequence[dict[str, Any]]) -> Finding:
+        raised, site = _root_of(chain), os.path.join(self.world.environment.site, "")
+        paths = (path.removeprefix(site) for each in chain for path, _ in each["frames"] if site in path)
+        inside = {re.split(r"\W", path)[0] for path in paths}
+        detail = f"{statement.title} failed: {run.failure}"
+        has_timed_out = not run.crashed and run.exception is None
+        messages = (raised.message, *(each["message"] for each in chain[:1]))
+        if has_timed_out or any(map(_blames_the_machine, messages)):
+            warning = Finding.warning(Kind.RUNTIME_MISMATCH, detail)
+            return warning._replace(skew=Skew(statement)).about("", inside)
+        skew = tracebacks.skew_of(raised, statement, self.world)
+        causes = explain(run.output).causes if run.output.strip() else ()
+        kind = next((cause.kind for cause in causes if cause.kind in _OF_AN_ABI), Kind.RUNTIME_MISMATCH)
+        if skew.provider.name and (skew.word or not causes):
+            kind = tracebacks.kind_of(skew.provider.name)
+        lacks_package = not raised.name and raised.module.isidentifier() and raised.module[0] != "_"
+        facts = Fact.UNDECLARED if lacks_package and raised.module not in inside else Fact.NONE
+        error = Finding.error(kind, inert.lines(*filter(None, (detail, skew.sentence))))
+        return error._replace(facts=facts | Fact.IMPORT_TEST, skew=skew).about("", inside)
 
-    def _frameworks_of(self, name: str) -> list[str]:
-        """The modules of those that it requires, under any extra."""
-        distribution = self.environment.distributions.get(normalize(name))
-        required = map(required_name, distribution.headers("Requires-Dist") if distribution else ())
-        found = filter(None, map(frameworks.of_distribution, required))
-        return sorted({each.module for each in found if each.module and each.is_never_installed})
+    def _uses_framework(self, name: str) -> bool:
+        """Under any extra."""
+        member = self.world.members.get(normalize(name))
+        return (
+            any(frameworks.never_installed(required_name(line)) for line in member.requires)
+            if member
+            else False
+        )
 
 
-def _weigh(run: Run, raised: Raised, modules: Sequence[str]) -> Finding:
-    detail = f"import {', '.join(modules)} failed: {run.failure}"
-    has_timed_out = not run.crashed and run.exception is None
-    if has_timed_out or any(map(_blames_the_machine, raised.messages)):
-        return Finding.warning(Kind.RUNTIME_MISMATCH, detail)
-    causes = explain(run.output).causes if run.output.strip() else ()
-    kind = next((cause.kind for cause in causes if cause.kind in _OF_AN_ABI), Kind.RUNTIME_MISMATCH)
-    own = {module.partition(".")[0] for module in modules}
-    lacks_package = any(name.isidentifier() and name[0] != "_" and name not in own for name in raised.absent)
-    return Finding.error(
-        kind, detail, facts=Fact.IMPORT_TEST | (Fact.UNDECLARED if lacks_package else Fact.NONE)
-    )
+def importing(modules: Sequence[str], first: Sequence[str] = (), then: str = "") -> Statement:
+    lines = [f"__import__({module!r})" for module in (*first, *modules)]
+    return Statement("\n".join([*lines, then]) if modules else "", f"import {', '.join(modules)}")
+
+
+def _root_of(chain: Sequence[dict[str, Any]]) -> Raised:
+    """Return the cause of them all, or if that lacks no name, the one that was being handled and does."""
+    found, frames = [], list[Frame]()
+    for facts in chain:
+        matches = filter(None, (re.search(pattern, facts["message"]) for pattern in tracebacks.LACKS))
+        stated = facts if "module" in facts else next((each.groupdict("") for each in matches), {})
+        frames = [*frames, *map(Frame._make, facts["frames"])]
+        if not facts["is_cause"]:
+            lacking = stated.get("module", ""), stated.get("name", "")
+            found.append(Raised(frames, *lacking, facts["used"], facts["error"], facts["message"]))
+    return next((each for each in found if each.module or each.name), found[0] if found else Raised())
 
 
 def _blames_the_machine(message: str) -> bool:

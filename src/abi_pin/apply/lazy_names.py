@@ -1,4 +1,4 @@
-"""A package that loads each name only when it is used imports on any framework. So some names are tried."""
+"""A package that loads each name only when it is used imports beside anything. So some names are tried."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 _SAMPLE = 16
 _LEAST_SHARE = 0.25
-"""One model or backend that needs a newer framework does not make the whole release unfit."""
+"""One model or backend that needs a newer package does not make the whole release unfit."""
 
 _CODE = r"""
 import re, sys
-lacking = re.compile(r"(?:module|No module named|cannot import name .* from) '(?:{frameworks})[.']")
+lacking = re.compile(r"module '|No module named '\w+\.|cannot import name ")
 for module in map(sys.modules.get, {modules}):
     names = sorted(name for name in map(str, getattr(module, "__all__", ())) if name not in vars(module))
     names = names[:: len(names) // {sample} + 1]
@@ -28,10 +28,6 @@ for module in map(sys.modules.get, {modules}):
 """
 
 
-def code(modules: Sequence[str], frameworks: Sequence[str]) -> str:
-    """Python that fails if many names of the imported `modules` need what the `frameworks`' modules lack."""
-    if not frameworks:
-        return ""
-    return _CODE.format(
-        modules=list(modules), frameworks="|".join(frameworks), sample=_SAMPLE, share=_LEAST_SHARE
-    )
+def code(modules: Sequence[str]) -> str:
+    """Python that fails if many names of the imported `modules` need a name that some module lacks."""
+    return _CODE.format(modules=list(modules), sample=_SAMPLE, share=_LEAST_SHARE)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from abi_pin.apply.import_test import Importer
+from abi_pin.apply.import_test import Importer, importing, modules_in
+from abi_pin.apply.trials import Trials
 from abi_pin.core import frameworks
 from abi_pin.core.commands import Commands
 from abi_pin.core.elf import ElfError
@@ -19,6 +20,7 @@ from abi_pin.examine.judge import INCOMPATIBLE, judge
 from abi_pin.examine.judge.linking import needed_by
 from abi_pin.formats.opening import installed_package
 from abi_pin.model.plan import Change, Plan
+from abi_pin.model.skew import Statement
 from abi_pin.model.world import World
 
 
@@ -40,24 +42,35 @@ class FailedRelease(AbiPinError):
         return FailedRelease(self.name, self.version, self.reason, tried)
 
 
+class FailedTrial(AbiPinError):
+    """A statement that has to run after a repair does not."""
+
+    def __init__(self, reason: Finding) -> None:
+        super().__init__(reason.headline)
+        self.name, self.reason = reason.subject, reason
+
+
 class ImportTest(NamedTuple):
     timeout: float
     progress: Progress
     is_skipped: bool = False
     known: Sequence[Finding] = ()
     """The failures that were there before. A change that leaves one as it was has done no harm."""
-    bystanders: Sequence[str] = ()
-    """The packages that imported before conda replaced a wheel that they require."""
+    bystanders: Sequence[tuple[str, Statement]] = ()
+    """The packages that imported before one that they require was replaced."""
 
-    def watching(self, world: World, stage: Sequence[Change]) -> ImportTest:
-        """No requirement need say that a package uses what only the newer release has."""
-        replaced = {each.name for each in stage if each.conda and each.member and not each.is_asked}
-        replaced = {name for name in replaced if name in world.members and not world.conda_name(name)}
-        every = world.requirements(world.members.values(), lambda _: False) if replaced else ()
+    def watching(self, world: World, replaced: Collection[str], sparing: Collection[str] = ()) -> ImportTest:
+        """No requirement need say that a package uses what only the release that goes has."""
+        if self.is_skipped or not replaced:
+            return self
+        every = world.requirements(world.members.values(), lambda _: False)
         users = {owner.name for owner, requirement in every if normalize(requirement.name) in replaced}
-        users = set() if self.is_skipped else users - {change.name for change in stage}
-        working = [name for name in sorted(users) if not self.importer(world).of_package(name)]
-        return self._replace(bystanders=[*self.bystanders, *working])
+        importer = self.importer(world)
+        statements = {name: importer.importing(name) for name in sorted({*users, *replaced} - {*sparing})}
+        outcomes = zip(statements.items(), importer.outcomes(list(statements.values())), strict=True)
+        return self._replace(
+            bystanders=[*self.bystanders, *(each for each, ran in outcomes if not ran.failure)]
+        )
 
     def knowing(self, world: World, names: Iterable[str]) -> ImportTest:
         importer = self.importer(world)
@@ -65,14 +78,16 @@ class ImportTest(NamedTuple):
         return self._replace(known=list(filter(None, failures)))
 
     def importer(self, world: World) -> Importer:
-        return Importer(world.environment, self.timeout, self.progress)
+        return Importer(world, self.timeout, self.progress)
 
     def require_working_frameworks(self, world: World) -> None:
         """Where the framework itself does not import, no release of anything that uses it will."""
         for abi in () if self.is_skipped else world.target.imported_abis:
-            run, _ = self.importer(world).run([frameworks.get(abi.name).module or abi.name])
-            if run.exception or run.crashed:
-                problem = f"nothing was installed, since {abi.title} itself does not import: {run.failure}"
+            failure = self.importer(world).failure(importing([frameworks.get(abi.name).module or abi.name]))
+            if failure and failure.is_error:
+                problem = (
+                    f"nothing was installed, since {abi.title} itself does not import: {failure.headline}"
+                )
                 raise AbiPinError(problem, Commands(world.environment).abi_pin("doctor"))
 
 
@@ -96,7 +111,7 @@ def require_untouched(before: list[dict[str, object]], world: World) -> None:
         raise ExternalError(f"a package that was installed overwrote files of {changed[0]}")
 
 
-def verify(done: Plan, world: World, test: ImportTest) -> list[Finding]:
+def verify(done: Plan, world: World, test: ImportTest, trials: Trials) -> list[Finding]:
     """Link-check what has arrived, and import what was asked for. Return warnings, or raise.
 
     A framework that was there is not ours to test, and an abi-pin package has run its own tests.
@@ -108,29 +123,33 @@ def verify(done: Plan, world: World, test: ImportTest) -> list[Finding]:
     for change in arrived:
         _link_check(change, world)
     importer, warnings = test.importer(world), []
+    for statement in (statement for statement, trial in trials.open.items() if trial.only is None):
+        if (failure := importer.failure(statement)) and (failure.is_error or statement.folder):
+            raise FailedTrial(failure)
     for change in asked:
-        linked = _link_check(change, world)
-        if failure := None if test.is_skipped else importer.of_package(_installed_name(change), linked):
+        linked, is_skipped = _link_check(change, world), test.is_skipped or change.name in trials.names
+        if failure := None if is_skipped else importer.of_package(_installed_name(change), linked):
             if failure.headline in {known.headline for known in test.known}:
                 failure = Finding.warning(failure.kind, f"{failure.headline}. It failed so before, too")
             elif failure.is_error:
                 _blame_dependency(failure, arrived, importer)
                 raise FailedRelease(change.name, change.version or "", failure)
             warnings.append(failure.about(change.name))
-    for name in (name for name in test.bystanders if name in world.members):
-        if (failure := importer.of_package(name)) and failure.is_error:
-            raise AbiPinError(
-                f"nothing was changed, since conda's plan would have broken {name}: {failure.headline}"
-            )
+    staying = [(name, statement) for name, statement in test.bystanders if name in world.members]
+    for (name, _), (failure, _) in zip(
+        staying, importer.outcomes([each for _, each in staying]), strict=True
+    ):
+        if failure and failure.is_error:
+            raise FailedTrial(failure.about(name))
     return warnings
 
 
 def _blame_dependency(failure: Finding, arrived: Sequence[Change], importer: Importer) -> None:
     """Raise for one that is in the traceback, and that fails by itself too."""
     for change in arrived:
-        modules = importer.modules(_installed_name(change))
-        own = importer.of_modules(
-            [module for module in modules if module.partition(".")[0] in failure.modules]
+        modules = modules_in(importer.world.environment, _installed_name(change))
+        own = importer.failure(
+            importing([each for each in modules if each.partition(".")[0] in failure.modules])
         )
         if own and own.is_error:
             raise FailedRelease(change.name, change.version or "", own)

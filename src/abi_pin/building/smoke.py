@@ -51,6 +51,7 @@ def run_snippet(
     variables: Mapping[str, str | None] | None = None,
     timeout: float = SECONDS,
     progress: Progress = processes.silent,
+    may_compile: bool = False,
 ) -> Run:
     """Run `code` with the folder `first` before the environment's packages, and `target` as a variable."""
     inherited = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
@@ -61,7 +62,15 @@ def run_snippet(
         "PYTHONOPTIMIZE": "",  # It would strip the test's assertions.
     }
     with tempfile.NamedTemporaryFile(prefix="abi-pin-maps-") as report:
-        command = [environment.python, "-B", "-c", _RUNNER, code, target, first, report.name]
+        command = [
+            environment.python,
+            "-c" if may_compile else "-Bc",
+            _RUNNER,
+            code,
+            target,
+            first,
+            report.name,
+        ]
         merged = {**environment.variables, **own, **(variables or {})}
         finished = processes.run(command, cwd=cwd, variables=merged, timeout=timeout, progress=progress)
         mapped = frozenset(line[line.find("/") :] for line in read_text(report.name).splitlines())

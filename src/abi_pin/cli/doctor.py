@@ -26,7 +26,8 @@ from abi_pin.examine.judge.verdict import counted, listed
     help="What would break with this recorded build, such as torch==2.14.1.",
 )
 @click.option("--pin", metavar="FILE", help="Also report how the environment has drifted from this pin file.")
-@click.option("--import", "import_", is_flag=True, help="Also import each native package, in a subprocess.")
+@click.option("--import", "import_", is_flag=True, help="Also import the packages, each in a subprocess.")
+@click.option("--run", metavar="STATEMENT", help="Also run this line of Python. --fix repairs until it runs.")
 @click.option("--fix", is_flag=True, help="Show one plan for all the problems, ask, and carry it out.")
 @click.option("--yes", "-y", is_flag=True, help="With --fix, do not ask.")
 @click.option("--verbose", "-v", is_flag=True, help="With --with, give every reason and its symbols.")
@@ -60,6 +61,8 @@ def command(build: str | None, verbose: bool, as_json: bool, **options: Any) -> 
         _render_findings(report, with_fixes=True, is_brief=bool(build) and not verbose)
         _render_left(report)
         _render_summary(report, "with" if build else "examined")
+        if report.ok and not (build or options["import_"] or options["run"]):
+            output.say("No import was run. To run them, add --import, or --run with your own line of Python.")
         if not options["fix"] and not build and any(row.action != "manual" for row in report.plan):
             repair = command_line(["abi-pin", *sys.argv[1:], "--fix"])
             output.say(f"To repair all that it can, after showing you the plan: {repair}")
@@ -103,4 +106,6 @@ def _render_summary(report: DoctorResult, verb: str) -> None:
     found = counted(len(report.problems), "problem") if report.problems else "No problem"
     packages = counted(len(report.examined) + len(report.projects), "package")
     scope = f"{listed(report.frameworks, 6) or 'no framework'}, and {packages}"
+    scope += f"; imported {report.imported}" if report.imported is not None else ""
+    scope += "; ran the statement" if report.ran else ""
     output.say(f"{found} in {report.prefix}: {verb} {scope}.", bold=True)

@@ -62,6 +62,10 @@ class DoctorResult(NamedTuple):
     """Why the plan leaves a problem. The `fix` of each is what to try next."""
     choices: tuple[Finding, ...] = ()
     """Where only another framework would help. The `fix` of each changes it, and is never run."""
+    imported: int | None = None
+    """How many packages were imported, if that was asked for."""
+    ran: str | None = None
+    """The user's statement."""
 
     @classmethod
     def of(cls, found: Examination, world: World) -> DoctorResult:
@@ -99,6 +103,7 @@ class DoctorResult(NamedTuple):
             repaired=described(self.repaired),
             obstacles=described(self.obstacles),
             choices=described(self.choices),
+            imported=self.imported,
         )
 
 

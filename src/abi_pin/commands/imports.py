@@ -1,71 +1,128 @@
-"""Importing each native package, for the faults that its files cannot show."""
+"""Importing the installed packages, or running the user's line, for the faults that files cannot show."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 
-from abi_pin.apply.import_test import Importer
+from abi_pin.apply.import_test import Importer, modules_in
 from abi_pin.commands.doctor_result import DoctorResult
 from abi_pin.core import frameworks
+from abi_pin.core.errors import InputError
 from abi_pin.core.problems import Fact, Finding, Severity
-from abi_pin.examine import remedies, requirements
+from abi_pin.examine import remedies
 from abi_pin.examine.installed import framework_import
 from abi_pin.examine.judge.case import replacing
 from abi_pin.formats.opening import installed_package
-from abi_pin.formats.requirements import required_name
+from abi_pin.formats.package_kinds import is_nvidias
+from abi_pin.formats.requirements import applicable, required_name
+from abi_pin.model.skew import Skew, Statement
 from abi_pin.model.world import World
+from abi_pin.spell.speller import Speller
 
-_MOST_AT_ONCE = 4
+_OF_A_PART = ("ImportError", "ModuleNotFoundError", "OSError", "FileNotFoundError", "PermissionError")
+"""What pure Python raises by itself, where it lacks an optional package, a file or a program."""
 
 
-def with_imports(result: DoctorResult, world: World, importer: Importer) -> DoctorResult:
-    """`result`, and each package that it had no objection to and that does not import."""
-    broken = {each.subject: each.modules for each in result.problems}
-    linked: dict[str, Sequence[str]] = {
+def with_imports(result: DoctorResult, importer: Importer) -> DoctorResult:
+    """Return it with each package that it had no objection to and that does not import."""
+    world, broken = importer.world, {each.subject for each in result.problems}
+    native: dict[str, Sequence[str]] = {
         abi.distribution: () for abi in world.target.every_abi if frameworks.get(abi.name).module
     }
-    linked |= {each.name: each.frameworks for each in result.examined}
-    linked |= dict.fromkeys(result.projects, ())
-    names = [name for name in linked if name not in broken]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as threads:
-        outcomes = threads.map(lambda name: importer.of_package(name, linked[name]), names)
-        failures = {name: failure for name, failure in zip(names, outcomes, strict=True) if failure}
-    failing = {
-        name: {each.partition(".")[0] for each in importer.modules(name)} for name in (*broken, *failures)
+    native |= {each.name: each.frameworks for each in result.examined} | dict.fromkeys(result.projects, ())
+    unfound = {each.name for each in result.examined if any(row.missing_libraries for row in each.binaries)}
+    statements = {
+        name: statement
+        for name in (*native, *_pure_packages(world))
+        if (name not in broken or name in unfound)
+        and (statement := importer.importing(name, native.get(name, ()))).code
     }
-    found = [
-        _with_remedy(name, failure, world).about(name, failing[name])
-        for name, failure in failures.items()
-        if not _is_anothers_fault(name, failures, failing)
-    ]
-    problems = (*result.problems, *(each for each in found if each.is_error))
-    warnings = (*result.warnings, *(each for each in found if not each.is_error))
-    return result._replace(warnings=warnings).with_problems(world, *problems)
+    outcomes = dict(zip(statements, importer.outcomes(list(statements.values())), strict=True))
+    result = _without_false_alarms(result, [each.mapped for each in outcomes.values() if not each.failure])
+    broken = {each.subject for each in result.problems}
+    known = {module.partition(".")[0] for name in broken for module in modules_in(world.environment, name)}
+    found: dict[object, Finding] = {}
+    for name, (failure, _) in outcomes.items():
+        if failure is None or name in broken or not known.isdisjoint(failure.modules):
+            continue
+        skew: Skew = failure.skew
+        culprit = skew.importer.name or name
+        # Many imports may go through one fault. The culprit's own shows it best.
+        key = (
+            (skew.key if skew.importer.name else name)
+            if failure.is_error
+            else failure.detail.partition(": ")[2]
+        )
+        if key not in found or name == culprit:
+            found[key] = _weighed(failure.about(culprit), world, is_native=culprit in native)
+    problems = [each for each in found.values() if each.is_error]
+    warnings = (*result.warnings, *(each for each in found.values() if not each.is_error))
+    result = result._replace(warnings=warnings, imported=len(statements))
+    return result.with_problems(world, *result.problems, *problems)
 
 
-def _is_anothers_fault(name: str, failures: Mapping[str, Finding], failing: Mapping[str, set[str]]) -> bool:
-    """Its traceback goes through a package that fails without it."""
-    for other, modules in failing.items():
-        is_reached = other != name and not modules.isdisjoint(failures[name].modules)
-        if is_reached and (other not in failures or failing[name].isdisjoint(failures[other].modules)):
-            return True
-    return False
+def with_statement(result: DoctorResult, code: str, folder: str, importer: Importer) -> DoctorResult:
+    """The user's line has to run, so whatever stops it is a problem."""
+    world, result = importer.world, result._replace(ran=code)
+    failure = importer.failure(Statement(code, "the statement", folder))
+    if failure is None:
+        return result
+    skew: Skew = failure.skew
+    if skew.error in ("SyntaxError", "IndentationError") and not failure.modules:
+        raise InputError(f"--run takes a line of Python, and {failure.headline}")
+    problem = failure.weighing(Severity.ERROR).about(skew.importer.name or skew.provider.name or "--run")
+    if problem.subject != "--run":
+        problem = _to_be_tried(problem, world, "--run", code)
+    return result.with_problems(world, *result.problems, problem)
 
 
-def _with_remedy(name: str, failure: Finding, world: World) -> Finding:
+def _without_false_alarms(result: DoctorResult, loaded: Sequence[frozenset[str]]) -> DoctorResult:
+    """A library is not absent if an import that went well has loaded the binary which needs it."""
+    endings = {path.rpartition("-packages/")[2] for paths in loaded for path in paths}
+    cleared = set()
+    for verdict in result.examined:
+        failing = [row for row in verdict.binaries if row.counts and not row.loads]
+        if failing and all(row.missing_libraries and row.path in endings for row in failing):
+            cleared.add(verdict.name)
+    left = (each for each in result.problems if not (each.subject in cleared and each.lacking))
+    return result._replace(problems=tuple(left))
+
+
+def _pure_packages(world: World) -> Iterator[str]:
+    """Yield those that nothing else requires, and those that require a framework under any extra."""
+    members = world.members.values()
+    required = {
+        name
+        for member in members
+        for requirement in applicable(member.requires, world.platform)
+        if (name := required_name(requirement.name)) != member.name
+    }
+    for member in (member for member in members if not is_nvidias(member.name)):
+        if member.name not in required or any(
+            map(frameworks.never_installed, map(required_name, member.requires))
+        ):
+            yield member.name
+
+
+def _weighed(failure: Finding, world: World, *, is_native: bool) -> Finding:
     """A package may be installed for a part of it that does without what its import lacks."""
-    with installed_package(world.environment, name) as package:
-        absent = [
-            line for line in requirements.unmet(package, world) if required_name(line) not in world.members
-        ]
-        if any(abi.distribution == name for abi in world.target.every_abi):
-            remedy = framework_import.restoring(package, world)
-        else:
-            remedy = remedies.replace(*absent) or replacing(package, world)
-    if absent:
-        return failure._replace(severity=Severity.ERROR, remedy=remedy)
-    if not failure.is_error or Fact.UNDECLARED in failure.facts:
+    skew: Skew = failure.skew
+    is_framework = any(abi.distribution == failure.subject for abi in world.target.every_abi)
+    if skew.provider.version or (skew.unmet and not is_framework):
+        return _to_be_tried(failure, world, "--import")
+    is_optional = Fact.UNDECLARED in failure.facts or (skew.error in _OF_A_PART and not is_native)
+    if not failure.is_error or (is_optional and not skew.unmet):
         return failure.weighing(Severity.WARNING)
-    return failure._replace(remedy=remedy, facts=Fact.SMOKE_TEST)
+    with installed_package(world.environment, failure.subject) as package:
+        remedy = framework_import.restoring(package, world) if is_framework else replacing(package, world)
+    return failure._replace(remedy=remedy, facts=Fact.SMOKE_TEST, skew=None)
+
+
+def _to_be_tried(problem: Finding, world: World, *options: str) -> Finding:
+    """Which release cures it takes the index and a trial to tell, so the remedy is only an outline."""
+    skew: Skew = problem.skew
+    movable = (
+        each.name for each in (skew.importer, skew.provider) if not frameworks.never_installed(each.name)
+    )
+    remedy = remedies.replace(*(skew.unmet or list(filter(None, movable))[:1]))
+    return problem._replace(remedy=remedy, fix=Speller(world.target).abi_pin("doctor", *options, "--fix"))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from abi_pin.apply.application import apply
-from abi_pin.apply.verification import FailedRelease, ImportTest, require_no_new
+from abi_pin.apply.trials import Trials
+from abi_pin.apply.verification import FailedRelease, FailedTrial, ImportTest, require_no_new
 from abi_pin.commands.choosing import Choosing
 from abi_pin.commands.doctor_result import DoctorResult, PlanRow, outline
 from abi_pin.commands.next_steps import NextSteps
@@ -18,11 +19,14 @@ from abi_pin.core.errors import AbiPinError
 from abi_pin.core.problems import Fact, Finding, Kind, Verb
 from abi_pin.examine import worlds
 from abi_pin.formats.pixi_project import PixiProject
+from abi_pin.formats.requirements import required_name
 from abi_pin.formats.uv_project import UvProject
 from abi_pin.model.plan import Plan, Unmet, Why
 from abi_pin.model.world import World
-from abi_pin.solve import mending
+from abi_pin.solve import advice, mending
 from abi_pin.solve.plain_steps import needs_verdicts
+from abi_pin.solve.skews import Cures
+from abi_pin.spell.speller import Speller
 from abi_pin.transaction import lock, recovery
 
 Examine = Callable[[World], DoctorResult]
@@ -90,6 +94,11 @@ class _Repair:
     def _mended(self, found: DoctorResult) -> DoctorResult:
         self._first = self._after = found
         self._problems = list(found.problems)
+        self._trials = Trials(self._world, self._sources, self._can_be_had)
+        has_others = any(problem.is_curable and not problem.skew for problem in found.problems)
+        for problem in found.problems:  # What files show may be its cause. If not, it comes up afterwards.
+            if problem.skew and (problem.skew.word or not has_others):
+                self._trials.begin(problem)
         plan = self._plan(self._world, found.problems)
         proposal = self._described(found, plan, self._world)
         if not plan.moves or not self._agrees(proposal):
@@ -109,7 +118,8 @@ class _Repair:
         test = ImportTest(self._choosing.import_timeout, self._sources.progress)
         while (plan := self._replan(self._world, Plan())).moves:
             try:
-                return apply(plan, self._world, self._sources, self._replan, test, self._require_no_harm)
+                world, sources = self._world, self._sources
+                return apply(plan, world, sources, self._replan, test, self._require_no_harm, self._trials)
             except FailedRelease as failure:
                 is_to_be_replaced = any(failure.name in problem.remedy_packages for problem in self._problems)
                 if failure.name in self._given_up or not is_to_be_replaced:
@@ -120,8 +130,11 @@ class _Repair:
                     else None
                 )
                 self._given_up[failure.name] = Unmet(failure.name, Why.OTHER, str(failure), fix=fix)
-            self._world = worlds.installed(self._world.environment.reread())
         return plan
+
+    def _can_be_had(self, problem: Finding) -> bool:
+        plan = mending.mend(self._world, [problem], self._goal, self._sources, self._choosing.channels)
+        return bool(plan.moves) and not plan.unmet
 
     def _replan(self, world: World, done: Plan) -> Plan:
         """Whenever it names a package that the user has not seen, they are asked again."""
@@ -164,7 +177,10 @@ class _Repair:
         )
 
     def _plan(self, world: World, problems: Sequence[Finding]) -> Plan:
-        open_ones = [problem for problem in problems if problem.remedy_packages.isdisjoint(self._given_up)]
+        open_ones = [
+            each for each in problems if not each.skew and each.remedy_packages.isdisjoint(self._given_up)
+        ]
+        open_ones += self._trials.problems
         plan = mending.mend(world, open_ones, self._goal, self._sources, self._choosing.channels)
         if world is self._world:
             of_ground = {each.subject for each in problems if not all(map(needs_verdicts, each.remedy))}
@@ -175,7 +191,17 @@ class _Repair:
         if replaced := self._frameworks - _frameworks_of(world):
             raise AbiPinError(f"nothing was changed, since the plan would have replaced {min(replaced)[0]}")
         after = self._examine(world)
-        require_no_new(after.problems, self._problems)
+        for problem in after.problems:
+            if problem.skew and problem.skew.statement not in self._trials.lost:
+                raise FailedTrial(problem)
+        # The build that comes back lacked the system's libraries before, too.
+        again = {
+            step.package for each in self._problems for step in each.remedy if step.verb is Verb.REINSTALL
+        }
+        new = (
+            each for each in after.problems if not (each.subject in again and Fact.NO_SUPPLIER in each.facts)
+        )
+        require_no_new((each for each in new if not each.skew), self._problems)
         self._after = after
 
     def _described(self, found: DoctorResult, plan: Plan, world: World) -> DoctorResult:
@@ -192,8 +218,37 @@ class _Repair:
         for unmet in plan.unmet:
             fix = steps.fix(unmet, plan.rejected.get(unmet.name, ()))
             obstacles[unmet.name] = _about(unmet, unmet.reason[:1].upper() + unmet.reason[1:], fix)
-        choices = self._choices([unmet for unmet in plan.unmet if unmet.would_work_with], found, world)
+        choices = list(self._choices([unmet for unmet in plan.unmet if unmet.would_work_with], found, world))
+        lost = [
+            each
+            for each in found.problems
+            if each.skew and each.is_curable and each.skew.statement in self._trials.lost
+        ]
+        supplied = [each for each in found.problems if each.supplier and each.subject in obstacles]
+        obstacles |= {each.subject: self._in_vain(each) for each in lost}
+        choices += filter(None, (self._choice_for(each, world) for each in (*lost, *supplied)))
         return found._replace(plan=tuple(rows), obstacles=tuple(obstacles.values()), choices=tuple(choices))
+
+    def _in_vain(self, problem: Finding) -> Finding:
+        tried = [" with ".join(bounds.values()) for bounds in self._trials.lost[problem.skew.statement].tried]
+        detail = f"These were tried, and undone: {'; '.join(tried)}"
+        detail = detail if tried else "No release that may help can be installed beside the rest"
+        return Finding.error(Kind.EXCLUDED, detail).about(problem.subject)
+
+    def _choice_for(self, problem: Finding, world: World) -> Finding | None:
+        """The release that has what is lacking may be the framework's, or one that the framework excludes."""
+        bound = advice.later_supplier(problem, world, self._sources) if problem.supplier else None
+        command = None
+        if problem.skew:
+            bound = next(Cures(problem.skew, world, self._sources).of_provider())
+            tried = self._trials.lost[problem.skew.statement].tried
+            if bound and all(bound not in each.values() for each in tried):
+                command = self._solved_choice(world, [self._trials.asking(problem, [bound])])
+        pinned = {name for _, name, _ in world.limits_of_frameworks()}
+        if bound and not command and required_name(bound) in pinned:
+            command = Speller(world.target).pin(bound)
+        choice = Finding.error(Kind.EXCLUDED, f"What it lacks is in {bound}")
+        return choice._replace(fix=command).about(problem.subject) if command else None
 
     def _choices(self, unmet: Sequence[Unmet], found: DoctorResult, world: World) -> Iterator[Finding]:
         solved = self._solved_choice(world, found.problems) if unmet else None

@@ -13,7 +13,7 @@ from abi_pin.commands.next_steps import NextSteps
 from abi_pin.commands.resolutions import Resolutions
 from abi_pin.commands.resolve_result import ResolveResult
 from abi_pin.core.environment import Environment
-from abi_pin.core.errors import InputError
+from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.problems import Verb
 from abi_pin.examine import worlds
 from abi_pin.indexes.configuration import settings_of
@@ -36,10 +36,11 @@ class Options(NamedTuple):
     no_import: bool
 
 
-class _Unmeetable(Exception):
+class _Unmeetable(AbiPinError):
     """What was installed or built on the way has shown that the goal cannot be met."""
 
     def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.unmet[0].reason)
         self.plan = plan
 
 

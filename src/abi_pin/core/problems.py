@@ -148,8 +148,12 @@ class Finding(NamedTuple):
     """The symbols, libraries and versions that are missing."""
     modules: frozenset[str] = frozenset()
     """The names under which the subject is imported. By these two, a pasted error is matched to it."""
+    supplier: str = ""
+    """The installed package in whose library the missing symbols are expected."""
     fix: str | None = None
     """The remedy as one command to type. It is filled in only as a result leaves for the user."""
+    skew: Any = None
+    """For code that was run and failed, its `model.skew.Skew`."""
 
     @classmethod
     def error(cls, kind: Kind, detail: str, remedy: Remedy = (), facts: Fact = Fact.NONE) -> Finding:

@@ -121,10 +121,12 @@ def ties_of(build: Member, world: World) -> Iterator[tuple[str, Finding]]:
 
 
 def unmet(package: Package, world: World) -> list[str]:
-    """Return what it requires and lacks, and so on through all that it takes with extras."""
-    if package.conda_style:
-        return []
     owner = Member(package.name, "", State.INSTALLED, Declared(package.requires))
+    return [] if package.conda_style else unmet_by(owner, world)
+
+
+def unmet_by(owner: Member, world: World) -> list[str]:
+    """Return what it requires and lacks, and so on through all that it takes with extras."""
     found: dict[str, str] = {}
     for _, requirement in world.requirements([owner], lambda each: bool(each.extras), of_absent=True):
         name = normalize(requirement.name)

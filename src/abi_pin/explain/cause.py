@@ -35,6 +35,8 @@ class Sign(NamedTuple):
     facts: Facts
     lacking: frozenset[str] = frozenset()
     """What the loader did not find."""
+    at: int = 0
+    """Its place in the paste."""
 
 
 class Cause(NamedTuple):

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
+from packaging.requirements import Requirement
+
 from abi_pin.core import frameworks, inert
 from abi_pin.core.errors import InputError
 from abi_pin.core.problems import Fact, Finding, Kind
@@ -23,6 +25,7 @@ from abi_pin.explain.cause import Cause, Facts
 from abi_pin.explain.clues import Clue, Lack
 from abi_pin.explain.paste import Paste
 from abi_pin.explain.templates import with_known
+from abi_pin.formats.requirements import admits
 from abi_pin.model.world import World
 from abi_pin.spell.speller import Speller
 
@@ -54,8 +57,8 @@ def facts_here(facts: Facts, target: Target) -> Facts:
         if abi.accelerator.startswith("cuda"):
             known["cuda"] = abi.accelerator.removeprefix("cuda")
     known = with_known(known)
-    if caller := environment.distributions.get(known.get("upgradable", "")):
-        known["later_release"] = f"{caller.name}>{caller.version.partition('+')[0]}"
+    if "wheel" in known and _is_pinned_otherwise(known["wheel"], target):
+        del known["wheel"]
     module = known.get("lone") or known.get("module")
     if module and "of_framework" not in known:
         for distribution in environment.distributions.values():
@@ -64,11 +67,18 @@ def facts_here(facts: Facts, target: Target) -> Facts:
     return known
 
 
+def _is_pinned_otherwise(wheel: str, target: Target) -> bool:
+    """Whether a framework requires a release of it that is not the one which is wanted."""
+    wanted, world = Requirement(wheel), worlds.installed(target.environment)
+    is_pinned = any(name == wanted.name for _, name, _ in world.limits_of_frameworks())
+    return is_pinned and not admits(wanted, world.version_of(wanted.name) or "0")
+
+
 def causes(
-    paste: Paste, clues: Sequence[Clue], guesses: Sequence[Cause], target: Target, folder: str | None
+    paste: Paste, clues: Sequence[Clue], guesses: Sequence[Cause], world: World, folder: str | None
 ) -> list[Cause]:
     """What the environment confirms; then the guesses, for what it does not; then its other problems."""
-    world = worlds.installed(target.environment)
+    target = world.target
     findings = Speller(target).filled(examine(world, folder=folder).findings)
     kinds = [guess.kind for guess in guesses]
     reasons = [
@@ -98,6 +108,7 @@ def causes(
             others.append(Cause(_with_real_fix(reason, ())))
     for clue in unexplained.values():
         found += _from_file(clue, world, guesses) or _from_framework(clue, target)
+    found += [guess for guess in guesses if guess.confirmed]
     found.sort(key=lambda cause: not cause.confirmed)
     if found:
         return found + [guess for guess in guesses if _is_another_error(guess, found)]

@@ -9,9 +9,10 @@ from abi_pin.core import inert
 from abi_pin.core.commands import Commands
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.target import Target
-from abi_pin.explain import clues, facts, fixes, gpus, loader_errors, torch_builds, wordings
+from abi_pin.examine import worlds
+from abi_pin.explain import clues, facts, fixes, gpus, loader_errors, missing_name, torch_builds, wordings
 from abi_pin.explain.cause import Cause, Facts, Rank, Sign
-from abi_pin.explain.paste import Paste
+from abi_pin.explain.paste import Paste, is_warning
 from abi_pin.explain.templates import applicable, data
 from abi_pin.formats.report import report
 
@@ -45,9 +46,10 @@ def explain(text: str, target: Target | None = None, folder: str | None = None) 
         target = gpus.as_the_text_says(target, known)
     complaints = clues.find(paste)
     findings = [loader_errors.finding(clue, paste, known) for clue in complaints]
-    findings += wordings.findings(paste, known)
-    findings = [gpus.with_fit(each, target) for each in sorted(findings, key=lambda finding: finding.rank)]
-    if target is None:
+    world = worlds.installed(target.environment) if target else None
+    findings += (*missing_name.signs(paste, known, world), *wordings.findings(paste, known))
+    findings = [gpus.with_fit(each, target) for each in _in_order(findings, paste)]
+    if target is None or world is None:
         causes = _guesses(findings, None)
         has_clue = bool(causes)
     else:
@@ -56,7 +58,7 @@ def explain(text: str, target: Target | None = None, folder: str | None = None) 
         findings = [each._replace(facts=confirmation.facts_here(each.facts, target)) for each in findings]
         guesses = _guesses(findings, target)
         has_clue = bool(guesses)
-        causes = confirmation.causes(paste, complaints, guesses, target, folder)
+        causes = confirmation.causes(paste, complaints, guesses, world, folder)
     return ExplainResult(tuple(causes[:_MOST_CAUSES]), has_clue, _note(causes, has_clue, known, target))
 
 
@@ -68,6 +70,13 @@ def likeliest_cause(text: str, target: Target) -> Cause | None:
     findings = sorted(wordings.findings(paste, facts.of_text(paste, None)), key=lambda finding: finding.rank)
     findings = [each._replace(facts=confirmation.facts_here(each.facts, target)) for each in findings]
     return next(iter(_guesses(findings, target)), None)
+
+
+def _in_order(signs: Sequence[Sign], paste: Paste) -> list[Sign]:
+    """A warning that comes after an error only reports what followed from it."""
+    errors = (sign.at for sign in signs if sign.rank < Rank.HINT and not is_warning(paste.line_at(sign.at)))
+    first = min(errors, default=len(paste.text))
+    return sorted(signs, key=lambda sign: (sign.at > first and is_warning(paste.line_at(sign.at)), sign.rank))
 
 
 def _guesses(findings: Sequence[Sign], target: Target | None) -> list[Cause]:
@@ -110,7 +119,7 @@ def _cause(name: str, finding: Sign, target: Target | None) -> Cause:
     if "conda_framework" not in known:  # Each is pip's, and would overwrite conda's files.
         choice = fixes.first(table.get("choice", ()), known, target)
     reason = Finding.doubt(Kind(table["kind"]), inert.lines(finding.headline, *sentences))
-    return Cause(reason._replace(lacking=finding.lacking, fix=fix), choice=choice)
+    return Cause(reason._replace(lacking=finding.lacking, fix=fix), "confirmed" in known, choice)
 
 
 def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target | None) -> str | None:
@@ -129,5 +138,5 @@ def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target 
         sequel = "but the environment has these problems"
     else:
         command = Commands(target.environment).abi_pin("doctor", "--import")
-        sequel = f"and the environment's files show no problem. To import each native package: {command}"
+        sequel = f"and the environment's files show no problem. To import the packages: {command}"
     return f"{subject} holds no clue to the cause, {sequel}"

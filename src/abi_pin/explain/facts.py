@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.link.names import accelerator_of
 from abi_pin.core.wheel_pages import PAGES
+from abi_pin.examine import tracebacks
+from abi_pin.examine.tracebacks import TOP_LEVEL, Frame
 from abi_pin.explain.cause import Facts
-from abi_pin.explain.paste import Paste
+from abi_pin.explain.paste import Paste, is_shortened
 from abi_pin.explain.templates import data, with_known
 
 _SITE = r"(?:site|dist)-packages/"
@@ -17,7 +20,11 @@ _VERSION = r"v?(\d\.\d{1,2}\.\d{1,2})(?!\d|\.?dev|[ab]\d|rc)(?:\+(cpu|cu\d{2,3}|
 _WANTED = r"(?i)(?:requir|built|compiled|need|upgrad|install(?!ed)|support|collect|download)[^,;]{0,40}$"
 _PROJECT = r"(?i)(/(?:.*/)?([\w.]+))/(?:src/|python/)?\2/"
 """A checkout is usually named for the package in it."""
-_FRAME = r"([^\s\"'(\[]{1,300}\.py)(?:\", ?line|:\d| in |\]\()"
+_FRAME = (
+    r"([^\s\"'(\[]{1,300}\.py)(?:\", ?line|:(?=\d)|(?= in )|\]\()[ \d]{0,9}"
+    r"(?:[,:]? ?in (<module>|__getattr(?:ibute)?__|\w))?"
+)
+"""Line ends are gone, so of a function's name only the first letter is sure."""
 _ONLY_LOADS = (
     r"/(?:importlib|ctypes)/|/(?:_ops|_classes|load_library|library|fake_impl|imp)\.py"
     r"|-packages/(?:pip|setuptools|pkg_resources|cffi)/"
@@ -55,14 +62,14 @@ def of_error(paste: Paste, at: int, facts: Facts, file: str = "") -> dict[str, s
         if origin.get("module", facts["module"]) != facts["module"]:
             facts = {**facts, "from_outside": "yes"}
         origin = {key: value for key, value in origin.items() if origin.get("module") == facts["module"]}
-        origin |= _of_module(facts["module"])
+        origin |= of_module(facts["module"])
     return with_known({**facts, **origin})
 
 
-def of_caller(paste: Paste, at: int) -> dict[str, str]:
+def of_caller(callers: Sequence[Frame]) -> dict[str, str]:
     """The installed package whose code called into a framework, or else raised the error itself."""
-    for path in reversed(_frames(paste, at)):
-        origin = with_known(of_path(path))
+    for frame in reversed(callers):
+        origin = with_known(of_path(frame.file))
         if "of_framework" in origin:
             continue
         if "package" not in origin:
@@ -86,12 +93,34 @@ def of_path(path: str) -> dict[str, str]:
     return facts
 
 
+def place_of(module: str, paste: Paste) -> Facts:
+    """Whether the traceback shows the package in site-packages, or in a source folder."""
+    if not module:
+        return {}
+    inside = rf"[/\\]{module}[/\\][\w/\\]{{0,200}}\.py"
+    if paste.first(rf"-packages[/\\]{module}[/\\]"):
+        return {"installed": "yes"}
+    if match := paste.first(rf"[\"(]([^\s\"()]{{1,300}}){inside}[\")]"):
+        folder = re.sub(r"/(src|python)$", "", match[1])
+        if is_shortened(folder):  # What is left out may be site-packages.
+            return {}
+        # A folder of another name may be any part of a larger tree, with nothing in it to install.
+        is_checkout = normalize(module) in normalize(folder.rpartition("/")[2])
+        facts = {"local": "yes", "folder": folder} | ({"project": folder} if is_checkout else {})
+        if paste.first(
+            rf"(?i)(?:Successfully installed .{{0,2000}}?|already satisfied: )(?<![\w-]){module}\b"
+        ):
+            facts["also_installed"] = "yes"
+        return facts
+    return {}
+
+
 def _origin_of(path: str) -> dict[str, str]:
     name = path.rpartition("/")[2]
     if frameworks.of_library(name) or accelerator_of(name):
         return {"of_framework": "yes"}
     if folder := re.search(rf"{_SITE}(?:[^/]+\.egg/)?([A-Za-z]\w*)(?:\.libs)?/", path):
-        return _of_module(folder[1]) | {"installed": "yes"}
+        return of_module(folder[1]) | {"installed": "yes"}
     if re.search(rf"{_SITE}|\.\.\./[^/]*$", path):
         return _of_lone_module(name.partition(".")[0])
     if cache := re.match(r"(.*/(?:torch_extensions|_cudacache|\.cache/(?!uv/)[\w.-]+))/", path):
@@ -124,7 +153,7 @@ def _of_lone_module(module: str) -> dict[str, str]:
 def _of_statement(line: str) -> dict[str, str]:
     """Where no frame of a package follows an import, what it names may be the package."""
     statement = re.match(r"(?:>>> |-+> *\d+ +)?(?:from|import) (\w+)", line)
-    if not statement or "package" not in _of_module(statement[1]):
+    if not statement or "package" not in of_module(statement[1]):
         return {}
     guess = _of_lone_module(statement[1]).get("guess")
     return {"guess": guess} if guess else {}
@@ -138,23 +167,26 @@ def _of_known_extension(words: str) -> dict[str, str]:
     return {"package": found[0]} if len(found) == 1 else {}
 
 
-def _of_module(module: str) -> dict[str, str]:
+def of_module(module: str) -> dict[str, str]:
     held = [each.module for each in frameworks.every() if each.is_imported and each.is_never_installed]
     if module in (*held, "nvidia", "tensorflow_core", "jax", "jaxlib"):
         return {"module": module, "of_framework": "yes"}
     if not re.fullmatch(r"[A-Za-z][\w-]*", module):
         return {}
-    return {"module": module, "package": normalize(module)}
+    return {"module": module, "package": tracebacks.project_of(module)}
 
 
 def _innermost_frame(paste: Paste, at: int) -> str:
-    return next(reversed(_frames(paste, at)), "")
+    return next((frame.file for frame in reversed(frames(paste, at))), "")
 
 
-def _frames(paste: Paste, at: int) -> list[str]:
+def frames(paste: Paste, at: int) -> list[Frame]:
+    """Return those of the traceback that ends here."""
     before = paste.text[max(at - 3000, 0) : at].rpartition("Traceback (most")[2]
-    frames: list[str] = re.findall(_FRAME, re.sub(r"\\+", "/", before))
-    return [path for path in frames if not re.search(_ONLY_LOADS, path)]
+    found = re.findall(_FRAME, re.sub(r"\\+", "/", before))
+    return [
+        Frame(path, function or TOP_LEVEL) for path, function in found if not re.search(_ONLY_LOADS, path)
+    ]
 
 
 def _framework(paste: Paste) -> dict[str, str]:
@@ -162,7 +194,7 @@ def _framework(paste: Paste) -> dict[str, str]:
     for framework in frameworks.every():
         if not framework.is_recordable:
             continue
-        name = rf"(?i)(?<![a-z_-])(?:py)?{framework.name}"
+        name = rf"(?i)(?<![a-z_-])(?:py)?{framework.name}(?:-(?:[cg]pu|cu\d+))?"
         contrast = rf"{name}\b.{{0,60}}?(?:you have|\(found) (?:{framework.name} )?{_VERSION}"
         found = list(paste.find(contrast))[:1]
         if not found:

@@ -16,6 +16,10 @@ from abi_pin.explain.templates import applicable, data
 from abi_pin.formats.requirements import required_name
 from abi_pin.spell.speller import Speller, in_turn
 
+_FRAMEWORK = "FRAMEWORK"
+"""A last word that holds the framework at its version. Where the text does not say which, the shell asks."""
+_FRAMEWORK_LINE = "^(torch|tensorflow|mxnet|jax)(-[cg]pu)?=="
+
 
 def first(templates: Iterable[str], facts: Facts, target: Target | None) -> str | None:
     """The first of them that applies. `causes.toml` says how they are written."""
@@ -38,6 +42,11 @@ def _can_be_typed(value: str) -> bool:
 
 def _command(words: list[str], facts: Facts, target: Target | None) -> str:
     program, *rest = words
+    if words[-1] == _FRAMEWORK:
+        if "held" in facts or "windows" in facts:
+            return _command([*words[:-1], *facts.get("held", "").split()], facts, target)
+        listing = _command(["pip", "list", "--format=freeze"], facts, target)
+        return f"{_command(words[:-1], facts, target)} $({listing} | grep -E '{_FRAMEWORK_LINE}')"
     if "=" in program:
         name, _, value = program.partition("=")
         return f"{name}={shlex.quote(value)} {_command(rest, facts, target)}"
@@ -79,6 +88,8 @@ def _for_environment(program: str, words: list[str], target: Target) -> str | No
 
 def _quoted(word: str) -> str:
     """Windows' shell knows only double quotation marks. They serve a requirement in any shell."""
+    if word.endswith(":$PATH"):
+        return f'{shlex.quote(word.removesuffix("$PATH"))}"$PATH"'
     if re.fullmatch(r"[\w .,+=<>*\[\]:/\\-]+", word) and re.search(r"[ <>*\[\\]", word) and word[-1] != "\\":
         return f'"{word}"'
     return shlex.quote(word)

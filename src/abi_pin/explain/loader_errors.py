@@ -9,7 +9,7 @@ from abi_pin.explain import facts as reading
 from abi_pin.explain import missing_library, missing_symbol, missing_version
 from abi_pin.explain.cause import Facts, Rank, Sign
 from abi_pin.explain.clues import Clue, Lack
-from abi_pin.explain.paste import Paste
+from abi_pin.explain.paste import Paste, is_warning
 
 
 def finding(clue: Clue, paste: Paste, facts: Facts) -> Sign:
@@ -28,7 +28,9 @@ def finding(clue: Clue, paste: Paste, facts: Facts) -> Sign:
         known = reading.of_error(paste, clue.at, facts, clue.file)
         headline = f"{clue.file_name} needs {clue.name}, which {clue.copy or 'the loaded copy'} lacks."
         causes = missing_version.causes(clue, known)
-    return Sign(_rank(paste.line_at(clue.at), causes), headline, causes, known, frozenset([clue.name]))
+    return Sign(
+        _rank(paste.line_at(clue.at), causes), headline, causes, known, frozenset([clue.name]), clue.at
+    )
 
 
 def _rank(line: str, causes: list[str]) -> Rank:
@@ -36,6 +38,6 @@ def _rank(line: str, causes: list[str]) -> Rank:
         return Rank.HINT  # TensorFlow logs each CUDA library that it looks for.
     if causes == ["absent-file"]:
         return Rank.SYMPTOM  # Of a build that failed, or one of several places that were tried.
-    if re.search(r"(?i)\bwarn|\wWarning", line):
+    if is_warning(line):
         return Rank.WARNED
     return Rank.LOADER

@@ -32,7 +32,7 @@ def causes(clue: Clue, facts: dict[str, str]) -> list[str]:
     if clue.version.startswith(RUNTIME_VERSIONS):
         return ["old-runtime"]
     if framework:
-        return _of_framework(clue.name, framework, facts)
+        return _of_framework(clue.name, clue.file, framework, facts)
     if family := symbol_families.of_symbol(clue.name):
         return _of_family(clue, family, facts)
     return _of_unknown_library(clue, facts)
@@ -70,7 +70,7 @@ def _of_abseil(symbol: str, release: str, framework: Framework | None, facts: di
     return ["other-abseil", "other-framework"]
 
 
-def _of_framework(symbol: str, framework: Framework, facts: dict[str, str]) -> list[str]:
+def _of_framework(symbol: str, file: str, framework: Framework, facts: dict[str, str]) -> list[str]:
     facts |= {"owner": framework.name, "extension": "yes", "exporters": exporters(framework, symbol)}
     if "of_framework" in facts:
         return ["mixed-framework"]
@@ -88,8 +88,10 @@ def _of_framework(symbol: str, framework: Framework, facts: dict[str, str]) -> l
         found = ["other-framework"]
         if _is_in_every_build(symbol, None, framework):
             found.append("not-linked")
-        if "local" in facts and all(each.exports(symbol) for each in recorded_builds.recorded(framework)):
-            found = ["not-linked", "other-framework"]  # A released wheel would have been imported once.
+        # A released wheel would have been imported once. A plugin among several is compiled on install.
+        is_built_here = "local" in facts or f"/{framework.name}/" in file
+        if is_built_here and all(each.exports(symbol) for each in recorded_builds.recorded(framework)):
+            found = ["not-linked", "other-framework"]
     elif not recorded_builds.exporting(framework, symbol) or _is_in_every_build(symbol, cxx11_abi, framework):
         # A name that every build of its string ABI exports can be missing only from a build of the other ABI.
         found = ["other-string-abi", "other-framework"]

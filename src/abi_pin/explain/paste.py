@@ -52,6 +52,10 @@ def is_shortened(path: str) -> bool:
     return bool(re.search(r"\.\.\.|…|\*\*\*|<[A-Za-z][\w -]{0,40}>|/path/to/", path))
 
 
+def is_warning(line: str) -> bool:
+    return bool(re.search(r"(?i)\bwarn|\wWarning", line))
+
+
 def _lines(text: str) -> list[str]:
     if len(text) > LARGEST:
         text = text[: LARGEST // 2] + text[-LARGEST // 2 :]

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterator
 
 from abi_pin.core import frameworks
-from abi_pin.core.environment import normalize
 from abi_pin.examine.judge import claims
 from abi_pin.explain import facts as reading
 from abi_pin.explain.cause import Facts, Rank, Sign
-from abi_pin.explain.paste import Paste, is_shortened
+from abi_pin.explain.paste import Paste
 from abi_pin.explain.templates import data
 
 _ORIGIN = r"['\"`]?\s*from\s*(?:partially\s*initialized\s*module\s*)?['\"](\w+)"
@@ -26,7 +24,9 @@ def findings(paste: Paste, facts: Facts) -> Iterator[Sign]:
             pattern = re.sub(r"(?<!\?P)<(native|specifier)>", lambda name: phrases[name[1]], pattern)
             if match := paste.first(pattern):
                 known = _facts_of(paste, match, {**facts, **error.get("facts", {})})
-                yield Sign(Rank[error["rank"].upper()], paste.quote(match), error["causes"], known)
+                yield Sign(
+                    Rank[error["rank"].upper()], paste.quote(match), error["causes"], known, at=match.start()
+                )
                 break
 
 
@@ -35,34 +35,16 @@ def _facts_of(paste: Paste, match: re.Match[str], facts: Facts) -> Facts:
     if origin := re.match(_ORIGIN, paste.text[match.end() : match.end() + 200]):
         named["module"] = origin[1]
     known = reading.of_error(paste, match.start(), {**facts, **named}, named.get("file", ""))
-    known |= reading.of_caller(paste, match.start())
     if "module" in named and "installed" not in known:
-        known |= _place_of(named["module"], paste)
+        known |= reading.place_of(named["module"], paste)
     if "package" in known and not known.keys() & {"installed", "wheels_only"}:
         # It may be a folder of the user's own, and that name on an index someone else's.
         known["guess"] = known.pop("package")
     if "provider" in known and paste.first(rf"in init {known['provider']}\."):
         known["own_provider"] = "yes"
-    if known.get("module") in sys.stdlib_module_names:
-        known.pop("caller", None)  # No release of a package is at fault.
     if _names_a_labelled_library(paste.line_at(match.start())):
         known["labelled"] = "yes"
     return known
-
-
-def _place_of(module: str, paste: Paste) -> Facts:
-    """Whether the traceback shows the package in site-packages, or in a source folder."""
-    inside = rf"[/\\]{module}[/\\][\w/\\]{{0,200}}\.py"
-    if paste.first(rf"-packages{inside}"):
-        return {"installed": "yes"}
-    if match := paste.first(rf"[\"(]([^\s\"()]{{1,300}}){inside}[\")]"):
-        folder = re.sub(r"/(src|python)$", "", match[1])
-        if is_shortened(folder):  # What is left out may be site-packages.
-            return {}
-        # A folder of another name may be any part of a larger tree, with nothing in it to install.
-        is_checkout = normalize(module) in normalize(folder.rpartition("/")[2])
-        return {"local": "yes", "folder": folder} | ({"project": folder} if is_checkout else {})
-    return {}
 
 
 def _names_a_labelled_library(line: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
@@ -70,6 +71,21 @@ class World:
         other = World(self.environment, (*staying, *members), self.basis, self.overridden)
         other._targets = self._targets  # Loading a framework takes longer than judging a package.
         return other
+
+    def tied_to(self, names: Collection[str]) -> World:
+        """Return it with each extra counted as asked for, that pins one of these to its owner's own version.
+
+        No installer notes which extras were asked for, and packages that are released together check that.
+        """
+        versions = {name: self.members[name].version for name in names if name in self.members}
+        owners = []
+        for owner in self.members.values() if self.is_environment else ():
+            lines = owner.requires if owner.version in versions.values() else ()
+            pins = (line for line in lines if versions.get(required_name(line)) == owner.version)
+            pattern = rf"== ?{re.escape(owner.version)}\)? ?; ?extra == .([\w.-]+).$"
+            if extras := [found[1] for line in pins if (found := re.search(pattern, line))]:
+                owners.append(owner._replace(extras=owner.extras | {extras[-1]}))
+        return self.with_members(owners) if owners else self
 
     def on_any_system(self) -> World:
         """Return it as a lock would be judged, so that a library which the system may get is no fault."""

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from packaging.version import InvalidVersion, Version
 
-from abi_pin.apply.import_test import Importer
+from abi_pin.apply.import_test import modules_in
 from abi_pin.building.smoke import run_snippet
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment, normalize
@@ -276,7 +276,7 @@ def _import(request: Request, environment: Environment, progress: Progress) -> N
     """With an empty cache and no building, only a published variant can load."""
     target = Target(environment)
     packages = dict.fromkeys(each.package for each in request.variants)
-    modules = list(packages) or Importer(environment, 0, progress).modules(request.item.name)
+    modules = list(packages) or modules_in(environment, request.item.name)
     lines = [f"import {module}" for module in modules]
     for each in request.variants:
         if not each.in_place and (each.framework is None or target.abis(each.framework)):

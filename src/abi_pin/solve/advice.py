@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from abi_pin.core.errors import ExternalError
+from abi_pin.core.errors import ExternalError, InputError
 from abi_pin.core.frameworks import Framework
+from abi_pin.core.problems import Finding
+from abi_pin.examine.judge.linking import is_shared_object
+from abi_pin.formats.matchspec import nearest_version
 from abi_pin.indexes.transfers import DownloadLimitError
+from abi_pin.indexes.usable import usable_files
 from abi_pin.model.goal import Goal, Request
+from abi_pin.model.member import Member, State
 from abi_pin.model.plan import Plan
 from abi_pin.model.world import World
 from abi_pin.solve.followers import moving
@@ -72,3 +78,20 @@ def relaxations(world: World, goal: Goal, sources: Sources, suspects: Collection
             if found := list(filter(None, map(relax, tried[:_MOST_TRIES]))):
                 return found
     return []
+
+
+def later_supplier(problem: Finding, world: World, sources: Sources) -> str | None:
+    """Return the newest release of the package that lacks the symbols, if that has them all."""
+    name, symbols = problem.supplier, problem.lacking
+    own = nearest_version(world.version_of(name) or "0")
+    wheels = usable_files(sources.index_for(name).files(name), world.platform).wheels if name else []
+    later = (each for each in wheels if each.version > own and each.version.major == own.major)
+    for wheel in itertools.islice((each for each in later if not each.version.is_prerelease), 1):
+        with suppress(DownloadLimitError, InputError):
+            package = Member(name, str(wheel.version), State.PLANNED, sources.wheels, wheel).needs()
+            libraries = (
+                [binary.open() for binary in package.binaries if is_shared_object(binary)] if package else []
+            )
+            if all(any(library.provides(symbol) for library in libraries) for symbol in symbols):
+                return f"{name}=={wheel.version}"
+    return None

@@ -180,6 +180,8 @@ class Releases:
         elif self._search.goal.examined is None and (objection := self._by_extra(wheel)):
             self._listing.read_ahead(later)
             rank = self._caution(wheel, Rank.SWITCHES_OFF, objection)
+            if self._search.mends_import:  # It may import only by doing without the framework.
+                return None
         self._pass_over_by_record(wheel)
         return self._learnt(wheel, rank)
 

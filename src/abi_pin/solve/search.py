@@ -55,6 +55,11 @@ class Search:
             self.lessons.limits[name] += [
                 Limit(origin, name, each.specifier, is_configured=True) for origin, each in stated
             ]
+        for statement, bounds in sources.supposed.items():
+            for name, bound in ((normalize(bound.name), bound) for bound in bounds):
+                self.lessons.limits[name].append(
+                    Limit(statement.title, name, bound.specifier, is_configured=True)
+                )
 
     @cached_property
     def freed_parts(self) -> set[str]:
@@ -100,6 +105,11 @@ class Search:
             or is_repair
             or any(frameworks.get(name).is_never_installed for name in self.goal.frees)
         )
+
+    @property
+    def mends_import(self) -> bool:
+        is_repair = any(request.is_repair for request in self.goal.wanted)
+        return bool(self.sources.supposed or (is_repair and self.sources.failed))
 
     def prereleases_of(self, name: str) -> Prereleases:
         if self.goal.pre or self.sources.is_restricted(name):

@@ -31,6 +31,7 @@ from abi_pin.solve.sources import Sources
 
 def solve(world: World, goal: Goal, sources: Sources) -> Plan:
     goal = goal._replace(wanted=[prepared(request, world, goal, sources) for request in goal.wanted])
+    world = world.tied_to([request.name for request in goal.wanted])
     plan = _Solver(Search(world, goal, sources)).plan()
     if goal.prefer is Prefer.NEWEST and goal.frees:
         return _newest(plan, world, goal, sources)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from abi_pin.examine.conda_packages import CondaPackages
     from abi_pin.examine.judge import Verdict
     from abi_pin.indexes.conda_files import CondaFile, CondaSet
+    from abi_pin.model.skew import Statement
 
 
 class Sources:
@@ -59,6 +60,8 @@ class Sources:
         """By folder, each project whose backend has been asked for its version."""
         self.failed: dict[tuple[str, str], Finding] = {}
         """By name and version, the releases that were installed here and did not work."""
+        self.supposed: dict[Statement, list[Requirement]] = {}
+        """What is being tried, so that a statement which failed may run."""
         self.namesakes: dict[str, str] = {}
         """By name, why an index may not replace a package that came from elsewhere."""
         self.verdicts: dict[object, Verdict | None] = {}

@@ -192,7 +192,7 @@ class Process:
     def _open(self, path: str) -> Mapped:
         if (library := self.files.open(path)) is None:
             raise ElfError(f"{path} does not exist or cannot be read")
-        return self._admit(library, path, None, "being opened by path")
+        return self._admit(library, path, None, "its path")
 
     def _admit(self, library: Library, path: str, requester: Mapped | None, rule: str) -> Mapped:
         if library not in self.loaded:

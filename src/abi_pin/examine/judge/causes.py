@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from abi_pin.core import frameworks, inert
 from abi_pin.core.elf import ElfError, mangling
+from abi_pin.core.environment import Distribution
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.link import Library, Link, Mapped, Missing
 from abi_pin.core.link.names import RUNTIME_VERSIONS
@@ -180,6 +181,9 @@ def _foreign_symbols(case: Case, kind: Kind, needs: str, first: Missing, link: L
     places = ((each.path, each.location(case.target.environment)) for each in case.package.binaries)
     if provider := expected_in(first, link):
         lines.append(f"it is expected in {libraries.which_copy(provider)}")
+        if not case.owns(provider) and (owner := _owner_of(provider, case)):
+            lines.append(f"that is {owner.name} {owner.version}")
+            return Finding.error(kind, inert.lines(*lines), case.remedy)._replace(supplier=owner.name)
     elif sibling := next(
         (name for name, path in places if _provides(case, path, first.name, first.detail)), None
     ):
@@ -191,6 +195,13 @@ def _foreign_symbols(case: Case, kind: Kind, needs: str, first: Missing, link: L
     elif family:
         lines.append(f"it belongs to {family.title}")
     return Finding.error(kind, inert.lines(*lines), case.remedy)
+
+
+def _owner_of(library: Mapped, case: Case) -> Distribution | None:
+    path, installed = os.path.normpath(library.path), case.world.environment.distributions.values()
+    return next(
+        (each for each in installed if f"{os.path.relpath(path, each.site)}," in each.read("RECORD")), None
+    )
 
 
 def expected_in(missing: Missing, link: Link) -> Mapped | None:

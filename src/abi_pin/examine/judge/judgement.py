@@ -20,6 +20,7 @@ from abi_pin.examine.judge import (
     gpu_needs,
     jax_parts,
     numpy_abi,
+    opened_later,
     tags,
 )
 from abi_pin.examine.judge.case import Case
@@ -71,7 +72,7 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     if not world.is_environment:
         reasons = [_on_any_system(each, target) for each in reasons]
     reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
-    reasons += gpu_needs.of_package(case, rows, names)
+    reasons += (*gpu_needs.of_package(case, rows, names), *opened_later.objections(case, stage, rows))
     for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
         reasons.append(Finding.note(Kind.ASSUMPTION, f"Assumed: {assumption.rstrip('.')}"))
     against = _against(target, names or stage.imported)
@@ -124,9 +125,11 @@ def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
 
 def _of_tags(case: Case, counting: Sequence[Linked]) -> Iterator[Finding]:
     """Tags are for installers. Once a package is installed, binaries that load can show them to be wrong."""
-    is_loading = case.package.kind == "installed" and bool(counting) and all(each.loads for each in counting)
+    is_read = case.package.kind == "installed" and bool(counting) and all(each.link for each in counting)
     for kind, text in tags.objections(case.package, case.target.environment):
-        if is_loading and not (kind is Kind.PYTHON_ABI and any(map(_calls_python, counting))):
+        if is_read and kind is Kind.PYTHON_ABI and not any(map(_calls_python, counting)):
+            yield Finding.warning(kind, f"{text}. Its binaries call no Python")
+        elif is_read and kind is not Kind.PYTHON_ABI and all(each.loads for each in counting):
             yield Finding.warning(kind, f"{text}. Its binaries load all the same")
         else:
             yield Finding.error(kind, text, case.remedy)

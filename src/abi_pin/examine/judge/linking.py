@@ -18,8 +18,9 @@ from abi_pin.core.link.bindings import hashed, provided_by
 from abi_pin.core.link.names import is_driver, is_library_name
 from abi_pin.core.link_policy import with_driver
 from abi_pin.core.problems import Finding, Kind
-from abi_pin.examine.judge import tags
+from abi_pin.examine.judge import symbol_families, tags
 from abi_pin.examine.judge.verdict import BinaryVerdict
+from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import World
 
@@ -139,6 +140,12 @@ class Stage:
             process.offer({name: path for name, (path, _) in self._required_libraries.items()})
             link = process.check(path)
             self.assumptions += [f"Its Python code loads {name} from {by} first." for name, by in supplied]
+        if link.missing_symbols and (toolkit := self._global_toolkit(link)):
+            process = process.copy()
+            for name, (library, by) in toolkit.items():
+                process.load(library, globally=True)
+                self.assumptions.append(f"Its Python code loads {name} from {by} first, with RTLD_GLOBAL.")
+            link = process.check(path)
         if link.missing_symbols and (siblings := self._global_siblings(link, process)):
             process = process.copy()
             for sibling in siblings:
@@ -153,6 +160,17 @@ class Stage:
             link = process.check(path)
             self.assumptions.append(f"Its code opens {framework.name} again first, with RTLD_GLOBAL.")
         return link, process
+
+    def _global_toolkit(self, link: Link) -> dict[str, tuple[str, str]]:
+        """Return those of NVIDIA's libraries that it uses and does not link, if its code may open them."""
+        families = filter(None, (symbol_families.of_symbol(each.name) for each in link.missing_symbols))
+        stems = {family.library.partition(".")[0] for family in families if family.is_nvidias}
+        stems -= {mapped.name.partition(".")[0] for mapped in link.closure}
+        if not stems or link.missing_libraries or not self._code.opens_globally:
+            return {}
+        return {
+            name: held for name, held in self.nvidias_libraries.items() if name.partition(".")[0] in stems
+        }
 
     def _reopened_framework(self, binary: Binary, link: Link) -> Framework | None:
         """A module may link no library of a framework on purpose, so that the package does not need one."""
@@ -247,10 +265,25 @@ class Stage:
 
     @cached_property
     def _required_libraries(self) -> dict[str, tuple[str, str]]:
-        """The path and the owner of each library in its companions, and in all that it requires."""
+        """The path and the owner of each library in its companions, and in all that it requires.
+
+        Code that opens libraries globally may take NVIDIA's from any wheel that is there.
+        """
+        environment = self.world.environment
+        found = dict(self.nvidias_libraries) if self._code.opens_globally else {}
+        found |= self._libraries_of(self._required)
+        for companion in self.companions:
+            found |= {each.name: (each.location(environment), companion.name) for each in companion.binaries}
+        return found
+
+    @cached_property
+    def nvidias_libraries(self) -> dict[str, tuple[str, str]]:
+        return self._libraries_of([each for each in self.world.members.values() if is_nvidias(each.name)])
+
+    def _libraries_of(self, members: Sequence[Member]) -> dict[str, tuple[str, str]]:
         environment = self.world.environment
         found: dict[str, tuple[str, str]] = {}
-        for member in reversed(self._required):
+        for member in reversed(members):
             paths = [binary.location(environment) for binary in self._binaries_of(member)]
             if member.state is State.INSTALLED:
                 installed = environment.distributions[member.name]
@@ -262,8 +295,6 @@ class Stage:
                     )
                     paths += _paths(environment.site, others)
             found |= {os.path.basename(path): (path, member.name) for path in paths}
-        for companion in self.companions:
-            found |= {each.name: (each.location(environment), companion.name) for each in companion.binaries}
         return found
 
     def _global_siblings(self, link: Link, process: Process) -> list[Binary]:
