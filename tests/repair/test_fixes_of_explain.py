@@ -41,7 +41,7 @@ CANNOT_RUN = {
     "MKL": {"export MKL_THREADING_LAYER"},
     "a machine that runs out of memory": {"export MAX_JOBS"},
 }
-ONLY_LOOK = {"abi-pin resolve", "abi-pin doctor --import"}
+ONLY_LOOK = {"abi-pin doctor --import"}
 FAILURES, HERE = [], []
 SETTINGS = dict(os.environ)
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
@@ -143,12 +143,27 @@ def unmet_requirement(user):
     return python("import app")
 
 
-@mended_by("pip install --no-deps --upgrade")
+@mended_by("pip install --upgrade")
 def caller_of_an_older_release(user):
+    """The newest release would replace torch, and the one before it needs a further package."""
     user.offer("part", "2.0", {"part/__init__.py": "new = 1"}, installed=True)
-    for version, name in (("1.0", "old"), ("2.0", "new")):
-        user.offer("app", version, {"app/__init__.py": f"from part import {name}"}, installed=name == "old")
+    user.offer("more", "1.0", {"more.py": ""})
+    user.offer("app", "1.0", {"app/__init__.py": "from part import old"}, installed=True)
+    user.offer("app", "2.0", {"app/__init__.py": "import more"}, ["more"])
+    user.offer("app", "3.0", {"app/__init__.py": ""}, ["torch>=2.8"])
     return python("import app")
+
+
+@mended_by("abi-pin doctor --run --fix")
+def caller_of_a_later_framework(user):
+    for version, code in (("1.0", "import torch"), ("2.0", "from torch import later")):
+        user.offer("app", version, {"app/__init__.py": code}, installed=version == "2.0")
+    return python("import app")
+
+
+@mended_by("abi-pin doctor --import --fix", slow=True)
+def last_line_of_such_a_traceback(user):
+    return caller_of_a_later_framework(user) + " 2>&1 | tail -1 | (! grep .)"
 
 
 @mended_by("pip install --no-deps --force-reinstall --no-cache-dir")
@@ -299,6 +314,21 @@ def isolated_build_beside_a_known_torch(user):
     return f"{show} && {isolated_build_that_imports_torch(user)}"
 
 
+@mended_by("pip install && pip install --no-build-isolation", slow=True)
+def isolated_build_that_lacks_a_tool(user):
+    user.offer("psutil", "1.0", {"psutil.py": ""})
+    publish_source(user, first="import sys\nif 'sdist' not in sys.argv: import psutil\nimport torch")
+    return f"pip install ext && {python('import ext')}"
+
+
+@mended_by("pip uninstall && abi-pin resolve --install", slow=True, here=False)
+def plugin_that_was_never_built(user):
+    publish_source(user)
+    code = "raise ImportError(f'Extension ext.torch has not been built: {__path__[0]}/torch/a.so not found')"
+    user.venv.unpack(make_wheel(user.folder / "old", "ext", "1.0", {"ext/__init__.py": code}))
+    return python("import ext")
+
+
 @mended_by("export PIP_NO_BUILD_ISOLATION", slow=True)
 def isolated_build_of_no_name(user):
     project(user, user.cwd)
@@ -439,6 +469,14 @@ def toolkit_that_is_elsewhere(user):
     return f"{cached('torch-2.7.1').python} -c {shlex.quote(code)}"
 
 
+@mended_by("export CUDA_HOME PATH")
+def toolkit_that_the_users_own_variable_names(user):
+    (user.folder / "cuda/include").mkdir(parents=True)
+    (user.folder / "cuda/include/cuda_toy.h").touch()
+    build = "echo '#include <cuda_toy.h>' | g++ -I$CUDA_HOME/include -fsyntax-only -x c++ -"
+    return f"echo export EXT_CUDA_HOME={user.folder}/cuda; {build}"
+
+
 @mended_by("export LIBRARY_PATH")
 def link_with_no_driver(user):
     library(user.folder / "toolkit/lib64/stubs/libcuda.so")
@@ -533,13 +571,13 @@ def test_the_fix_that_is_given_in_the_environment(user, failure):
     assert user.venv.snapshot("torch") == torch
 
 
-def test_a_name_that_is_a_guess_is_only_looked_up(user):
-    user.extension("fused", "1.0", "2.7.1")
-    stale = user.built("2.5.1/_C.so", user.toy.extension, "2.5.1", True)
-    shutil.copy(stale, user.venv.site / f"fused_cuda{SUFFIX}")
-    fix = fix_for(user, python("import torch, fused_cuda"), "--no-env")
-    assert kind_of(fix) == "abi-pin resolve"
-    assert "fused 1.0" in user.shell(fix).stdout and "fused" not in user.versions()
+def test_a_checkout_that_hides_the_installed_package_is_left(user):
+    (user.cwd / "ext").mkdir()
+    (user.cwd / "ext/__init__.py").write_text("import ext._C")
+    user.offer("ext", "1.0", {"ext/__init__.py": "import ext._C", "ext/_C.py": ""})
+    fix = fix_for(user, f"pip install ext && {python('import ext')}", "--no-env")
+    assert kind_of(fix) == "cd"
+    user.shell(f"{fix} && {python('import ext')}")
 
 
 def test_what_no_file_shows_is_looked_for_by_importing(user):
@@ -553,5 +591,5 @@ def test_what_no_file_shows_is_looked_for_by_importing(user):
 
 def test_each_kind_of_fix_is_run_or_is_said_not_to_be():
     not_run = set().union(*CANNOT_RUN.values())
-    are_run = {each.values[1] for each in FAILURES} | ONLY_LOOK
+    are_run = {each.values[1] for each in FAILURES} | ONLY_LOOK | {"cd"}
     assert kinds_of_explain() == are_run | not_run and not are_run & not_run

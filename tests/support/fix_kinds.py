@@ -10,12 +10,13 @@ from abi_pin.explain.templates import data
 
 _WRITERS = {"pip": "pip", "conda": "conda", "abi_pin": "abi-pin", "_in_project": "uv"}
 _WRITERS["again"] = "abi-pin resolve"
-_WORDS = r"install|update|resolve|doctor|pip|apt-get|dnf|reboot|build_ext|clean|&&|\.|-[\w-]+"
+_WORDS = r"(un)?install|update|resolve|doctor|pip|apt-get|dnf|reboot|build_ext|clean|&&|\.|-(?!y$)[\w-]+"
 
 
 def kind_of(command):
     """Of a command that is printed, or of its template in `causes.toml`."""
     command = re.sub(r"^micromamba (\w+)( -p \S+)? -c \S+", r"conda-\1", command)
+    command = re.sub(r" (FRAMEWORK|\$\(.*\))$", "", command)
     words = shlex.split(re.sub(r"^install ", "pip install ", command).removeprefix("sudo "))
     kept = []
     for before, word in zip(["&&", *words], words, strict=False):

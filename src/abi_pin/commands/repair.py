@@ -26,7 +26,7 @@ from abi_pin.model.world import World
 from abi_pin.solve import advice, mending
 from abi_pin.solve.plain_steps import needs_verdicts
 from abi_pin.solve.skews import Cures
-from abi_pin.spell.speller import Speller
+from abi_pin.spell.speller import Speller, in_turn
 from abi_pin.transaction import lock, recovery
 
 Examine = Callable[[World], DoctorResult]
@@ -238,15 +238,18 @@ class _Repair:
     def _choice_for(self, problem: Finding, world: World) -> Finding | None:
         """The release that has what is lacking may be the framework's, or one that the framework excludes."""
         bound = advice.later_supplier(problem, world, self._sources) if problem.supplier else None
-        command = None
         if problem.skew:
             bound = next(Cures(problem.skew, world, self._sources).of_provider())
-            tried = self._trials.lost[problem.skew.statement].tried
-            if bound and all(bound not in each.values() for each in tried):
-                command = self._solved_choice(world, [self._trials.asking(problem, [bound])])
-        pinned = {name for _, name, _ in world.limits_of_frameworks()}
-        if bound and not command and required_name(bound) in pinned:
+            if any(bound in each.values() for each in self._trials.lost[problem.skew.statement].tried):
+                return None
+        parts = {part.name for each in frameworks.every() for part in world.parts_of(each)}
+        command = None
+        if bound and required_name(bound) in parts and not frameworks.never_installed(required_name(bound)):
             command = Speller(world.target).pin(bound)
+        elif bound and problem.skew:
+            command = in_turn(
+                self._solved_choice(world, [self._trials.asking(problem, [bound])]), problem.fix
+            )
         choice = Finding.error(Kind.EXCLUDED, f"What it lacks is in {bound}")
         return choice._replace(fix=command).about(problem.subject) if command else None
 

@@ -19,6 +19,8 @@ from abi_pin.solve.restarts import Restart, Watcher
 from abi_pin.solve.search import combined
 
 MOST_ROUNDS = 20_000
+_MOST_FOR_A_TRIAL = 150
+"""Releases to weigh. A guess that needs more would change too much, and there are other guesses."""
 
 
 class Solution(NamedTuple):
@@ -148,6 +150,11 @@ class Provider(resolvelib.AbstractProvider[Requirement, _Node, str]):
     def get_dependencies(self, candidate: _Node) -> list[Requirement]:
         if candidate not in self._dependencies:
             member, extras = candidate
+            if (
+                self._search.sources.supposed
+                and sum(node.member.is_planned for node in self._dependencies) > _MOST_FOR_A_TRIAL
+            ):
+                raise resolvelib.ResolutionTooDeep(_MOST_FOR_A_TRIAL)
             pin = f"=={nearest_version(member.version)}" if member.version else ""
             own = [Requirement(member.name + pin)] if extras else []
             self._dependencies[candidate] = [*own, *self._candidates.requirements(member, extras)]

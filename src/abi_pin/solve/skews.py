@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, zip_longest
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -15,12 +17,16 @@ from abi_pin.core.errors import InputError
 from abi_pin.examine import tracebacks
 from abi_pin.formats import archives
 from abi_pin.formats.matchspec import nearest_version
+from abi_pin.formats.sdist import unpack_sdist
 from abi_pin.indexes.dates import upload_time
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.indexes.usable import usable_files
 from abi_pin.model.skew import Party, Skew
 from abi_pin.model.world import World
 from abi_pin.solve.sources import Sources
+
+_ABSENT = "99!0"
+"""Above every release, so that the newest is the nearest."""
 
 
 class Cures:
@@ -38,7 +44,8 @@ class Cures:
         is_behind = importer.uploaded > provider.uploaded > 0
         is_ahead = provider.uploaded > importer.uploaded > 0
         if not provider.is_held and self._best:
-            is_behind, is_ahead = self._best > provider.version, self._best < provider.version
+            is_behind = self._best > provider.version or not provider.party.version
+            is_ahead = not is_behind
         own, newer = iter(() if provider.is_held else self.of_provider()), self._newer()
         if is_behind:
             bounds = (own, self._older(), newer)
@@ -61,7 +68,7 @@ class Cures:
         provider, name = self._provider, self._skew.name
         of_day = provider.of_day(self._importer.uploaded)
         if provider.party.module and not provider.has(provider.version, name):
-            is_newer_first = not provider.party.version or (of_day and of_day > provider.version)
+            is_newer_first = of_day and of_day > provider.version
             for side in (provider.newer, provider.older)[:: 1 if is_newer_first else -1]:
                 if found := _first(side, lambda version: provider.has(version, name), of_day):
                     return found
@@ -89,28 +96,29 @@ class _History:
 
     def __init__(self, party: Party, world: World, sources: Sources) -> None:
         self.party, self._world, self._sources = party, world, sources
-        self.version = Version(nearest_version(party.version or "0").public)
+        self.version = Version(nearest_version(party.version or _ABSENT).public)
         self.is_held = bool(frameworks.never_installed(party.name))
 
     @cached_property
-    def _wheels(self) -> dict[Version, IndexFile]:
+    def _files(self) -> dict[Version, IndexFile]:
         """Newest first. What came from a folder or an address has no other release that we know of."""
         name, installed = self.party.name, self._world.environment.distributions.get(self.party.name)
         if not name or (installed and installed.origin and not self._world.conda_name(name)):
             return {}
-        wheels = usable_files(self._sources.index_for(name).files(name), self._world.platform).wheels
+        wheels, sdists, _ = usable_files(self._sources.index_for(name).files(name), self._world.platform)
         found: dict[Version, IndexFile] = {}
-        for wheel in (wheel for wheel in wheels if not wheel.version.is_prerelease):
-            found.setdefault(Version(wheel.version.public), wheel)
+        for file in sorted((*wheels, *sdists), key=lambda file: file.version, reverse=True):
+            if not file.version.is_prerelease:
+                found.setdefault(Version(file.version.public), file)
         return found
 
     @property
     def newer(self) -> list[Version]:
-        return [version for version in reversed(self._wheels) if version > self.version]
+        return [version for version in reversed(self._files) if version > self.version]
 
     @property
     def older(self) -> list[Version]:
-        return [version for version in self._wheels if version < self.version]
+        return [version for version in self._files if version < self.version]
 
     @cached_property
     def uploaded(self) -> float:
@@ -123,23 +131,32 @@ class _History:
         """Return the newest that there was then, unless that is the one which failed."""
         dated = (
             version
-            for version, wheel in self._wheels.items()
+            for version, wheel in self._files.items()
             if 0 < (upload_time(wheel.uploaded) or 0) <= moment
         )
         found = next(dated, None)
         return None if found == self.version else found
 
     def has(self, version: Version, name: str) -> bool:
-        """Only the wheel's table of contents and one module are fetched."""
-        if wheel := self._wheels.get(version):
-            index = self._sources.index_for(wheel.name)
-            with (
-                suppress(InputError),
-                archives.reading(wheel.address),
-                index.open(wheel) as stream,
-                archives.open_zip(wheel.address, stream) as archive,
-            ):
-                return tracebacks.has(set(archive.namelist()), archive.read, self.party.module, name)
+        """Of a wheel, only the table of contents and one module are fetched."""
+        file, module = self._files.get(version), self.party.module
+        with suppress(InputError):
+            if file and file.is_wheel:
+                with (
+                    archives.reading(file.address),
+                    self._sources.index_for(file.name).open(file) as stream,
+                    archives.open_zip(file.address, stream) as archive,
+                ):
+                    return tracebacks.has(set(archive.namelist()), archive.read, module, name)
+            if file:
+                with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
+                    root = Path(unpack_sdist(self._sources.index_for(file.name).download(file), scratch))
+                    sources = {
+                        str(path.relative_to(base)): path
+                        for base in (root, root / "src")
+                        for path in base.rglob("*.py")
+                    }
+                    return tracebacks.has(sources, lambda path: sources[path].read_bytes(), module, name)
         return False
 
     def towards(self, version: Version | None) -> str | None:
@@ -151,6 +168,8 @@ class _History:
         return f"{self.party.name}>={version},=={version.major}.{version.minor}.*"
 
     def beyond(self, operator: str) -> str | None:
+        if not self.party.version:
+            return None
         is_any = self.newer if operator == ">" else self.older
         return f"{self.party.name}{operator}{self.version}" if is_any and not self.is_held else None
 

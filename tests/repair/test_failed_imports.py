@@ -1,0 +1,231 @@
+"""Two releases that disagree about a Python name: found by a real import, and repaired until it runs."""
+
+import json
+import shlex
+
+import pytest
+
+from support.breakage import LOADS
+from support.cli import abi_pin, report
+from support.judging import library
+from support.toy import compile_library
+from support.wheels import make_pure_sdist, make_wheel
+
+PURE = "py3-none-any"
+
+
+def releases(scene, name, codes, installed=None, requires=()):
+    for version, code in codes.items():
+        files = code if isinstance(code, dict) else {"__init__": code}
+        files = {f"{name}/__init__.py": ""} | {f"{name}/{module}.py": text for module, text in files.items()}
+        scene.offer(name, version, files, requires, installed=version == installed, tag=PURE)
+
+
+def repaired(scene, statement, *options, **more):
+    """Return the versions that changed."""
+    assert not scene.runs(statement)
+    before, torch = scene.versions(), scene.venv.snapshot("torch")
+    scene.doctor(*(options or ("--run", statement)), "--fix", "--yes", **more)
+    assert scene.runs(statement) and scene.venv.snapshot("torch") == torch
+    return dict(scene.versions().items() - before.items())
+
+
+@pytest.mark.parametrize(
+    ("asking", "having", "lacking"),
+    [
+        ("from base import Dropped", "Dropped = 1", "# Dropped is gone"),
+        ("import base\nbase.dropped", "dropped = 1", "def __getattr__(name): raise AttributeError(name)"),
+        ("import base.dropped", {"dropped": ""}, ""),
+        ("import base\nbase.Job(dropped=1)", "def Job(dropped): pass", "def Job(): pass"),
+        ("from base import Job\nJob().dropped", "class Job: dropped = 1", "class Job: pass"),
+        ("try: from base import A\nexcept ImportError: raise RuntimeError('no')", "A = 1", ""),
+    ],
+    ids=["name", "lazy-attribute", "submodule", "keyword", "attribute", "wrapped"],
+)
+def test_the_provider_goes_back_to_its_nearest_release_that_has_the_name(scene, asking, having, lacking):
+    codes = {f"{major}.0": having if major < 4 else lacking for major in range(1, 8)}
+    releases(scene, "base", codes, installed="6.0")
+    releases(scene, "addon", {"1.0": asking}, "1.0", ["base"])
+    (problem,) = scene.doctor("--import", status=1)["problems"]
+    assert (problem["package"], problem["kind"]) == ("addon", "dependency-skew") and "base 6.0" in problem[
+        "detail"
+    ]
+    assert repaired(scene, "import addon", "--import") == {"base": "3.0"}
+
+
+def test_a_newer_importer_comes_first_and_goes_no_further_than_it_must(scene):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""}, "2.0")
+    releases(
+        scene,
+        "addon",
+        {"1.0": "from base import old", "1.1": "from base import old", "1.2": "a = 1", "2.0": "a = 1"},
+        "1.0",
+    )
+    assert "No import was run" in abi_pin("doctor", "--python", scene.venv.prefix).stdout
+    assert repaired(scene, "import addon", "--import") == {"addon": "1.2"}
+
+
+def test_a_provider_that_is_too_old_and_a_failure_inside_a_function(scene):
+    releases(scene, "base", {"1.0": "", "1.1": "", "1.2": "new = 1", "2.0": "new = 1"}, "1.0")
+    releases(scene, "addon", {"1.0": "import base\ndef work(): return base.new"}, "1.0", ["base"])
+    scene.doctor("--import")
+    assert repaired(scene, "import addon; addon.work()") == {"base": "1.2"}
+
+
+def test_where_no_name_tells_the_release_of_the_importers_day_is_tried(scene):
+    def offer(name, version, code, year):
+        wheel = make_wheel(scene.folder, name, version, {f"{name}.py": code}, tag=PURE)
+        scene.server.publish(wheel, form="json", uploaded=f"{year}-01-01T00:00:00Z")
+        return wheel
+
+    bases = [
+        offer("base", f"{major}.0", f"def check(): assert {major} < 3", 2010 + major) for major in range(1, 9)
+    ]
+    scene.venv.unpack(bases[-1]).unpack(offer("addon", "1.0", "import base\nbase.check()", 2012))
+    assert repaired(scene, "import addon") == {"base": "2.0"}
+
+
+def test_one_cure_leads_to_the_next_failure(scene):
+    for name in ("one", "two"):
+        releases(scene, name, {"1.0": "old = 1", "2.0": ""}, "2.0")
+    releases(scene, "addon", {"1.0": "from one import old\nfrom two import old"}, "1.0", ["one", "two"])
+    assert repaired(scene, "import addon") == {"one": "1.0", "two": "1.0"}
+
+
+def test_a_cure_that_breaks_another_package_is_undone(scene):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": "new = 1"}, "2.0")
+    releases(scene, "addon", {"1.0": "from base import old"}, "1.0", ["base"])
+    releases(scene, "other", {"1.0": "from base import new"}, "1.0", ["base"])
+    before = scene.venv.contents()
+    found = scene.doctor("--run", "import addon", "--fix", "--yes", status=1)
+    assert "base<=1.0" in found["obstacles"][0]["detail"] and scene.venv.contents() == before
+    assert scene.runs("import other")
+
+
+def test_a_release_that_switches_the_framework_off_is_no_repair(scene):
+    releases(scene, "addon", {"1.0": "import torch", "2.0": "import torch\ntorch.later"}, "2.0", ["torch"])
+    releases(scene, "addon", {"3.0": "has_torch = False"}, None, ["torch>=9; extra == 'torch'"])
+    assert repaired(scene, "import addon", "--import") == {"addon": "1.0"}
+
+
+def test_an_importer_that_has_only_sdists(scene):
+    releases(scene, "addon", {"1.0": "from torch import gone"}, "1.0")
+    scene.server.publish(make_pure_sdist(scene.folder, "addon", "2.0", requires=["helper"]))
+    assert repaired(scene, "import addon") == {"addon": "2.0"}
+
+
+def test_what_only_another_release_of_a_pinned_part_has_is_a_choice(scene):
+    for version, code in (("1.0", ""), ("2.0", "new = 1")):
+        scene.offer("part", version, {"part.py": code}, installed=version == "1.0", tag=PURE)
+    scene.uninstall("torch")
+    scene.offer("torch", "2.7.1", scene.torch_files, [*scene.torch_requires, "part==1.0"], installed=True)
+    releases(scene, "addon", {"1.0": "from part import new"}, "1.0")
+    found = scene.doctor("--import", "--fix", "--yes", status=1)
+    assert not found["applied"]
+    scene.type(found["choices"][0]["fix"])
+    assert scene.runs("import addon")
+
+
+def test_symbols_that_only_a_later_library_of_the_frameworks_has(scene):
+    later = library(scene.folder / "later/libnccl.so.2", ["ncclInit", "ncclRegister", "ncclLater"])
+    scene.offer("nvidia-nccl-cu12", "2.31.0", {"nvidia/nccl/lib/libnccl.so.2": later})
+    binary = library(
+        scene.folder / "m.abi3.so",
+        uses=["ncclLater"],
+        needs=[later],
+        options=["-Wl,-rpath,$ORIGIN/../nvidia/nccl/lib"],
+    )
+    scene.offer(
+        "addon",
+        "1.0",
+        {"addon/__init__.py": LOADS.format("m.abi3.so"), "addon/m.abi3.so": binary},
+        installed=True,
+    )
+    found = scene.doctor("--fix", "--yes", status=1)
+    assert "nvidia-nccl-cu12 2.21.5" in found["problems"][0]["detail"] and not scene.runs("import addon")
+    scene.type(found["choices"][0]["fix"])
+    assert scene.runs("import addon")
+
+
+def test_packages_that_are_released_together_move_together(scene):
+    for version, built_for in (("1.0", "2.7.1"), ("2.0", "2.5.1")):
+        is_installed = version == "2.0"
+        scene.extension("core", version, built_for, f"version = {version}", installed=is_installed)
+        code, extra = f"import core\nassert core.version == {version}", f"core=={version}; extra == 'core'"
+        scene.offer("meta", version, {"meta.py": code}, [extra], installed=is_installed, tag=PURE)
+    scene.doctor("--fix", "--yes")
+    assert scene.runs("import meta")
+
+
+def test_what_is_optional_or_the_machines_is_only_a_warning(scene):
+    releases(scene, "plots", {"1.0": "import matplotlib"}, "1.0", ["matplotlib; extra == 'all'"])
+    releases(scene, "gui", {"1.0": "raise RuntimeError('cannot open display')"}, "1.0")
+    releases(scene, "fast", {"1.0": "raise RuntimeError('Found no NVIDIA driver')"}, "1.0", ["torch"])
+    found = scene.doctor("--import")
+    assert {each["package"] for each in found["warnings"]} == {"plots", "gui", "fast"}
+    scene.doctor("--run", "import fast", status=1)
+    releases(scene, "matplotlib", {"1.0": "", "2.0": ""})
+    assert repaired(scene, "import plots") == {"matplotlib": "2.0"}
+
+
+def test_the_users_own_line(scene):
+    (scene.cwd / "mine.py").write_text("from base import old")
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""}, "2.0")
+    assert repaired(scene, "import mine") == {"base": "1.0"}
+    for statement in ("assert 0", "raise SystemExit(3)", "import os; os.abort()", "import absent"):
+        assert not scene.doctor("--run", statement, "--fix", "--yes", status=1)["applied"]
+    assert "line of Python" in scene.doctor("--run", "import", status=2)["error"]["message"]
+
+
+def test_resolve_takes_the_dependency_that_the_release_works_with(scene):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""})
+    releases(scene, "addon", {"1.0": "from base import old"}, None, ["base"])
+    report("resolve", "addon", "--install", "--python", scene.venv.prefix, env=scene.variables)
+    assert scene.runs("import addon")
+
+
+@pytest.mark.parametrize("code", ["from base import old", "import base\ndef work(): base.old"])
+def test_explain_confirms_it_from_the_files_and_its_fix_works(scene, code):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""}, "2.0")
+    releases(scene, "addon", {"1.0": f"{code}\nwork = globals().get('work', int)"}, "1.0", ["base"])
+    statement = "import addon; addon.work()"
+    error = scene.shell(shlex.join([str(scene.venv.python), "-c", statement]), check=False).stderr
+
+    def first():
+        return json.loads(
+            scene.shell(f"abi-pin explain --json --python {scene.venv.prefix}", input=error).stdout
+        )["causes"][0]
+
+    cause = first()
+    assert cause["confirmed"] and "addon 1.0" in cause["detail"] and "base 2.0" in cause["detail"]
+    scene.type(cause["fix"], "y\n")
+    assert scene.runs(statement) and not first()["confirmed"]
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_library_that_the_code_loads_first_is_not_absent(scene, is_own):
+    part = library(scene.folder / "libcudnn_adv.so.9", ["cudnnPart"])
+    scene.offer("nvidia-cudnn-cu12", "9.5", {"nvidia/cudnn/lib/libcudnn_adv.so.9": part}, installed=True)
+    code = "import ctypes, glob\nfor path in glob.glob(__path__[0] + '/../nvidia/cudnn/lib/*'):\n"
+    code += "    ctypes.CDLL(path, ctypes.RTLD_GLOBAL)\n" + LOADS.format("m.abi3.so")
+    files = {"addon/m.abi3.so": library(scene.folder / "m.abi3.so", uses=["cudnnPart"], needs=[part])}
+    scene.offer("addon", "1.0", {"addon/__init__.py": code} | (files if is_own else {}), installed=True)
+    if not is_own:
+        scene.offer("addon-cu12", "1.0", files, installed=True)
+    assert scene.runs("import addon")
+    scene.doctor(status=0 if is_own else 1)
+    scene.doctor("--import")
+
+
+@pytest.mark.parametrize(("major", "gpu", "status"), [(8, "sm_90", 1), (9, "sm_90", 0), (8, None, 0)])
+def test_a_library_that_is_opened_by_name_on_a_gpu(scene, major, gpu, status):
+    part = library(scene.folder / "libcudnn_ops.so.9")
+    scene.offer("nvidia-cudnn-cu12", "9.5", {"nvidia/cudnn/lib/libcudnn_ops.so.9": part}, installed=True)
+    source = "#include <dlfcn.h>\n"
+    source += f'extern "C" bool work() {{ return dlopen("libcudnn_ops.so.{major}", RTLD_NOW); }}'
+    binary = compile_library(scene.folder / "m.abi3.so", source, "-Wl,-rpath,$ORIGIN/../nvidia/cudnn/lib")
+    scene.offer("addon", "1.0", {"addon/__init__.py": "", "addon/m.abi3.so": binary}, installed=True)
+    assert scene.runs(
+        f"import ctypes; assert ctypes.CDLL('{scene.venv.site}/addon/m.abi3.so').work() & 1"
+    ) == (major == 9)
+    scene.doctor(*(["--gpu", gpu] if gpu else []), status=status)
