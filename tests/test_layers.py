@@ -12,6 +12,7 @@ ROOT = Path(abi_pin.__file__).parent
 LAYERS = (
     *(
         "core",
+        "windows",
         "errors",
         "",
         "runtime",

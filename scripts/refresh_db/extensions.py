@@ -14,12 +14,13 @@ from abi_pin.core import frameworks, home
 from abi_pin.core.environment import Environment
 from abi_pin.core.files import list_folder, read_bytes
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.platform import WINDOWS
 from abi_pin.core.problems import Kind, Severity
 from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.core.variants.pyproject import parse_pyproject
 from abi_pin.database import catalog, extensions
 from abi_pin.examine.judge import claims, judge
-from abi_pin.examine.known_releases import ARCHITECTURE
+from abi_pin.examine.known_releases import ARCHITECTURES
 from abi_pin.formats import needs_record
 from abi_pin.formats.needs_record import RecordedPackage
 from abi_pin.formats.requirements import applicable
@@ -34,17 +35,27 @@ _BEST_ABIS = ("none", "abi3", "cp311")
 
 def refresh_extensions(folder: str, index: Index) -> None:
     """A release that has its record is not downloaded again, and a wheel is deleted once it is read."""
-    listing, out = os.path.join(folder, "extensions.toml"), os.path.join(folder, extensions.FOLDER)
+    for machine in ARCHITECTURES:
+        refresh_for(machine, folder, index)
+
+
+def refresh_for(machine: str, folder: str, index: Index) -> None:
+    listing, out = (
+        os.path.join(folder, "extensions.toml"),
+        os.path.join(folder, extensions.folder_for(machine)),
+    )
     os.makedirs(out, exist_ok=True)
-    unlisted = set(list_folder(out))
+    unlisted = {name for name in list_folder(out) if name.endswith(extensions.SUFFIX)}
     for framework, projects in parse_pyproject(read_bytes(listing), listing).items():
-        builds = _worlds_by_series(framework, folder)
-        for name, specifier in projects.items():
-            unlisted.discard(name + extensions.SUFFIX)
+        builds = _worlds_by_series(framework, machine, folder)
+        for name, specifier in projects.items() if builds else ():
             path = os.path.join(out, name + extensions.SUFFIX)
             old = extensions.Project(path) if os.path.exists(path) else None
             kept = {wheel["sha256"]: old.record(wheel) for wheel in old.wheels} if old else {}
-            wheels = _one_for_each_release(index, name, SpecifierSet(specifier))
+            wheels = _one_for_each_release(index, name, SpecifierSet(specifier), machine)
+            if all(wheel.is_pure for wheel in wheels):
+                continue
+            unlisted.discard(name + extensions.SUFFIX)
             records = [kept.get(wheel.sha256) or _record(wheel, index) for wheel in wheels]
             index.progress(f"Judging {name}")
             records = [
@@ -60,7 +71,7 @@ def refresh_extensions(folder: str, index: Index) -> None:
         os.unlink(os.path.join(out, name))
 
 
-def _one_for_each_release(index: Index, name: str, specifier: SpecifierSet) -> list[IndexFile]:
+def _one_for_each_release(index: Index, name: str, specifier: SpecifierSet, machine: str) -> list[IndexFile]:
     """Return the oldest release first. A yanked one counts too, since a pin still takes it."""
     best: dict[Version, IndexFile] = {}
     for file in sorted(index.files(name), key=_merit):
@@ -68,7 +79,7 @@ def _one_for_each_release(index: Index, name: str, specifier: SpecifierSet) -> l
         if (
             is_public
             and file.version in specifier
-            and any(fits_architecture(tag, ARCHITECTURE) for tag in file.tags)
+            and any(fits_architecture(tag, machine) for tag in file.tags)
         ):
             best[file.version] = file
     return [best[version] for version in sorted(best)]
@@ -87,20 +98,20 @@ def _record(file: IndexFile, index: Index) -> dict[str, Any]:
         return needs_record.parse(needs_record.write(package, file_sha256(path), file.filename, code), path)
 
 
-def _worlds_by_series(framework: str, folder: str) -> dict[str, list[World]]:
+def _worlds_by_series(framework: str, machine: str, folder: str) -> dict[str, list[World]]:
     """Return those in which a misfit tells of the whole series, with PyPI's build first.
 
-    That takes a build for CUDA, since one for the CPU exports less.
+    That takes a build for CUDA, since one for the CPU exports less. On Windows that has other DLLs.
     """
     records = [
         each
         for each in catalog.in_folder(folder, folder)
-        if (each.name, each.machine) == (framework, ARCHITECTURE)
+        if (each.name, each.machine) == (framework, machine)
     ]
     records.sort(key=lambda record: (numbers(record.series), record.origin != "pip"))
     found: dict[str, list[World]] = {}
     for record in records:
-        if record.accelerator != "cpu" or record.series in found:
+        if record.accelerator != "cpu" or record.series in found or machine == WINDOWS:
             found.setdefault(record.series, []).append(world_of(record))
     return found
 
@@ -114,7 +125,7 @@ def _series_for(record: dict[str, Any], builds: dict[str, list[World]]) -> list[
 
 def _may_fit(package: RecordedPackage, worlds: list[World]) -> bool:
     (abi,) = worlds[0].target.imported_abis
-    pin = claims.read_pin(package.requires, frameworks.get(abi.name), PLATFORM)
+    pin = claims.read_pin(package.requires, frameworks.get(abi.name), worlds[0].platform)
     if pin and (pin.series or not pin.admits_series(abi.series)):
         return pin.admits_series(abi.series)
     for world in worlds:

@@ -12,7 +12,7 @@ from abi_pin.core import home
 from abi_pin.core.errors import ExternalError
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks.abi import minor_series
-from abi_pin.core.platform import Platform
+from abi_pin.core.platform import WINDOWS, Platform
 from abi_pin.core.processes import Progress
 from abi_pin.database import assert_table, bundle, catalog
 from abi_pin.database.fetching import CondaRecorder, WheelRecorder
@@ -33,6 +33,7 @@ _WHEELS = (
 )
 _ARM = Platform("aarch64", "2.28")
 _ARM_WHEELS = (("torch", ">=2.12"),)
+_WINDOWS_WHEELS = (("torch", ">=2.4"),)
 # Older releases put an assert's message together at run time, so a binary holds no line number.
 _HEADERS = ("torch", ">=1.6")
 _CHANNEL = "conda-forge"
@@ -93,7 +94,11 @@ def _public_wheels(wheels: WheelRecorder, index: Index, name: str, specifier: st
 def wanted(progress: Progress, pinned: Collection[str]) -> Iterator[tuple[str, Callable[[], Snapshot]]]:
     """The file name of each artifact that should have a record, and how to make that record."""
     index = Index.from_settings(progress=progress)
-    for machine, lines in ((_MACHINE, _WHEELS), (_ARM, _ARM_WHEELS)):
+    for machine, lines in (
+        (_MACHINE, _WHEELS),
+        (_ARM, _ARM_WHEELS),
+        (Platform(WINDOWS, None), _WINDOWS_WHEELS),
+    ):
         wheels = WheelRecorder(index, _PYTHON, machine, pinned=pinned)
         for name, specifier in lines:
             files = _public_wheels(wheels, index, name, specifier)

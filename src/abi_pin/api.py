@@ -218,10 +218,13 @@ def doctor(
             raise InputError("--yes answers the question that --fix asks: add --fix")
         environment = described(environments.find(python, progress, to_change=fix), gpu, driver)
         places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
-        if not fix:
+        is_by_hand = environment.platform.is_windows and not with_
+        if is_by_hand or not fix:
             world = worlds.installed(environment, with_)
             result, cut_off = examined(world), recovery.unfinished(environment)
-            return result.with_problems(world, cut_off, *result.problems) if cut_off else result
+            if not (is_by_hand and any(problem.is_curable for problem in result.problems)):
+                return result.with_problems(world, cut_off, *result.problems) if cut_off else result
+        from abi_pin.commands import by_hand
         from abi_pin.commands.choosing import Choosing
         from abi_pin.commands.repair import repair
 
@@ -232,6 +235,11 @@ def doctor(
         choosing = Choosing(
             places, _texts(channel), allowance, no_build, allow_unproven, import_timeout, progress
         )
+        if is_by_hand:
+            result = by_hand.with_commands(world, result, choosing)
+            if fix and (command := by_hand.command_for(result.plan, environment)):
+                raise by_hand.refusal(command)
+            return result
         return repair(environment, examined, agrees, choosing)
 
 

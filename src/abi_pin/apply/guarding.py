@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -23,7 +24,7 @@ from abi_pin.formats.uv_project import UvProject
 from abi_pin.indexes import pip_settings, uv_files
 from abi_pin.transaction.changes import Changes
 
-PIP_CONF, PINNED = "pip.conf", "conda-meta/pinned"
+PINNED = "conda-meta/pinned"
 
 
 class Guard:
@@ -38,9 +39,10 @@ class Guard:
     def texts(self, new: GuardFile | None) -> dict[str, str | None]:
         """Return what each file is to hold, or None if it is to go. With no `new` guard, as it was before."""
         old = self.file or GuardFile((), ())
-        pip_conf, pinned = self._own(PIP_CONF), self._own(PINNED)
+        pips = pip_settings.file_in(self._prefix)
+        pip_conf, pinned = self._own(pips), self._own(PINNED)
         bare = {
-            PIP_CONF: guard_marks.without_pips(pip_conf or "", old.inherited),
+            pips: guard_marks.without_pips(pip_conf or "", old.inherited),
             PINNED: _without(pinned or "", old.pinned),
         }
         made = [name for name in bare if not bare[name] and (name in old.made or self._own(name) is None)]
@@ -48,7 +50,7 @@ class Guard:
         texts[guard_file.NAME] = None
         if new:
             theirs = pip_settings.configured_constraints(self._prefix)
-            texts[PIP_CONF] = told = guard_marks.telling_pip(bare[PIP_CONF], [*theirs, self.address])
+            texts[pips] = told = guard_marks.telling_pip(bare[pips], [*theirs, self.address])
             ours = next(line for line in told.split("\n") if self.address in line).split()
             inherited = [address for address in theirs if address in ours]
             pins = [] if self.pixi else self._conda_pins(bare[PINNED])
@@ -69,10 +71,14 @@ class Guard:
     def outdated(self, new: GuardFile | None) -> dict[str, str | None]:
         return {path: text for path, text in self.texts(new).items() if text != _text(path)}
 
-    def write(self, texts: dict[str, str | None], changes: Changes) -> None:
-        """In place, so that each file keeps its owner and its mode. The journal has a copy."""
-        with changes.journal.editing(list(texts)):
-            for path, text in texts.items():
+    def write(self, texts: dict[str, str | None], changes: Changes | None) -> None:
+        """In place, so that each file keeps its owner and its mode. The journal has a copy.
+
+        Windows has no journal, so there the guard's own file comes first and goes last.
+        """
+        order = sorted(texts, key=lambda path: (path == self.path) * (1 if texts[path] is None else -1))
+        with changes.journal.editing(list(texts)) if changes else nullcontext():
+            for path, text in ((path, texts[path]) for path in order):
                 if text is None:
                     os.unlink(path)
                 else:
@@ -136,7 +142,9 @@ def _breaks(bound: Bound, packages: Iterable[Locked]) -> bool:
 
 def _marker(lock: Lock, platform: Platform) -> str:
     """A lock is for every platform, and may have another framework for another Python."""
-    marker = f"sys_platform == '{platform.system}' and platform_machine == '{platform.architecture}'"
+    marker = "sys_platform == '{sys_platform}' and platform_machine == '{platform_machine}'".format_map(
+        platform.markers
+    )
     for name, versions in lock.locked().items():
         if frameworks.never_installed(name) and len({version.partition("+")[0] for version in versions}) > 1:
             return f"{marker} and python_version == '{minor_series(platform.python)}'"

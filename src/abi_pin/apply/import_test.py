@@ -73,7 +73,7 @@ def modules_of(name: str, files: Iterable[str]) -> list[str]:
         *folders, last = path.split("/")
         if last == "__init__.py":
             parts = folders
-        elif not folders and (last.endswith(".py") or tags.module_python(last)):
+        elif not folders and (last.endswith((".py", ".pyd")) or tags.module_python(last)):
             parts = [last.partition(".")[0]]
         else:
             continue

@@ -25,7 +25,7 @@ class Assert(NamedTuple):
 
 def header_name(path: str) -> str | None:
     """A path from its last `include` folder on. None for any other file, such as a package's own source."""
-    _, found, name = f"/{posixpath.normpath(path)}".rpartition("/include/")
+    _, found, name = ("/" + posixpath.normpath(path.replace("\\", "/"))).rpartition("/include/")
     return name if found else None
 
 

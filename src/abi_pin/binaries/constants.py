@@ -9,7 +9,7 @@ from mmap import mmap
 from abi_pin.binaries.assert_strings import asserts_in
 from abi_pin.binaries.facts import Facts
 from abi_pin.core import frameworks
-from abi_pin.core.elf import Import, Tables
+from abi_pin.core.elf import Tables
 from abi_pin.core.frameworks.details import pybind11_tag
 
 SHAPE = {
@@ -38,9 +38,9 @@ class Constants(Facts):
     @cached_property
     def numpy(self) -> tuple[bool, bool, str | None] | None:
         """Whether it is for NumPy 1, whether its import checks that, and the oldest NumPy that it names."""
-        imports = self._tables.imports
-        if Import("PyCapsule_GetPointer", None, False) not in imports or not self._has(b"_ARRAY_API\0"):
-            is_module = Import("PyImport_AddModule", None, False) in imports
+        imports = {each.name for each in self._tables.imports if not each.weak}
+        if "PyCapsule_GetPointer" not in imports or not self._has(b"_ARRAY_API\0"):
+            is_module = "PyImport_AddModule" in imports
             return (True, True, None) if is_module and self._has_cythons_numpy_1() else None
         if self._has(b"module compiled against ABI version"):
             if stated := _OLDEST_NUMPY.search(self._data, *self._span):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from abi_pin.binaries.constants import Constants
-from abi_pin.core.elf import ElfError, ElfFile, Tables
+from abi_pin.core.elf import ElfError, File, Tables, reader_of
 from abi_pin.core.environment import Environment, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks import Framework
@@ -24,6 +25,7 @@ MANIFEST = "variant.json"
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
 _IN_MEMORY = 32 << 20
 _PIECE = 1 << 20
+_PRIVATE: dict[str, Any] = {"flags": mmap.MAP_PRIVATE | mmap.MAP_POPULATE} if sys.platform == "linux" else {}
 
 
 def is_manifest_name(path: str) -> bool:
@@ -92,7 +94,7 @@ class Binary:
         """Raises `ElfError` for a file that is damaged, or is something else. So does all that follows."""
         return self.file()
 
-    def file(self) -> ElfFile:
+    def file(self) -> File:
         """Return its bytes too, which a record does not have."""
         if isinstance(self._opened, ElfError):
             raise self._opened
@@ -119,7 +121,9 @@ class Binary:
         data, digest = self.file().data, hashlib.sha256()
         for start in range(0, len(data), _PIECE):
             digest.update(data[start : start + _PIECE])
-            if isinstance(data, mmap.mmap) and len(data) > _IN_MEMORY:  # Only a file's mapping is that large.
+            if (
+                sys.platform == "linux" and isinstance(data, mmap.mmap) and len(data) > _IN_MEMORY
+            ):  # Only a file's mapping is that large.
                 data.madvise(mmap.MADV_DONTNEED, start, _PIECE)
         return digest.hexdigest()
 
@@ -129,11 +133,11 @@ class Binary:
             vars(self).pop(name, None)
 
     @cached_property
-    def _opened(self) -> ElfFile | ElfError:
+    def _opened(self) -> File | ElfError:
         try:
             if self._content:
-                return ElfFile(self._content(), self.path)
-            return ElfFile.open(os.path.join(self._root, self._installed_path), self.path)
+                return reader_of(self.path)(self._content(), self.path)
+            return reader_of(self.path).open(os.path.join(self._root, self._installed_path), self.path)
         except ElfError as error:
             return error
         except (FileNotFoundError, PermissionError) as error:
@@ -191,7 +195,7 @@ class Package:
     def keep(self, chunks: Iterable[bytes], size: int) -> bytes | mmap.mmap:
         """The content of a member: in memory while there is room, and then in a nameless file."""
         if 0 < size <= _IN_MEMORY - sum(map(len, self._in_memory)):
-            content = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            content = mmap.mmap(-1, size, **_PRIVATE)
             self._in_memory.add(content)
             for chunk in chunks:
                 content.write(chunk)

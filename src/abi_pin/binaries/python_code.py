@@ -151,7 +151,7 @@ class PythonCode(Facts):
 
     def opens(self, binary: Binary) -> bool:
         """Whether its import is sure to import this binary."""
-        return binary.name.endswith(".so") and self._reach.module_of(binary) in self.imports
+        return binary.name.endswith((".so", ".pyd")) and self._reach.module_of(binary) in self.imports
 
     def is_on_path(self, binary: Binary) -> bool:
         return self._reach.module_of(binary) is not None

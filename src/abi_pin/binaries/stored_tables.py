@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from abi_pin.core.elf import ElfFile, Import, Tables
+from abi_pin.core.elf import File, Import, Tables
 
 _PLAIN = {
     "machine": str,
@@ -26,7 +26,7 @@ SHAPE = {
 }
 
 
-def describe(library: ElfFile) -> dict[str, Any]:
+def describe(library: File) -> dict[str, Any]:
     """Raises `ElfError` for a damaged file."""
     library.require_whole()
     groups: dict[tuple[str | None, bool], list[str]] = {}

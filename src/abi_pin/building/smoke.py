@@ -17,6 +17,7 @@ from abi_pin.core.processes import Progress
 from abi_pin.database import outcomes
 
 SECONDS = 300
+_WINDOWS_CRASH = 0xC0000000
 _RUNNER = """\
 import atexit, faulthandler, sys
 _, code, target, folder, report = sys.argv
@@ -24,7 +25,7 @@ del sys.argv[1:]
 def _report():
     with open("/proc/self/maps", "rb") as maps, open(report, "wb") as file:
         file.write(maps.read())
-atexit.register(_report)
+sys.platform == "linux" and atexit.register(_report)
 faulthandler.enable()
 sys.path[:] = [entry for entry in [folder] + sys.path if entry]
 exec(compile(code, "<smoke>", "exec"), vars(sys.modules["__main__"]))
@@ -74,7 +75,7 @@ def run_snippet(
         merged = {**environment.variables, **own, **(variables or {})}
         finished = processes.run(command, cwd=cwd, variables=merged, timeout=timeout, progress=progress)
         mapped = frozenset(line[line.find("/") :] for line in read_text(report.name).splitlines())
-    crashed = finished.status is not None and finished.status < 0
+    crashed = finished.status is not None and not 0 <= finished.status < _WINDOWS_CRASH
     failure = None if finished.status == 0 else f"it {finished.ending}"
     exception = None
     if finished.status and not crashed:

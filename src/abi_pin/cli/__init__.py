@@ -17,7 +17,7 @@ from abi_pin.commands import environments
 from abi_pin.core.commands import command_line
 from abi_pin.core.errors import AbiPinError, ExternalError, InputError, as_failure
 from abi_pin.core.inert import lines
-from abi_pin.core.platform import prepare_process
+from abi_pin.core.platform import prepare_process, this_platform
 from abi_pin.indexes.places import UnreadablePlace
 
 _EXAMPLES = {
@@ -52,6 +52,7 @@ _EXAMPLES = {
 }
 """The arguments of one for each command, in the order of the help."""
 _COMMANDS = [name for name in _EXAMPLES if " " not in name]
+_FOR_LINUX = ("init", "build", "recipes", "publish", "yank", "restore")
 
 
 class _LazyGroup(click.Group):
@@ -62,7 +63,20 @@ class _LazyGroup(click.Group):
         prepare_process()  # First, since a command's module may not even import on another system.
         if cmd_name not in _COMMANDS:
             return None
+        if cmd_name in _FOR_LINUX and this_platform().is_windows:
+            return click.Command(
+                cmd_name,
+                {"ignore_unknown_options": True, "allow_extra_args": True},
+                _refuse,
+                help="Only on Linux.",
+            )
         return _with_help(import_module(f"{__name__}.{cmd_name}").command, cmd_name)
+
+
+def _refuse() -> None:
+    raise InputError(
+        f"`abi-pin {sys.argv[1]}` runs only on Linux", command_line(["wsl", "abi-pin", *sys.argv[1:]])
+    )
 
 
 def _with_help(command: click.Command, name: str) -> click.Command:

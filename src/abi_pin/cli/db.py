@@ -15,6 +15,7 @@ from abi_pin.commands import environments
 from abi_pin.core import home
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.inert import inert, quoted
+from abi_pin.core.platform import WINDOWS, this_platform
 from abi_pin.database import catalog, local
 from abi_pin.database.record import Record
 
@@ -179,17 +180,28 @@ _out_option = click.option("--out", "-o", metavar="FILE", help="Write Markdown o
 @_against_option
 @_format_option
 @_out_option
+@click.option(
+    "--platform", type=click.Choice(["linux_x86_64", WINDOWS]), help="Default: that of this system."
+)
 @output.common_options
 def table(
-    names: tuple[str, ...], against: tuple[str, ...], form: str | None, out: str | None, as_json: bool
+    names: tuple[str, ...],
+    against: tuple[str, ...],
+    platform: str | None,
+    form: str | None,
+    out: str | None,
+    as_json: bool,
 ) -> int:
     """Show which releases of the popular extensions fit which builds of torch and TensorFlow."""
     from abi_pin.cli import db_table
-    from abi_pin.commands.table import tabulate
+    from abi_pin.commands.table import ON_WINDOWS, PLATFORM, tabulate
 
     form = _form(form, out, as_json)
     usual = [each for each in _selected(("torch>=2@pip", "tensorflow@pip")) if each.source == "shipped"]
-    sections = tabulate(names, _selected(against) if against else usual)
+    is_for_windows = (platform or this_platform().tag) == WINDOWS
+    sections = tabulate(
+        names, _selected(against) if against else usual, ON_WINDOWS if is_for_windows else PLATFORM
+    )
     if not sections:
         raise AbiPinError("no build that these projects could use is among those that were named")
     _render(db_table, sections, form, out, as_json)

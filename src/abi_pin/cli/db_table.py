@@ -9,6 +9,7 @@ from typing import Any
 
 from abi_pin.cli import output, pages
 from abi_pin.commands.table import Cell, Section
+from abi_pin.core.platform import WINDOWS
 from abi_pin.database.record import Record
 from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, UNPROVEN
 from abi_pin.examine.judge.verdict import listed
@@ -16,7 +17,7 @@ from abi_pin.examine.known_releases import Fit
 
 _TITLE = "Which releases fit which framework"
 _LEGEND = "A release with ? has no evidence for it, and none against. With -, no known release fits."
-_ASSUMED = "These are PyPI's wheels for Linux on x86_64. The GPU and the system are assumed to fit."
+_ASSUMED = "These are PyPI's wheels for {}. The GPU and the system are assumed to fit."
 _MEANINGS = {
     COMPATIBLE: "these releases would load, and were built for this ABI",
     UNPROVEN: "no release is proven, and nothing is against these",
@@ -145,4 +146,7 @@ def _notes(sections: Sequence[Section]) -> list[str]:
         moved = {fit.release.title: fit.placeholders for cell in cells for fit in cell.admitted}
         for title, names in ((title, list(names)) for title, names in moved.items() if names):
             notes.append(f"{title} needs {listed(names)} from another index: PyPI's is empty.")
-    return [*notes, _ASSUMED]
+    return [
+        *notes,
+        _ASSUMED.format("64-bit Windows" if sections[0].builds[0].machine == WINDOWS else "Linux on x86_64"),
+    ]

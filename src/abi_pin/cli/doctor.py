@@ -63,7 +63,9 @@ def command(build: str | None, verbose: bool, as_json: bool, **options: Any) -> 
         _render_summary(report, "with" if build else "examined")
         if report.ok and not (build or options["import_"] or options["run"]):
             output.say("No import was run. To run them, add --import, or --run with your own line of Python.")
-        if not options["fix"] and not build and any(row.action != "manual" for row in report.plan):
+        if not (options["fix"] or build or report.is_by_hand) and any(
+            row.action != "manual" for row in report.plan
+        ):
             repair = command_line(["abi-pin", *sys.argv[1:], "--fix"])
             output.say(f"To repair all that it can, after showing you the plan: {repair}")
     return int(not report.ok)

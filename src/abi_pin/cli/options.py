@@ -62,7 +62,7 @@ _GPU = (
 )
 _ELSEWHERE = (
     click.option("--python-version", metavar="X.Y", help="Answer for this Python, with nothing installed."),
-    click.option("--platform", metavar="TAG", help="Likewise for a platform: manylinux_2_28_aarch64."),
+    click.option("--platform", metavar="TAG", help="Likewise for a platform, such as win_amd64."),
 )
 
 

@@ -69,6 +69,8 @@ def show_next_step(outcome: ResolveResult, *, pin: str | None, can_install: bool
         output.note(f"Wrote {pin}, for pip or uv. Nothing was installed.")
     elif all(each.action == "keep" for each in (*outcome.resolutions, *outcome.dependencies)):
         return
+    elif outcome.command:
+        output.say(f"To carry this out: {outcome.command}")
     elif can_install:
         output.note(f"Nothing was changed. Add {listed([*outcome.unasked, '--install'])} to carry this out.")
     else:

@@ -47,6 +47,10 @@ def command(requirement: str | None, as_json: bool, **options: Any) -> int:
             result._replace(blockers=(), warnings=tuple(set(result.warnings) - set(shown[-1].warnings)))
         )
         output.say(f"Upgraded {result.installed} to {result.chosen} in {result.prefix}.", bold=True)
+    elif result.command:
+        plans.show(result.plan, "Plan:")
+        _show_remarks(result)
+        output.say(f"abi-pin changes an environment only on Linux. To carry this out: {result.command}")
     elif shown:
         output.say("Nothing was changed. Add --yes to carry the plan out.", bold=True)
     else:

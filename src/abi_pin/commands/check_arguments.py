@@ -14,7 +14,7 @@ from abi_pin.core.environment import Environment, name_in, normalize
 
 _NAME = r"\s*([A-Za-z0-9][\w.-]*)\s*"
 _REQUIREMENT = _NAME + r"(\[[\w, .-]*\]|[=~!]=|[<>]|=\s*\d|@\s*[\w+]+:)"
-_FILES = (".whl", ".so", *CONDA_SUFFIXES)
+_FILES = (".whl", ".so", ".dll", ".pyd", *CONDA_SUFFIXES)
 _OF_PROJECTS = ("pyproject.toml", "setup.cfg", "setup.py", "pixi.toml")
 _LOCK = r"(uv|poetry)\.lock|pylock(\.[^.]+)?\.toml"
 

@@ -66,6 +66,8 @@ class DoctorResult(NamedTuple):
     """How many packages were imported, if that was asked for."""
     ran: str | None = None
     """The user's statement."""
+    is_by_hand: bool = False
+    """Whether only the user can carry the plan out."""
 
     @classmethod
     def of(cls, found: Examination, world: World) -> DoctorResult:
@@ -79,6 +81,7 @@ class DoctorResult(NamedTuple):
             (),
             warnings,
             tuple(found.assumptions),
+            is_by_hand=world.platform.is_windows,
         )
         return result.with_problems(world, *found.problems)._replace(choices=tuple(_choices(found, world)))
 

@@ -53,10 +53,11 @@ def _candidates(project: str) -> Iterator[tuple[str, str]]:
         yield prefix, "the project's environment"
     if any(map(frameworks.never_installed, Environment.locate(sys.executable).distributions)):
         yield sys.executable, _OWN
-    if os.path.isfile(base := os.path.join(os.environ.get("CONDA_PREFIX") or os.devnull, "bin", "python")):
+    python = "python.exe" if os.name == "nt" else "bin/python"
+    if os.path.isfile(base := os.path.join(os.environ.get("CONDA_PREFIX") or os.devnull, python)):
         yield base, "conda's base environment"
     with suppress(InputError):  # There may be none, or a version manager may lack the one that is pinned.
-        yield Environment.locate(shutil.which("python3") or "python").python, _ON_PATH
+        yield Environment.locate((os.name != "nt" and shutil.which("python3")) or "python").python, _ON_PATH
     yield sys.executable, _OWN
 
 

@@ -6,13 +6,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from abi_pin.apply.guarding import Guard
 from abi_pin.core import frameworks, home
-from abi_pin.core.commands import Commands
+from abi_pin.core.commands import Commands, command_line
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.files import read_text
@@ -130,7 +130,7 @@ def remove(environment: Environment, progress: Progress) -> GuardResult:
         addresses = os.environ.get(variable, "").split()
         if present.address in addresses:
             addresses.remove(present.address)
-            fix = _export(variable, addresses) if addresses else f"unset {variable}"
+            fix = _export(variable, addresses) if addresses or os.name == "nt" else f"unset {variable}"
             steps.append(_note(f"{variable} still names the guard's file, which is gone", fix))
     return GuardResult(environment.prefix, changed=changed, steps=tuple(steps))
 
@@ -174,7 +174,11 @@ def _write(
     present: Guard, new: GuardFile | None, environment: Environment, progress: Progress
 ) -> tuple[str, ...]:
     if texts := present.outdated(new):
-        with transaction(environment, progress) as changes:
+        with (
+            nullcontext()
+            if environment.platform.is_windows
+            else transaction(environment, progress) as changes
+        ):
             present.write(texts, changes)
     return tuple(texts)
 
@@ -223,7 +227,7 @@ def _of_pixi(project: PixiProject, environment: Environment) -> Iterator[Finding
 
 def _to_lock(present: Guard, changed: Sequence[str]) -> Iterator[Finding]:
     if present.project and present.project.files[0] in changed:
-        fix = shlex.join(["uv", "lock", "--project", present.project.folder])
+        fix = command_line(["uv", "lock", "--project", present.project.folder])
         yield _note("uv.lock lists the constraints too, and `uv sync --locked` needs that up to date", fix)
 
 
@@ -232,7 +236,7 @@ def _of_bounds(world: World, problems: Sequence[Finding]) -> Iterator[Finding]:
         names = listed(list(dict.fromkeys(problem.subject for problem in problems)))
         fix = Commands(world.environment).abi_pin("doctor", "--fix")
         yield _note(f"A guard repairs nothing, and something is wrong with {names} already", fix)
-    if world.platform.architecture != known_releases.ARCHITECTURE:
+    if world.platform.architecture not in known_releases.ARCHITECTURES:
         yield _note(
             f"No extension is known for {world.platform.architecture}: name those that are to be bounded",
             None,
@@ -258,6 +262,9 @@ def _of_builds(environment: Environment) -> Iterator[Finding]:
 
 
 def _export(variable: str, addresses: Sequence[str]) -> str:
+    if os.name == "nt":  # No line sets a variable in both shells.
+        value = " ".join(addresses)
+        return f"""set "{variable}={value}" in cmd, or $env:{variable} = '{value}' in PowerShell"""
     return f"export {variable}={shlex.quote(' '.join(addresses))}"
 
 

@@ -16,7 +16,7 @@ from abi_pin.core.platform import this_platform
 if TYPE_CHECKING:
     from ctypes import CDLL
 
-_NVML = "libnvidia-ml.so.1"
+_NVML = "nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1"
 _TEXT = 96
 
 
@@ -46,7 +46,12 @@ def detected() -> tuple[tuple[str, ...] | None, str | None]:
 
 
 def _find(name: str) -> str | None:
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    listed = (
+        os.path.expandvars("%SYSTEMROOT%/System32")
+        if os.name == "nt"
+        else os.environ.get("LD_LIBRARY_PATH", "")
+    )
+    folders = filter(None, listed.split(os.pathsep))
     paths = [os.path.join(folder, name) for folder in folders]
     return next(filter(os.path.exists, (*paths, *system_places(name, this_platform().architecture))), None)
 

@@ -10,7 +10,7 @@ from typing import Any
 from abi_pin.commands import nvml
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
-from abi_pin.core.platform import CONDA_SUBDIRS
+from abi_pin.core.platform import CONDA_SUBDIRS, WINDOWS
 
 _LEGACY_GLIBC = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 _USUAL_GLIBC = "2.28"
@@ -59,6 +59,8 @@ def _python(text: str, environment: Environment) -> tuple[str, bool]:
 
 def _system(text: str) -> dict[str, Any]:
     """Read a wheel's platform tag, or uv's `aarch64-manylinux_2_28`."""
+    if text.strip() in (WINDOWS, "win-64", "windows", "x86_64-pc-windows-msvc"):
+        return {"architecture": WINDOWS, "glibc": None}
     for architecture in CONDA_SUBDIRS:
         system = text.strip().removesuffix(f"_{architecture}").removeprefix(f"{architecture}-")
         if system == text.strip():
@@ -70,7 +72,7 @@ def _system(text: str) -> dict[str, Any]:
         if system in ("linux", "unknown-linux-gnu"):
             return {"architecture": architecture, "glibc": _USUAL_GLIBC}
     raise InputError(
-        f"--platform takes a Linux tag for x86_64 or aarch64, such as manylinux_2_28_x86_64, not {text!r}"
+        f"--platform takes a tag such as manylinux_2_28_x86_64, linux_aarch64 or win_amd64, not {text!r}"
     )
 
 

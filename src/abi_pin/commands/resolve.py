@@ -55,7 +55,14 @@ def resolve(arguments: Sequence[str], environment: Environment, options: Options
         plan = solve(world, goal, sources)
         if plan.unmet:
             return view.of(plan)
-        if not options.install:
+        if environment.platform.is_windows:
+            command = steps.speller.by_hand((each.verb, each.name, each.version) for each in plan.moves)
+            if options.install and command:
+                from abi_pin.commands.by_hand import refusal
+
+                raise refusal(command)
+            result = view.foreseen(plan)._replace(command=command)
+        elif not options.install:
             result = view.foreseen(plan)
         elif view.unasked(plan):
             return view.refusing_frameworks(plan)

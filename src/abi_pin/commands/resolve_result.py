@@ -93,6 +93,8 @@ class ResolveResult(NamedTuple):
     unasked: Sequence[str] = ()
     """The frameworks that were chosen, and that an install would need named. They are not in the JSON."""
     assumptions: Sequence[str] = ()
+    command: str | None = None
+    """For Windows, what carries it out."""
 
     @property
     def ok(self) -> bool:
@@ -103,6 +105,7 @@ class ResolveResult(NamedTuple):
             resolutions=[each.to_json() for each in self.resolutions],
             dependencies=[each.to_json() for each in self.dependencies],
             installed=self.installed,
+            command=self.command,
             assumptions=list(self.assumptions),
             warnings=[
                 {"package": each.subject, "kind": each.kind, "detail": each.detail} for each in self.warnings

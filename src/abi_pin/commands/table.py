@@ -8,7 +8,7 @@ from typing import NamedTuple
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks.abi import numbers
-from abi_pin.core.platform import Platform
+from abi_pin.core.platform import WINDOWS, Platform
 from abi_pin.database import extensions
 from abi_pin.database.record import Record
 from abi_pin.examine import known_releases, worlds
@@ -16,8 +16,9 @@ from abi_pin.examine.elsewhere import imagined
 from abi_pin.examine.known_releases import Fit
 from abi_pin.model.world import Basis, World
 
-PLATFORM = Platform(known_releases.ARCHITECTURE, "2.40.0", "3.11.0")
+PLATFORM = Platform("x86_64", "2.40.0", "3.11.0")
 """No machine spells its glibc so. Stand-ins thus answer for the system, whichever makes the table."""
+ON_WINDOWS = Platform(WINDOWS, "none", "3.11.0")
 
 
 class Cell(NamedTuple):
@@ -39,22 +40,22 @@ class Section(NamedTuple):
     """By name, a cell for each build."""
 
 
-def tabulate(names: Sequence[str], records: Sequence[Record]) -> list[Section]:
+def tabulate(names: Sequence[str], records: Sequence[Record], platform: Platform = PLATFORM) -> list[Section]:
     """With no `names`, of all the known projects."""
-    is_named = bool(names)
-    names = list(dict.fromkeys(map(normalize, names))) or extensions.names()
+    is_named, machine = bool(names), platform.architecture
+    names = list(dict.fromkeys(map(normalize, names))) or extensions.names(machine)
     for name in names:
-        if name not in extensions.names():
-            every = ", ".join(extensions.names())
+        if name not in extensions.names(machine):
+            every = ", ".join(extensions.names(machine))
             raise InputError(
                 f"{name} is not among the known projects, which are {every}", "abi-pin db matrix WHEEL"
             )
-    projects = list(filter(None, map(extensions.project, names)))
+    projects = list(filter(None, (extensions.project(name, machine) for name in names)))
     sections = []
     for framework in sorted({project.framework for project in projects}, reverse=True):
-        builds = [each for each in records if (each.name, each.machine) == (framework, PLATFORM.architecture)]
+        builds = [each for each in records if (each.name, each.machine) == (framework, machine)]
         builds.sort(key=lambda record: (record.origin == "pip", numbers(record.version)), reverse=True)
-        known = known_releases.shipped(framework, PLATFORM.python_abi)
+        known = known_releases.shipped(framework, platform)
         cells: dict[str, list[Cell]] = {each.name: [] for each in projects if each.framework == framework}
         for record in builds:
             world = world_of(record)
@@ -69,4 +70,5 @@ def tabulate(names: Sequence[str], records: Sequence[Record]) -> list[Section]:
 
 def world_of(record: Record) -> World:
     """Return one with this build and nothing else."""
-    return World(imagined(Environment.current(), PLATFORM), [worlds.member_of(record)], Basis.LOCK)
+    platform = ON_WINDOWS if record.machine == WINDOWS else PLATFORM
+    return World(imagined(Environment.current(), platform), [worlds.member_of(record)], Basis.LOCK)

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from abi_pin.apply.application import apply
 from abi_pin.apply.verification import ImportTest, require_no_new
+from abi_pin.commands import by_hand
 from abi_pin.commands.choosing import Choosing
 from abi_pin.commands.doctor_result import PlanRow, described
 from abi_pin.core import frameworks
@@ -47,6 +48,8 @@ class UpgradeResult(NamedTuple):
     """That of the one in the plan."""
     plan: tuple[PlanRow, ...] = ()
     applied: bool = False
+    command: str | None = None
+    """For Windows, what carries it out."""
     blockers: tuple[Finding, ...] = ()
     """Why no newer one was chosen. The `subject` of each is a package."""
     warnings: tuple[Finding, ...] = ()
@@ -62,6 +65,7 @@ class UpgradeResult(NamedTuple):
             chosen=self.chosen,
             plan=[row._asdict() for row in self.plan],
             applied=self.applied,
+            command=self.command,
             blockers=described(self.blockers),
             warnings=described(self.warnings),
         )
@@ -139,6 +143,8 @@ class _Upgrade:
     def result(self, test: ImportTest) -> UpgradeResult:
         plan = self._planned()
         proposal = self._described(plan)
+        if self._world.platform.is_windows and not plan.unmet:
+            return proposal._replace(command=by_hand.command_for(proposal.plan, self._world.environment))
         if plan.unmet or not self._agrees(proposal):
             return proposal
         self._shown = {(change.name, change.version) for change in plan.moves}

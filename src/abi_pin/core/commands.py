@@ -13,12 +13,15 @@ from . import frameworks, tools
 from .environment import Environment, name_in
 from .frameworks import ABI
 from .log import without_credentials
+from .platform import of_windows
 from .wheel_pages import index_of_label
 
 
 def command_line(words: Iterable[str]) -> str:
     """Return the command quoted for a shell, with no secret in it."""
-    return shlex.join(map(_shown, words))
+    shown = list(map(_shown, words))
+    is_for_windows = os.name == "nt" or any(word.endswith(".exe") for word in shown)
+    return str(of_windows("quoting").command_line(shown)) if is_for_windows else shlex.join(shown)
 
 
 def with_places(words: Sequence[str], environment: Environment, *also: str) -> tuple[str, ...]:
@@ -76,8 +79,8 @@ class Commands:
             words = (*with_places(words, environment, "--skip-index"), *environment.options)
         elif words[:2] == ("db", "add"):
             words = with_places(words, environment, "--skip-index")
-        if environment.is_imagined:
-            words = tuple(word for word in words if word != "--install")
+        if environment.is_imagined or environment.platform.is_windows:
+            words = tuple(word for word in words if word not in ("--install", "--yes", "--fix"))
         if not (environment.is_imagined or self._lies_in(tools.active_prefix())):
             words += ("--python", environment.prefix)
         return command_line(["abi-pin", *words])
@@ -94,7 +97,7 @@ class Commands:
         return command_line([*program, *words])
 
     def python(self, *words: str) -> str:
-        return shlex.join(["python" if self._is_on_path else self.environment.python, *words])
+        return command_line(["python" if self._is_on_path else self.environment.python, *words])
 
     def conda(self, verb: str, *words: str, prefix: str | None = None) -> str:
         environment = self.environment
@@ -102,7 +105,7 @@ class Commands:
         if shutil.which(os.path.basename(program)) == program:
             program = os.path.basename(program)
         channel = [] if verb == "remove" else ["-c", tools.channel_for(map(name_in, words), environment)]
-        return shlex.join([program, verb, "-p", prefix or environment.prefix, *channel, *words])
+        return command_line([program, verb, "-p", prefix or environment.prefix, *channel, *words])
 
     @property
     def _is_for_uv(self) -> bool:
@@ -114,6 +117,8 @@ class Commands:
     @property
     def _is_on_path(self) -> bool:
         """Whether a bare `pip` or `python` is this environment's, which running its Python does not show."""
+        if self.environment.platform.is_windows:  # A bare `pip` is often another Python's there.
+            return self.environment.is_imagined
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
         found = os.path.dirname(os.path.realpath(os.path.dirname(shutil.which("pip") or os.sep)))
         return self.environment.is_imagined or self._lies_in(active or found)

@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import InputError
 from .files import list_folder, read_text
-from .platform import this_platform
+from .platform import WINDOWS, this_platform
 
 
 @cache
@@ -109,6 +109,8 @@ class Environment:
         series = ".".join(python_version.split(".")[:2])
         is_free_threaded = f"python{series}t" in site
         self.platform = this_platform()._replace(python=python_version, is_free_threaded=is_free_threaded)
+        if python.lower().endswith(".exe"):  # Its files can be read from any system.
+            self.platform = self.platform._replace(architecture=WINDOWS, glibc=None)
         self.variables: Mapping[str, str] = {}  # For its probes, builds and tests, on top of this process's.
         # For a platform that is not `python`'s own, what starts the model of a process in its place.
         self.start_elsewhere: Callable[[Any], None] | None = None

@@ -15,8 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import frameworks
-from .elf import ElfError, NotElfError
-from .elf.image import Image
+from .elf import ElfError, File, NotElfError
 from .files import list_folder
 from .frameworks import ABI
 from .link.names import is_library_name
@@ -73,7 +72,7 @@ class GpuCode(NamedTuple):
         return {code.isa for codes, _ in self.units for code in codes if code.isa}
 
     @classmethod
-    def read(cls, file: Image) -> GpuCode:
+    def read(cls, file: File) -> GpuCode:
         """Raises `ElfError` where the section is damaged."""
         # Relocatable code that was never linked for the device lies in the second alone.
         span = file.section(".nv_fatbin") or file.section("__nv_relfatbin")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
@@ -15,7 +16,8 @@ def home() -> str:
     """The configured folder, which may be missing or read-only."""
     if explicit := os.environ.get("ABI_PIN_HOME"):
         return os.path.abspath(os.path.expanduser(explicit))
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "abi-pin")
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    return os.path.join(os.environ.get(variable) or os.path.expanduser("~/.cache"), "abi-pin")
 
 
 def readable_homes(*parts: str) -> list[str]:
@@ -55,6 +57,9 @@ def locked(path: str, *, shared: bool = False, wait: bool = True) -> Iterator[No
 
     Without `wait`, it raises `BlockingIOError` if somebody else has it.
     """
+    if sys.platform == "win32":  # Nothing is built there, and a file that is in use cannot be deleted.
+        yield
+        return
     import fcntl
 
     # Only NFS needs it open for writing, and one that `sudo` has left can only be read.
@@ -100,13 +105,15 @@ def _can_write(path: str) -> bool:
     """What does not exist yet can be written if it can be made."""
     if os.path.isdir(path):
         return os.access(path, os.W_OK | os.X_OK)
-    bare = path.rstrip("/")
+    bare = path.rstrip(os.sep)
     if os.path.lexists(bare):
         return path == bare and os.access(path, os.W_OK)
     return bool(bare) and _can_write(os.path.join(os.path.dirname(os.path.abspath(bare)), ""))
 
 
 def _stand_in() -> str:
+    if sys.platform == "win32":
+        return os.path.join(os.environ.get("TEMP", ""), "abi-pin")
     # A fixed name, so that the ranks of one job still share one build.
     return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"abi-pin-{os.getuid()}")
 
@@ -117,6 +124,8 @@ def _is_private(path: str) -> bool:
         status = os.lstat(path)
     except OSError:
         return False
+    if sys.platform == "win32":  # Each user has a folder for temporary files.
+        return stat.S_ISDIR(status.st_mode)
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
 
 

@@ -16,7 +16,8 @@ from enum import Enum, Flag, auto
 
 from . import frameworks, inert
 from .link import Link, Missing
-from .link.names import DRIVER_SYMBOLS, accelerator_of, is_driver
+from .link.names import DRIVER_SYMBOLS, accelerator_of, is_driver, soname_of
+from .platform import WINDOWS
 from .problems import Fact, Finding, Kind
 from .target import Target
 
@@ -51,7 +52,7 @@ def supplier(library: str, target: Target) -> Supplier:
         return Supplier.ACCELERATOR
     if is_driver(library):
         return Supplier.DRIVER
-    python = re.match(r"libpython(\d\.\d+)\D", library)
+    python = re.match(r"libpython(\d\.\d+)\D", soname_of(library))
     if python and not target.platform.python.startswith(f"{python[1]}."):
         return Supplier.ANOTHER_PYTHON
     return Supplier.UNKNOWN
@@ -102,7 +103,7 @@ def no_driver(needs: str) -> Finding:
 def follows_from_library(symbol: str, link: Link, *, of_framework: bool) -> bool:
     """Whether a library that is missing altogether may be what would have exported `symbol`."""
     absent = [each.name for each in link.missing_libraries]
-    if not absent:
+    if not absent or link.closure[0].library.machine == WINDOWS:  # There, each import names its DLL.
         return False
     if of_framework:
         return any(framework.is_imported for framework in frameworks.of_libraries(absent))

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -172,10 +173,12 @@ def _started(
     try:
         yield child
     finally:
-        if own_session:
+        if sys.platform == "win32":
+            child.kill()
+        elif own_session:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
-        if child.returncode is None:
+        if child.returncode is None and sys.platform != "win32":
             _kill_tree(child.pid)
         _running.discard(child.pid)
         log.debug("%s exited with status %s", command[0], child.wait())

@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import os
 import re
+from typing import cast
 
 from .errors import InputError
 from .files import list_folder, read_text
+from .platform import of_windows
 
 
 def read_layout(given: str) -> tuple[str, str, str, str, list[str]]:
     """The prefix, the interpreter, its version, the folder that installers fill, and the import path."""
     python = _interpreter(given)
+    if python.lower().endswith(".exe"):
+        return cast("tuple[str, str, str, str, list[str]]", of_windows("layout").read_layout(python))
     prefix = os.path.dirname(os.path.dirname(python))
-    settings = _venv_settings(prefix)
+    settings = venv_settings(prefix)
     real = os.path.realpath(python)
     if not settings:
         python, prefix = (python, prefix) if _is_installation(prefix, real) else (real, _prefix_of(real))
@@ -32,7 +36,7 @@ def read_layout(given: str) -> tuple[str, str, str, str, list[str]]:
         sites = [*sites, *user, *_sites(base, name)] if settings else [*user, *sites]
     path = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
     for folder in sites:
-        path += [folder, *_path_files(folder)]
+        path += [folder, *path_files(folder)]
     return prefix, python, _version(name, settings, base), site, list(dict.fromkeys(path))
 
 
@@ -44,12 +48,15 @@ def _interpreter(given: str) -> str:
         path = shutil.which(given) or given
     path = os.path.abspath(os.path.expanduser(path))
     if os.path.isdir(path):
-        choices = (os.path.join(path, "bin", name) for name in ("python", "python3"))
+        names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+        choices = (os.path.normpath(os.path.join(path, name)) for name in names)
         if (found := next(filter(os.path.isfile, choices), None)) is None:
             raise InputError(f"{given} is not a Python environment: it has no bin/python")
         path = found
     if not os.path.isfile(path):
         raise InputError(f"{given} is not a Python environment: there is no such interpreter or folder")
+    if re.fullmatch(r"(?i)python[\d.w]*\.exe", os.path.basename(path)):
+        return path
     if not re.fullmatch(r"python(3(\.\d+)?[a-z]?)?", os.path.basename(path)) and not os.path.basename(
         os.path.realpath(path)
     ).startswith("python3"):
@@ -81,7 +88,7 @@ def _is_installation(prefix: str, real: str) -> bool:
     return os.path.realpath(prefix) == _prefix_of(real)
 
 
-def _venv_settings(prefix: str) -> dict[str, str]:
+def venv_settings(prefix: str) -> dict[str, str]:
     pairs = (line.partition("=") for line in read_text(os.path.join(prefix, "pyvenv.cfg")).splitlines())
     return {key.strip().lower(): value.strip() for key, equals, value in pairs if equals}
 
@@ -117,7 +124,7 @@ def user_base() -> str:
     return os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
 
 
-def _path_files(site: str) -> list[str]:
+def path_files(site: str) -> list[str]:
     """The folders that `.pth` files add. Their `import` lines are code, and are not run."""
     lines = (
         line.rstrip()

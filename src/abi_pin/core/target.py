@@ -36,7 +36,7 @@ class Target:
 
     def abis(self, framework: str) -> list[ABI]:
         if framework not in self._abis:
-            self._abis[framework] = frameworks.get(framework).probe(self.environment)
+            self._abis[framework] = frameworks.get(framework).builds_in(self.environment)
         return self._abis[framework]
 
     def abi(self, framework: str) -> ABI | None:

@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.platform import WINDOWS
 from abi_pin.database.errors import DatabaseError, require_database_format
 from abi_pin.database.record import Record
 from abi_pin.database.snapshot import Snapshot, flaw, is_build
@@ -43,7 +44,7 @@ def read(member: Callable[[str], bytes], where: str, source: str) -> list[Record
     if not isinstance(builds := index.get("builds"), list) or not all(map(is_build, builds)):
         raise DatabaseError(f"{INDEX} in {where} is not a list of builds")
     return [
-        Record(build, source, partial(parsed, f"builds/{build['id']}.json"), partial(table, build["name"]))
+        Record(build, source, partial(parsed, f"builds/{build['id']}.json"), partial(table, _table_of(build)))
         for build in builds
     ]
 
@@ -54,8 +55,8 @@ def write(snapshots: Iterable[Snapshot], *, thorough: bool = False) -> dict[str,
 
     ordered = sorted(snapshots, key=lambda each: order(each.build))
     files = {f"builds/{each.build['id']}.json": _readable(each.contents, "files") for each in ordered}
-    for name in dict.fromkeys(each.build["name"] for each in ordered):
-        exports = {each.build["id"]: each.exports for each in ordered if each.build["name"] == name}
+    for name in dict.fromkeys(_table_of(each.build) for each in ordered):
+        exports = {each.build["id"]: each.exports for each in ordered if _table_of(each.build) == name}
         files[f"symbols/{name}.bin"] = symbols.pack(exports, thorough=thorough)
     return {**files, INDEX: _readable({"format": FORMAT, "builds": [s.build for s in ordered]}, "builds")}
 
@@ -70,6 +71,11 @@ def unpack(records: Sequence[Record]) -> Iterator[Snapshot]:
             if wrong := flaw(snapshot):
                 raise DatabaseError(f"the record {record.id} ({record.source}) cannot be used: {wrong}")
             yield snapshot
+
+
+def _table_of(build: Any) -> str:
+    """Windows shares next to no name with Linux, whose searches it would only slow."""
+    return f"{build['name']}-{WINDOWS}" if build["machine"] == WINDOWS else str(build["name"])
 
 
 def order(build: Any) -> tuple[Any, ...]:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from abi_pin.core import frameworks, gpu_code
-from abi_pin.core.elf import ElfError, ElfFile
+from abi_pin.core.elf import ElfError, File
 from abi_pin.core.environment import Environment
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI, details
 from abi_pin.core.link import Files, Process
+from abi_pin.core.platform import WINDOWS, of_windows
 from abi_pin.database.snapshot import Artifact, Snapshot, identifier
 
 _DETAILS = ("compiler", "cxx_standard", "glibc", "glibcxx", "cxxabi", "extras")
@@ -20,12 +21,12 @@ _DETAILS = ("compiler", "cxx_standard", "glibc", "glibcxx", "cxxabi", "extras")
 
 def recordable(environment: Environment) -> list[ABI]:
     """The builds that are Python packages. A record's paths start from site-packages."""
-    return [abi for each in frameworks.every() if each.is_recordable for abi in each.probe(environment)]
+    return [abi for each in frameworks.every() if each.is_recordable for abi in each.builds_in(environment)]
 
 
 def is_linkable_name(name: str) -> bool:
     """Whether other binaries can name this file as a library that they need."""
-    return re.fullmatch(r"lib.*\.so(\.[\w.]+)?", name) is not None
+    return re.fullmatch(r"lib.*\.so(\.[\w.]+)?|.+\.dll", name) is not None
 
 
 def capture(abi: ABI, artifacts: Sequence[Artifact] = ()) -> Snapshot:
@@ -44,18 +45,22 @@ def capture(abi: ABI, artifacts: Sequence[Artifact] = ()) -> Snapshot:
         return not (path.startswith(site + os.sep) or (folder in folders and is_own))
 
     def relative(path: str) -> str:
-        return os.path.relpath(path, site)
+        return os.path.relpath(path, site).replace(os.sep, "/")
 
     process = Process(Files(hidden=is_foreign), abi.machine, library_path="")
+    if abi.machine == WINDOWS:
+        process = of_windows("loader").WindowsProcess(process.files, WINDOWS, "")
     framework.load(abi, process)
-    loaded = [os.path.normpath(mapped.path) for mapped in process.loaded.values()]
-    paths_of: dict[ElfFile, list[str]] = {}
+    loaded = [
+        os.path.normpath(each.path) for each in process.loaded.values() if isinstance(each.library, File)
+    ]
+    paths_of: dict[File, list[str]] = {}
     for path in sorted({*abi.libraries, *loaded, *_neighbours(site, loaded, folders)}, key=relative):
         try:
             library = process.files.open(path)
         except ElfError:
             continue  # A linker script, or a library for another word size.
-        if isinstance(library, ElfFile) and library.machine == abi.machine:
+        if isinstance(library, File) and library.machine == abi.machine:
             paths_of.setdefault(library, []).append(relative(path))
     described = [_describe(library, paths) for library, paths in paths_of.items()]
     probed = details.describe(abi)
@@ -69,10 +74,10 @@ def capture(abi: ABI, artifacts: Sequence[Artifact] = ()) -> Snapshot:
     }
     if abi.accelerator.startswith("cuda"):
         contents["gpu_code"] = {name: code.to_json() for name, code in gpu_code.of_framework(abi).items()}
-    python = re.search(r"/python(3\.\d+)", site)
+    python = re.search(r"/python3\.(\d+)|\.cp3(\d+)t?-win", " ".join([site, *loaded]))
     build = {
         **{key: value for key, value in abi._asdict().items() if key not in ("location", "libraries")},
-        "python": python and python[1],
+        "python": python and f"3.{python[1] or python[2]}",
         "exported_symbols": probed["exported_symbols"],
         "artifact": artifacts[0]._asdict() if artifacts else None,
     }
@@ -90,7 +95,7 @@ def _neighbours(site: str, loaded: list[str], folders: set[str]) -> Iterator[str
         yield from (os.path.join(folder, name) for name in names if is_linkable_name(name))
 
 
-def _describe(library: ElfFile, paths: list[str]) -> tuple[dict[str, Any], list[list[str]]]:
+def _describe(library: File, paths: list[str]) -> tuple[dict[str, Any], list[list[str]]]:
     groups: dict[tuple[str, bool], set[str]] = {}
     for name, version, default in library.versioned_exports():
         groups.setdefault((version or "", default), set()).add(name)

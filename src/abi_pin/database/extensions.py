@@ -17,6 +17,7 @@ from typing import Any
 from abi_pin.core.environment import normalize
 from abi_pin.core.files import list_folder
 from abi_pin.core.frameworks import ABI
+from abi_pin.core.platform import WINDOWS
 from abi_pin.database.errors import DatabaseError, require_database_format
 from abi_pin.database.shipped import shipped_folder
 
@@ -63,27 +64,33 @@ class Project:
             raise DatabaseError(f"{self._path} is damaged: {error}") from error
 
 
+def folder_for(machine: str) -> str:
+    """Linux has one, whatever the architecture."""
+    return os.path.join(FOLDER, WINDOWS) if machine == WINDOWS else FOLDER
+
+
 @cache
-def names() -> list[str]:
-    files = list_folder(os.path.join(shipped_folder(), FOLDER))
+def names(machine: str = "") -> list[str]:
+    files = list_folder(os.path.join(shipped_folder(), folder_for(machine)))
     return sorted(name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX))
 
 
 @cache
-def project(name: str) -> Project | None:
-    return Project(os.path.join(shipped_folder(), FOLDER, name + SUFFIX)) if name in names() else None
+def project(name: str, machine: str = "") -> Project | None:
+    path = os.path.join(shipped_folder(), folder_for(machine), name + SUFFIX)
+    return Project(path) if name in names(machine) else None
 
 
 def of_wheel(filename: str, sha256: str | None) -> tuple[Project, dict[str, Any]] | None:
     """Return the project and its entry, if this very wheel is among those that ship."""
-    known = project(normalize(filename.partition("-")[0]))
+    known = project(normalize(filename.partition("-")[0]), WINDOWS if WINDOWS in filename else "")
     own = (wheel for wheel in known.wheels if wheel["sha256"] == sha256) if known else ()
     return next(((known, wheel) for wheel in own if known), None)
 
 
-def of_release(name: str, version: str) -> tuple[Project, dict[str, Any]] | None:
+def of_release(name: str, version: str, machine: str = "") -> tuple[Project, dict[str, Any]] | None:
     """The same for a release. Its wheel may be for another Python."""
-    known = project(name)
+    known = project(name, machine)
     own = (wheel for wheel in known.wheels if wheel["version"] == version) if known else ()
     return next(((known, wheel) for wheel in own if known), None)
 
@@ -95,13 +102,18 @@ def for_python(stored: Mapping[str, Any], python_abi: str) -> dict[str, Any]:
         return dict(stored)
     binaries = []
     for binary in stored["binaries"]:
-        binary = {**binary, "path": re.sub(r"(?<=\.cpython-)\d+", python_abi[2:], binary["path"])}
+        binary = {
+            **binary,
+            "path": re.sub(r"(?<=\.cpython-)\d+|(?<=\.cp)\d+(?=-win)", python_abi[2:], binary["path"]),
+        }
         if "elf" in binary:  # Python's private names and pybind11's tag differ between such wheels.
             imports = [
                 (name, version, is_weak or name.startswith(("Py", "_Py")))
                 for name, version, is_weak in binary["elf"]["imports"]
             ]
-            needed = [name for name in binary["elf"]["needed"] if not name.startswith("libpython")]
+            needed = [
+                name for name in binary["elf"]["needed"] if not name.startswith(("libpython", "python3"))
+            ]
             binary["elf"] = {**binary["elf"], "imports": imports, "needed": needed}
             binary["constants"] = {**binary["constants"], "pybind11": None}
         binaries.append(binary)

@@ -16,7 +16,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import header_values, normalize
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.files import list_folder
-from abi_pin.core.platform import CONDA_SUBDIRS, Platform
+from abi_pin.core.platform import CONDA_SUBDIRS, WINDOWS, Platform
 from abi_pin.database.snapshot import Snapshot
 from abi_pin.database.unpacking import Prefix, artifact_at
 from abi_pin.formats.matchspec import MatchSpec
@@ -79,7 +79,7 @@ class WheelRecorder:
                 f"{printable(text)} is neither an existing path nor a requirement on a framework"
             )
         if not (found := self.wheels(requirement.name, requirement.specifier)):
-            raise AbiPinError(f"no {self._architecture} Linux wheel of {text} is in {self._places}")
+            raise AbiPinError(f"no {self._architecture} wheel of {text} is in {self._places}")
         return self.from_file(found[0])
 
     def from_path(self, path: str) -> Snapshot:
@@ -98,11 +98,11 @@ class WheelRecorder:
         for tag in file.tags:
             if named := re.fullmatch(r"cp3(\d+)[mt]?", tag.abi):
                 python = f"3.{named[1]}"
-            for architecture in CONDA_SUBDIRS:
+            for architecture in (*CONDA_SUBDIRS, WINDOWS):
                 if architecture in tag.platform:
                     self._architecture = architecture
-        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
-            prefix = Prefix(folder, python)
+        with tempfile.TemporaryDirectory(prefix="abi-pin-", ignore_cleanup_errors=True) as folder:
+            prefix = Prefix(folder, Platform(self._architecture, None, python))
             waiting = list(self._runtime_requirements(self._unpack(file, prefix), (), python))
             metadata: dict[str, str] = {}
             followed: set[str] = set()
@@ -129,7 +129,7 @@ class WheelRecorder:
         target = {
             "python_version": python,
             "python_full_version": f"{python}.0",
-            "platform_machine": self._architecture,
+            **Platform(self._architecture, None).markers,
         }
         for line in header_values(metadata, "Requires-Dist"):
             if is_nvidias(normalize(line)):
@@ -173,8 +173,8 @@ class CondaRecorder:
     def from_package(self, package: str | CondaFile, siblings: Sequence[str | CondaFile] = ()) -> Snapshot:
         filename = package if isinstance(package, str) else package.filename
         named = re.search(r"py3(\d+)", os.path.basename(filename))
-        with tempfile.TemporaryDirectory(prefix="abi-pin-") as folder:
-            prefix = Prefix(folder, f"3.{named[1]}" if named else self._python)
+        with tempfile.TemporaryDirectory(prefix="abi-pin-", ignore_cleanup_errors=True) as folder:
+            prefix = Prefix(folder, self._machine._replace(python=f"3.{named[1]}" if named else self._python))
             waiting, taken = [package], set()
             for each in waiting:
                 with self._fetched(each) as path:

@@ -18,6 +18,7 @@ from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.link import Files, Library, Mapped, Process
 from abi_pin.core.link.names import is_system_library
 from abi_pin.core.link.search import system_places
+from abi_pin.core.platform import of_windows
 from abi_pin.database.errors import DatabaseError
 from abi_pin.database.snapshot import Artifact
 
@@ -131,7 +132,7 @@ class Record:
         from abi_pin.core.frameworks import details
 
         if not all(self.build_ids.values()):
-            for abi in frameworks.get(self.name).probe(environment):
+            for abi in frameworks.get(self.name).builds_in(environment):
                 if self.describes(abi):
                     return details.build_ids(abi)
         return self.build_ids
@@ -196,7 +197,7 @@ class Record:
         others = "conda's other packages" if self.origin == "conda" else "the system"
         if environment.is_imagined and environment.is_conda:
             return  # A lock has all that its framework depends on.
-        if environment.platform.has_this_system:
+        if environment.platform.has_this_system and not environment.platform.is_windows:
             yield (
                 f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
                 "are those found here; a record does not hold them."
@@ -311,6 +312,8 @@ def _names_in(_environment: Environment, folder: str) -> set[str]:
 
 @lru_cache(maxsize=4096)
 def _is_on_system(environment: Environment, name: str) -> bool:
+    if environment.platform.is_windows:
+        return of_windows("loader").is_assumed(name, environment.platform) or is_system_library(name)
     if not environment.platform.has_this_system:
         return is_system_library(name)
     return any(map(os.path.exists, system_places(name, environment.platform.architecture)))

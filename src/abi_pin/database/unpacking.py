@@ -12,6 +12,7 @@ from typing import IO, Any
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import InputError
+from abi_pin.core.platform import Platform
 from abi_pin.database.capture import capture, is_linkable_name, recordable
 from abi_pin.database.snapshot import Artifact, Snapshot
 from abi_pin.formats import archives, conda_package
@@ -19,17 +20,18 @@ from abi_pin.formats.wheel import WheelArchive
 
 # What a probe reads besides libraries: a package's top level, and files that state how it was built.
 _DESCRIPTIVE = (
-    r"[^/]+/([^/]+\.(py|so)|METADATA)|.*/(\w*(info|version|flags)\.py|\w+Config\.cmake|cuda_config\.h)"
+    r"[^/]+/([^/]+\.(py|so|pyd)|METADATA)|.*/(\w*(info|version|flags)\.py|\w+Config\.cmake|cuda_config\.h)"
 )
 
 
 class Prefix:
     """Add the framework's own artifact first."""
 
-    def __init__(self, folder: str, python: str) -> None:
-        self.folder = os.path.realpath(folder)
-        self._python = python
-        self._site = f"lib/python{python}/site-packages"
+    def __init__(self, folder: str, platform: Platform) -> None:
+        self.folder, self._platform = os.path.realpath(folder), platform
+        self._site = (
+            "Lib/site-packages" if platform.is_windows else f"lib/python{platform.python}/site-packages"
+        )
         self._artifacts: list[Artifact] = []
         self._links: dict[str, str] = {}
 
@@ -62,10 +64,12 @@ class Prefix:
 
     def capture(self) -> Snapshot:
         self._make_links()
-        site = os.path.join(self.folder, self._site)
+        site = os.path.normpath(os.path.join(self.folder, self._site))
         filename = self._artifacts[0].filename
+        environment = Environment(self.folder, sys.executable, f"{self._platform.python}.0", site, [site])
+        environment.platform = self._platform
         try:
-            found = recordable(Environment(self.folder, sys.executable, f"{self._python}.0", site, [site]))
+            found = recordable(environment)
             if not found:
                 known = ", ".join(each.name for each in frameworks.every() if each.is_recordable)
                 raise InputError(f"it holds no framework (known: {known})")

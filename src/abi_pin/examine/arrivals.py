@@ -28,7 +28,9 @@ def emptiness(
     if member.requires or wheel.commands or size > _TOKEN_CODE:
         return
     installed = world.environment.distributions.get(member.name)
-    code = (path for path in (owned_by(installed) if installed else ()) if path.endswith((".py", ".so")))
+    code = (
+        path for path in (owned_by(installed) if installed else ()) if path.endswith((".py", ".so", ".pyd"))
+    )
     detail = f"{wheel.title} holds nothing and requires nothing"
     if is_compiled and member.is_pure:
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, so it is no stand-in for the compiled releases")

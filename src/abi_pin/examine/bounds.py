@@ -63,8 +63,8 @@ class Bounds:
         """Return those of the frameworks, of what they pin, and of each extension whose records ship."""
         found = [*self._of_frameworks(), *self._of_requirements(), *self._of_binaries()]
         platform = self.world.platform
-        for abi in self.abis if platform.architecture == known_releases.ARCHITECTURE else ():
-            for releases in known_releases.shipped(abi.name, platform.python_abi).values():
+        for abi in self.abis if platform.architecture in known_releases.ARCHITECTURES else ():
+            for releases in known_releases.shipped(abi.name, platform).values():
                 fits = known_releases.fits(releases, self.world)
                 found += [self._of_project(fits, abi), *self._of_placeholders(fits)]
         return found

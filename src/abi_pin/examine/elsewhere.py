@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container
 from functools import cache, partial
 
 from abi_pin.core import frameworks
-from abi_pin.core.elf import ElfFile, Import
+from abi_pin.core.elf import ElfFile
 from abi_pin.core.environment import Environment
 from abi_pin.core.frameworks.abi import minor_series, numbers
 from abi_pin.core.link import Process
+from abi_pin.core.link.library import Assumed
 from abi_pin.core.link.names import RUNTIME_VERSIONS, is_runtime, is_system_library
 from abi_pin.core.link.search import system_places
 from abi_pin.core.platform import Platform, this_platform
 from abi_pin.formats.matchspec import Present
 
-_NOWHERE = "/nonexistent/abi-pin"
+_NOWHERE = os.path.abspath("/nonexistent/abi-pin")
 _OF_GLIBC = ("ld-linux", *(f"lib{name}.so" for name in ("c", "dl", "m", "mvec", "pthread", "rt", "util")))
 
 
@@ -24,6 +25,7 @@ def imagined(like: Environment, platform: Platform | None = None) -> Environment
     """Return an environment with no package. With a `platform`, it has that in place of `like`'s own."""
     chosen = platform or like.platform
     site = f"{_NOWHERE}/lib/python{minor_series(chosen.python)}{'t' * chosen.is_free_threaded}/site-packages"
+    site = os.path.normpath(f"{_NOWHERE}/Lib/site-packages" if chosen.is_windows else site)
     environment = Environment(_NOWHERE, like.python, chosen.python, site, [site]).using(like.variables)
     environment.platform, environment.options, environment.places = chosen, like.options, like.places
     environment.start_elsewhere = partial(_start, platform) if platform else like.start_elsewhere
@@ -40,10 +42,10 @@ def with_conda(like: Environment, present: Present, libraries: Container[str]) -
     environment.conda_packages = dict(present)
 
     @cache
-    def supplied(name: str) -> _Assumed | None:
+    def supplied(name: str) -> Assumed | None:
         if (own := _system_library(platform, name)) or name not in libraries:
             return own
-        return _Assumed(name, platform.architecture, lambda symbol, _: not frameworks.of_symbol(symbol))
+        return Assumed(name, platform.architecture, lambda symbol, _: not frameworks.of_symbol(symbol))
 
     environment.start_elsewhere = lambda process: process.start_elsewhere(_interpreter(platform), supplied)
     return environment
@@ -54,44 +56,15 @@ def _start(platform: Platform, process: Process) -> None:
     process.start_elsewhere(_interpreter(platform), system)
 
 
-class _Assumed:
-    """A `link.Library` that has whatever `has` admits, and needs nothing of a record or a package."""
-
-    rpath = runpath = build_id = None
-    imports: Sequence[Import] = ()
-    needed_versions: Sequence[tuple[str, str]] = ()
-
-    def __init__(
-        self,
-        soname: str,
-        machine: str,
-        has: Callable[[str, str | None], bool],
-        needed: Sequence[str] = (),
-        defined_versions: frozenset[str] = frozenset(),
-    ) -> None:
-        self.soname, self.machine, self._has = soname, machine, has
-        self.needed = self.all_needed = needed
-        self.defined_versions = defined_versions
-
-    def provides(self, symbol: str, version: str | None = None) -> bool:
-        return self._has(symbol, version)
-
-    def exports(self) -> Sequence[str]:
-        return ()
-
-    def exports_with_prefix(self, prefix: str) -> Sequence[str]:
-        return ()
-
-
-def _interpreter(platform: Platform) -> _Assumed:
+def _interpreter(platform: Platform) -> Assumed:
     def is_pythons(symbol: str, _: str | None) -> bool:
         return symbol.startswith(("Py", "_Py"))
 
-    return _Assumed("python", platform.architecture, is_pythons, ("libc.so.6", "libm.so.6"))
+    return Assumed("python", platform.architecture, is_pythons, ("libc.so.6", "libm.so.6"))
 
 
 @cache
-def _system_library(platform: Platform, name: str) -> _Assumed | None:
+def _system_library(platform: Platform, name: str) -> Assumed | None:
     """None for what a system need not have. Of them all, only glibc's version is known."""
     if not is_system_library(name):
         return None
@@ -107,7 +80,7 @@ def _system_library(platform: Platform, name: str) -> _Assumed | None:
         return names is not None and names.provides(symbol)
 
     versions = _glibc_versions(platform.glibc) if platform.glibc and name.startswith(_OF_GLIBC) else ()
-    return _Assumed(name, platform.architecture, has, defined_versions=frozenset(versions))
+    return Assumed(name, platform.architecture, has, defined_versions=frozenset(versions))
 
 
 def _glibc_versions(glibc: str) -> list[str]:

@@ -11,6 +11,7 @@ from abi_pin.core.environment import normalize
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.link.names import is_driver
+from abi_pin.core.platform import WINDOWS, Platform
 from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.database import extensions
 from abi_pin.examine import rule
@@ -25,7 +26,7 @@ from abi_pin.indexes.usable import usable_files
 from abi_pin.model.member import Member, State
 from abi_pin.model.world import World
 
-ARCHITECTURE = "x86_64"
+ARCHITECTURES = ("x86_64", WINDOWS)
 """Of the records that ship."""
 _MOST_READ = 20
 """Wheels of a project whose records do not."""
@@ -90,10 +91,15 @@ class Shipped:
     outline = needs
 
 
-def shipped(framework: str, python_abi: str) -> dict[str, list[Member]]:
+def shipped(framework: str, platform: Platform) -> dict[str, list[Member]]:
     """Return the known releases of each of its extensions, the oldest first."""
-    projects = filter(None, map(extensions.project, extensions.names()))
-    return {each.name: Shipped(each, python_abi).releases for each in projects if each.framework == framework}
+    machine = platform.architecture
+    projects = filter(None, (extensions.project(name, machine) for name in extensions.names(machine)))
+    return {
+        each.name: Shipped(each, platform.python_abi).releases
+        for each in projects
+        if each.framework == framework
+    }
 
 
 def from_index(name: str, world: World, wheels: Wheels) -> list[Fit]:
@@ -171,7 +177,7 @@ def _without_judging(release: Member, abi: ABI, world: World) -> Fit | None:
 
 def by_record(release: Member, abi: ABI) -> Fit | None:
     """Return its misfit, if the judge found PyPI's wheel of this release to be for another series."""
-    known = extensions.of_release(release.name, release.version)
+    known = extensions.of_release(release.name, release.version, abi.machine)
     if known is None or (series := known[0].other_series(known[1], abi)) is None:
         return None
     other = f"{abi.name} {' or '.join(series)}" if 0 < len(series) < 4 else f"another {abi.name}"

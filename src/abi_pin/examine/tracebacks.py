@@ -107,7 +107,9 @@ def project_of(module: str) -> str:
 
 def module_at(path: str) -> str:
     """Return the installed one in this file. Another machine has the same path below its site-packages."""
-    inside = re.search(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(.+?)(?:/__init__)?\.pyx?$", path)
+    inside = re.search(
+        r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(.+?)(?:/__init__)?\.pyx?$", path.replace("\\", "/")
+    )
     return inside[1].replace("/", ".") if inside else ""
 
 

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from abi_pin.core.link.names import soname_of
 from abi_pin.examine.judge.symbols import brief, demangle
 from abi_pin.explain.paste import Paste
 
@@ -47,10 +48,7 @@ class Clue(NamedTuple):
     @property
     def soname(self) -> str:
         """What a library is called on Linux: `libcublas.so.12` for `cublas64_12.dll`."""
-        if match := re.fullmatch(r"(?:lib)?(.+?)(?:64_(\d+)\w*)?\.dll", self.name):
-            version = re.sub(r"^(1[1-9])\d$", r"\1", match[2] or "")
-            return f"lib{match[1]}.so.{version}".rstrip(".")
-        return re.sub(r"((?:\.\d+)*)\.dylib$", r".so\1", self.name)
+        return re.sub(r"((?:\.\d+)*)\.dylib$", r".so\1", soname_of(self.name))
 
     @property
     def needs(self) -> str:

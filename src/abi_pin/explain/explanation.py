@@ -37,10 +37,10 @@ class ExplainResult(NamedTuple):
 
 def explain(text: str, target: Target | None = None, folder: str | None = None) -> ExplainResult:
     paste = Paste(text)
-    known = facts.of_text(paste, target.environment.site if target else None)
-    if target and "linux" not in known:
+    known = facts.of_text(paste, target.environment if target else None)
+    if target and ("windows" if target.platform.is_windows else "linux") not in known:
         result = explain(text)
-        system = "Windows" if "windows" in known else "macOS"
+        system = "Windows" if "windows" in known else "macOS" if "macos" in known else "Linux"
         return result._replace(note=f"The error is from {system}, so this environment was not examined.")
     if target:
         target = gpus.as_the_text_says(target, known)
@@ -130,8 +130,8 @@ def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target 
             return None
         return f"Nothing in {target.environment.prefix} confirms this. Is it the environment that failed?"
     subject = "A crash by itself" if "crash" in known else "The text"
-    if "linux" not in known:
-        sequel = "and abi-pin can examine an environment only on Linux"
+    if "macos" in known:
+        sequel = "and abi-pin cannot examine an environment on macOS"
     elif target is None:
         sequel = "so look at the environment: abi-pin doctor --import"
     elif causes:

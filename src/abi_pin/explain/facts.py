@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from abi_pin.core import frameworks
-from abi_pin.core.environment import normalize
+from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.link.names import accelerator_of
 from abi_pin.core.wheel_pages import PAGES
 from abi_pin.examine import tracebacks
@@ -32,18 +32,18 @@ _ONLY_LOADS = (
 """Frames that load a library on another package's behalf."""
 
 
-def of_text(paste: Paste, site: str | None = None) -> dict[str, str]:
-    """`site` is a site-packages on this machine."""
-    facts = {}
-    if site and site in paste.text:
-        facts["linux"] = "yes"
+def of_text(paste: Paste, environment: Environment | None = None) -> dict[str, str]:
+    """A text that names no system is taken to be of the `environment`'s, and else of Linux."""
+    facts, usual = {}, "windows" if environment and environment.platform.is_windows else "linux"
+    if environment and environment.site in paste.text:
+        facts[usual] = "yes"
     for name, patterns in data("phrases")["facts"].items():
         if match := next(filter(None, map(paste.first, patterns)), None):
             facts[name] = paste.group(match, 1) if match.re.groups else "yes"
     if "linux" in facts:  # A message may list what the library is called on every system.
         facts = {name: value for name, value in facts.items() if name not in ("windows", "macos")}
     elif "windows" not in facts and "macos" not in facts:
-        facts["linux"] = "yes"
+        facts[usual] = "yes"
     return with_known(facts | _framework(paste))
 
 

@@ -116,7 +116,7 @@ def follow(links: Mapping[str, str], name: str) -> str:
 
 def destination(name: str) -> tuple[str, str]:
     """Installers move `site-packages` of a noarch or abi3 package to where the environment has it."""
-    if match := re.match(r"(lib/python[\d.t]*/)?site-packages/", name):
+    if match := re.match(r"(lib/python[\d.t]*/|[Ll]ib/)?site-packages/", name):
         return "site", name[match.end() :]
     return "prefix", name
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from abi_pin.binaries.package import CONDA_SUFFIXES, Binary, Package, is_manifest_name
-from abi_pin.core.elf import ElfFile
+from abi_pin.core.elf import reader_of
 from abi_pin.core.environment import Distribution, Environment, header_values, normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.files import list_folder, read_text
@@ -54,7 +54,11 @@ def open_package(path: str | os.PathLike[str]) -> Package:
 
 def open_target(target: str, environment: Environment) -> Package:
     """A path, or else an installed name. A bare name means the installed package, as it does to pip."""
-    looks_like_path = "/" in target or target.endswith((".whl", *CONDA_SUFFIXES)) or is_library_name(target)
+    looks_like_path = (
+        os.sep in os.path.normcase(target)
+        or target.endswith((".whl", *CONDA_SUFFIXES))
+        or is_library_name(target)
+    )
     if looks_like_path or (os.path.exists(target) and _find(environment, target) is None):
         return open_package(target)
     return installed_package(environment, target)
@@ -222,10 +226,10 @@ def _folder(path: str) -> Package:
 
 
 def _shared_object(path: str) -> Package:
-    library = ElfFile.open(path)
+    library = reader_of(path).open(path)
     library.require_whole()
     if not library.is_shared_object:
-        raise InputError(f"{path} is an ELF file, but not a shared object")
+        raise InputError(f"{path} is a binary, but not a shared object")
     folder, name = os.path.split(os.path.abspath(path))
     package = Package("file", path, name)
     package.binaries = [Binary(name, folder, name)]

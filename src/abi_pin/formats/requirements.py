@@ -22,8 +22,7 @@ def applies(requirement: Requirement, platform: Platform, extras: Iterable[str] 
         "python_version": ".".join(version.split(".")[:2]),
         "python_full_version": version,
         "implementation_version": version,
-        "sys_platform": platform.system,
-        "platform_machine": platform.architecture,
+        **platform.markers,
     }
     return marker_holds(requirement, values, extras)
 

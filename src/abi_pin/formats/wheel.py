@@ -215,6 +215,7 @@ def modules_in(paths: Iterable[str]) -> set[str]:
         *folders, name = path.split("/")
         stem = name.partition(".")[0]
         is_extension = name.endswith(".so") and (name.count(".") > 1 or not stem.startswith("lib"))
+        is_extension |= name.endswith(".pyd")
         steps = folders if stem == "__init__" else [*folders, stem]
         is_module = (name.endswith((".py", ".pyc")) or is_extension) and all(map(str.isidentifier, steps))
         if is_module and steps and "__pycache__" not in folders:

@@ -56,7 +56,7 @@ def fits_python(tag: Tag, platform: Platform) -> bool:
 
 def fits_architecture(tag: Tag, architecture: str) -> bool:
     """Whatever the Python, and whatever the version of glibc."""
-    if tag.platform == "any":
+    if tag.platform in ("any", architecture):
         return True
     return tag.platform.startswith(("manylinux", "linux")) and tag.platform.endswith(architecture)
 
@@ -78,6 +78,8 @@ def platforms(platform: Platform) -> tuple[str, ...]:
     """The best first. `packaging` can list them only for the machine that it runs on."""
     architecture = platform.architecture
     found = [platform.tag]
+    if platform.is_windows:
+        return tuple(found)
     if platform.glibc is None:
         return (*found, f"musllinux_1_2_{architecture}", f"musllinux_1_1_{architecture}")
     oldest = 5 if architecture == "x86_64" else 17

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from urllib.parse import quote, unquote, urlsplit, urlunsplit
+from pathlib import Path
+from urllib.parse import unquote, urlsplit, urlunsplit
 
 from abi_pin.core.errors import InputError
 from abi_pin.formats.text import split_url
@@ -22,14 +23,15 @@ def local_path(address: str) -> str | None:
     if is_remote(address):
         return None
     if address.lower().startswith("file:"):
-        return os.path.abspath(unquote(split_url(address).path, errors="surrogateescape"))
+        path = unquote(split_url(address).path, errors="surrogateescape")
+        return os.path.abspath(re.sub(r"^/(?=\w:)", "", path) if os.name == "nt" else path)
     if "://" in address:
         raise InputError(f"{printable(address)} is neither a path nor an http, https or file URL")
     return os.path.abspath(os.path.expanduser(address))
 
 
 def file_url(path: str) -> str:
-    return "file://" + quote(os.fsencode(path))
+    return Path(os.path.abspath(path)).as_uri()
 
 
 def split_login(url: str) -> tuple[str, Login | None]:

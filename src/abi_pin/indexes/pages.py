@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import tempfile
 import weakref
 from array import array
@@ -27,7 +28,7 @@ _SUPPORTED_MAJOR = 1
 _FILENAME = re.compile(rb'"filename"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
 _DECODER = json.JSONDecoder()
 _MOST_BRACES = 64
-_LARGEST_IN_MEMORY = 1 << 16
+_LARGEST_IN_MEMORY = 1 << 16 if hasattr(os, "pread") else sys.maxsize
 _BEST_HASHES_FIRST = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
 
 

@@ -54,7 +54,7 @@ def return_memory() -> None:
     """glibc keeps what a thread has freed for that thread, which after some large wheels is 50 MB."""
     import ctypes
 
-    with suppress(AttributeError):
+    with suppress(AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -134,13 +134,21 @@ def _files(prefix: str | None) -> list[str]:
     shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     own = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     user = [os.path.expanduser("~/.pip/pip.conf"), os.path.join(own, "pip", "pip.conf")]
-    return [
-        *(os.path.join(folder, "pip", "pip.conf") for folder in shared),
-        "/etc/pip.conf",
-        *([] if os.path.exists(named) else user),
-        *([os.path.join(prefix, "pip.conf")] if prefix else []),
-        named,
-    ]
+    system = [*(os.path.join(folder, "pip", "pip.conf") for folder in shared), "/etc/pip.conf"]
+    if os.name == "nt":
+        folders = ("%PROGRAMDATA%", "%USERPROFILE%", "%APPDATA%")
+        everyones, *user = (os.path.expandvars(f"{each}/pip/pip.ini") for each in folders)
+        system = [everyones]
+    own_file = [os.path.join(prefix, file_in(prefix))] if prefix else []
+    return [*system, *([] if os.path.exists(named) else user), *own_file, named]
+
+
+def file_in(prefix: str) -> str:
+    """Return the name of an environment's own file."""
+    is_windows = any(
+        os.path.isfile(os.path.join(prefix, each)) for each in ("Scripts/python.exe", "python.exe")
+    )
+    return "pip.ini" if is_windows else "pip.conf"
 
 
 def _read(path: str, edit: Callable[[str], str]) -> dict[str, dict[str, str]]:

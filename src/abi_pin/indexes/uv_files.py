@@ -94,12 +94,15 @@ def configuration(inside: str | None = None) -> list[Table]:
     if is_on("UV_NO_CONFIG"):
         return []
     found = of_project(_start(inside))
-    own = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "uv/uv.toml")
+    user, shared_by = (
+        ("APPDATA", "PROGRAMDATA") if os.name == "nt" else ("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS")
+    )
+    own = Path(os.environ.get(user) or os.path.expanduser("~/.config"), "uv/uv.toml")
     if os.path.isfile(own):
         found.append(_read(own))
     if is_on("UV_NO_SYSTEM_CONFIG"):
         return found
-    for folder in (*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"):
+    for folder in (*(os.environ.get(shared_by) or "/etc/xdg").split(os.pathsep), "/etc"):
         if os.path.isfile(shared := Path(folder, "uv/uv.toml")):
             return [*found, _read(shared)]
     return found

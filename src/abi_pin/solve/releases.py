@@ -257,7 +257,7 @@ class Releases:
 
     def _may_build(self, sdist: Member) -> bool:
         """A lock's installer builds in isolation, and so not against the lock's framework."""
-        if self._world.is_environment:
+        if self._world.is_environment and not self._world.platform.is_windows:
             return self._search.goal.may_build
         return not (self._search.is_asked(self._name) or self._needs_framework([sdist]))
 

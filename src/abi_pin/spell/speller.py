@@ -54,6 +54,24 @@ class Speller(Commands):
             return self.abi_pin("upgrade", f"{framework.distribution_of(abi)}{version}", "--yes", *places)
         return f"{super().switch(abi, version)} && {self.abi_pin('doctor', '--fix')}"
 
+    def by_hand(self, changes: Iterable[tuple[str, str, str | None]]) -> str | None:
+        """Return what carries out a solved plan, given the verb, the name and the version of each change."""
+        rows = [row for row in changes if row[0] != Verb.KEEP]
+        removed = [name for verb, name, _ in rows if verb == Verb.REMOVE]
+        wanted = {
+            f"{name}=={version}": verb for verb, name, version in rows if version and verb != Verb.REMOVE
+        }
+        labelled = (index_of_label(name, version) for _, name, version in rows if version)
+        options = [
+            word for index in list(filter(None, labelled))[:1] for word in ("--extra-index-url", index[1])
+        ]
+        options += ["--force-reinstall"] * (Verb.REINSTALL in wanted.values())
+        if wanted and self._project and not removed:
+            return self.pin(*wanted)
+        commands = [self.pip("uninstall", "-y", *removed)] if removed else []
+        commands += [self.pip("install", "--no-deps", *options, *wanted)] if wanted else []
+        return " && ".join(commands) or None
+
     def pin(self, *requirements: str) -> str:
         """These, for good: a uv project takes them among its dependencies."""
         if self._pixi and not any(word.startswith("-") for word in requirements):
@@ -112,8 +130,12 @@ class Speller(Commands):
                 return self.install(*wanted, by_conda=first.by_conda)
             case Verb.UPDATE:  # conda's `install` leaves a package that is there.
                 return self.conda("update", *wanted)
+            case Verb.DELETE if self.environment.platform.is_windows:
+                return self.python("-c", "import shutil, sys; [*map(shutil.rmtree, sys.argv[1:])]", *wanted)
             case Verb.DELETE:
                 return shlex.join(["rm", "-r", *wanted])
+            case Verb.SYSTEM if self.environment.platform.is_windows:
+                return f"winget install {first.package}"
             case Verb.SYSTEM:
                 return from_the_system(list(dict.fromkeys(step.package for step in steps)), wanted)
         # Only a repair checks that an index which the user names has the same project.
@@ -135,6 +157,8 @@ class Speller(Commands):
                     if step.wanted
                     else f"unset {step.package}"
                 )
+            case Verb.MOVE if self.environment.platform.is_windows:
+                return command_line(["move", step.package, step.wanted])
             case Verb.MOVE:
                 return shlex.join(["mv", "-n", step.package, step.wanted])
             case Verb.REBUILD:

@@ -14,7 +14,7 @@ from pathlib import Path
 from abi_pin.core import home, processes
 from abi_pin.core.commands import Commands
 from abi_pin.core.environment import Distribution, Environment
-from abi_pin.core.errors import AbiPinError, ExternalError
+from abi_pin.core.errors import AbiPinError, ExternalError, InputError
 from abi_pin.core.problems import Finding
 from abi_pin.core.processes import Progress
 from abi_pin.core.tools import find_uv
@@ -27,6 +27,8 @@ from abi_pin.transaction.journal import Journal, left_alone, remove_path
 from abi_pin.transaction.lock import exclusively
 from abi_pin.transaction.overwrites import co_owned, overwrites
 
+ONLY_ON_LINUX = "abi-pin changes an environment only on Linux"
+"""On Windows, a file that is in use cannot be put back."""
 _journals: dict[int, Journal | None] = {}
 """By the descriptor of an environment's lock, the journal of the innermost transaction that is open."""
 
@@ -143,6 +145,8 @@ def transaction(environment: Environment, progress: Progress) -> Iterator[Change
 
     Inside another, it undoes only its own steps, and the other can still undo them all.
     """
+    if environment.platform.is_windows:
+        raise InputError(ONLY_ON_LINUX)
     with exclusively(environment, progress) as lock, signals.on_stop(signals.interrupt):
         changes = Changes(environment, lock, progress)
         enclosing, _journals[lock] = _journals.get(lock), changes.journal

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from abi_pin.core.environment import Environment
 from abi_pin.core.processes import Progress
+
+if sys.platform != "win32":
+    import fcntl
 
 _held: dict[tuple[int, str], int] = {}
 
@@ -18,8 +21,8 @@ _held: dict[tuple[int, str], int] = {}
 def exclusively(environment: Environment, progress: Progress) -> Iterator[int]:
     """Yields a descriptor. An installer must inherit it, since that may outlive this process."""
     key = _key(environment)
-    if key in _held:
-        yield _held[key]
+    if key in _held or environment.platform.is_windows:  # abi-pin installs nothing there.
+        yield _held.get(key, -1)
         return
     with _opened(environment) as descriptor:
         if not _try(descriptor):
@@ -34,6 +37,8 @@ def exclusively(environment: Environment, progress: Progress) -> Iterator[int]:
 
 def is_busy(environment: Environment) -> bool:
     """Whether somebody else holds the lock."""
+    if environment.platform.is_windows:
+        return False
     with _opened(environment) as descriptor:
         return _key(environment) not in _held and not _try(descriptor)
 

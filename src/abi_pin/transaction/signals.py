@@ -10,7 +10,7 @@ from types import FrameType
 
 from abi_pin.core import processes
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def interrupt(number: int, _frame: FrameType | None) -> None:

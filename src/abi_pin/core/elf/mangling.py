@@ -18,6 +18,9 @@ _TOKEN = r"(?s)[ST][0-9A-Z]*_|L[a-z]n?\d+E|A\d+_|[CD]\d|S[a-z]|(\d+)|."
 @lru_cache(maxsize=1 << 14)
 def namespace(symbol: str) -> str | None:
     """The outermost namespace or class of `symbol`: `c10` for `c10::Error::what()`."""
+    if symbol.startswith("?"):  # Microsoft's names run from the inside out. A template's is not read.
+        match = re.match(r"\?(?:\?_?\w)?(?:\w+@)*?(\w+)@@", symbol)
+        return match[1] if match else None
     if not (match := re.match(_OUTER_NAME, symbol)) or len(match[1]) > 4:
         return None
     return symbol[match.end() : match.end() + int(match[1])]

@@ -11,15 +11,14 @@ from __future__ import annotations
 
 import mmap
 import os
-import stat
 import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import repeat
 
 from .hashing import gnu_hash, sysv_hash
-from .image import Image, NotElfError
-from .tables import Import, Tables
+from .image import Image
+from .tables import File, Import
 
 _ET_DYN = 3
 _DT_PLTRELSZ, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ = 2, 4, 5, 6, 7, 8
@@ -43,7 +42,7 @@ _HALF, _WORD, _XWORD, _THREE_WORDS = map(struct.Struct, ("<H", "<I", "<Q", "<III
 _RELA_SIZE = 24
 
 
-class ElfFile(Image, Tables):
+class ElfFile(Image, File):
     """One file. Any method raises `ElfError` when the table that it reads is damaged.
 
     Symbol names are decoded as Latin-1, so that any bytes survive a round trip.
@@ -62,21 +61,6 @@ class ElfFile(Image, Tables):
             self._file_name(self._tags[tag]) if tag in self._tags else None
             for tag in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH)
         )
-
-    @classmethod
-    def open(cls, path: str | os.PathLike[str], name: str | None = None) -> ElfFile:
-        """Map the file at `path`. Raises `OSError` when it cannot be opened."""
-        name = name or os.fspath(path)
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a FIFO would wait for a writer.
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                raise NotElfError(f"{name} is not an ELF file")
-            file = cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), name)
-            file.identity = status.st_dev, status.st_ino
-            return file
-        finally:
-            os.close(descriptor)
 
     @cached_property
     def is_shared_object(self) -> bool:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import mmap
+import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from .image import NotElfError
+
+_File = TypeVar("_File", bound="File")
 
 
 class Import(NamedTuple):
     name: str
     version: str | None
+    """On Windows, the DLL that is to have it."""
     weak: bool
 
 
@@ -59,3 +67,39 @@ class Tables(ABC):
         return [
             name for name in self.names_containing(prefix) if name.startswith(prefix) and self.provides(name)
         ]
+
+
+class File(Tables):
+    """Tables together with the bytes that they were read from."""
+
+    data: bytes | mmap.mmap
+    name: str
+
+    if TYPE_CHECKING:
+
+        def __init__(self, data: bytes | mmap.mmap, name: str) -> None: ...
+        @property
+        def constants(self) -> tuple[int, int]: ...
+        @property
+        def export_count(self) -> int: ...
+
+    @abstractmethod
+    def section(self, name: str) -> tuple[int, int] | None: ...
+    @abstractmethod
+    def versioned_exports(self) -> Iterator[tuple[str, str | None, bool]]: ...
+
+    @classmethod
+    def open(cls: type[_File], path: str | os.PathLike[str], name: str | None = None) -> _File:
+        """Map the file at `path`. Raises `OSError` when it cannot be opened."""
+        name = name or os.fspath(path)
+        # Opening a FIFO would wait for a writer.
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise NotElfError(f"{name} is not an ELF file")
+            file = cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if status.st_size else b"", name)
+            file.identity = status.st_dev, status.st_ino
+            return file
+        finally:
+            os.close(descriptor)

@@ -8,6 +8,7 @@ from importlib import import_module
 
 from ..environment import Environment, normalize
 from ..link import Files, Process
+from ..platform import of_windows
 from .abi import ABI
 from .framework import Flags, Framework
 
@@ -77,14 +78,16 @@ def is_a_frameworks(symbol: str) -> bool:
 
 
 def probe(environment: Environment) -> list[ABI]:
-    return [abi for framework in every() for abi in framework.probe(environment)]
+    return [abi for framework in every() for abi in framework.builds_in(environment)]
 
 
 def process_with(environment: Environment, abis: Iterable[ABI], files: Files | None = None) -> Process:
     """The model of the environment's interpreter after it has imported each of `abis`."""
     process = Process(files, environment.platform.architecture)
     process.glibc = environment.platform.glibc
-    if environment.start_elsewhere:
+    if environment.platform.is_windows:
+        process = of_windows("loader").WindowsProcess.of(environment, files)
+    elif environment.start_elsewhere:
         environment.start_elsewhere(process)
     else:
         process.start(environment.python)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import zlib
 from collections.abc import Iterable
@@ -9,8 +10,10 @@ from mmap import mmap
 from typing import Any
 
 from .. import frameworks
-from ..elf import ElfFile
+from ..elf import File, reader_of
+from ..platform import WINDOWS
 from .abi import ABI, numbers
+from .framework import Flags
 
 _END = 1 << 20
 
@@ -19,9 +22,9 @@ def build_ids(abi: ABI) -> dict[str, str | None]:
     """Each library's build-id. conda-forge's torch has none, so there its size and its two ends stand in."""
     found: dict[str, str | None] = {}
     for path in abi.libraries:
-        library = ElfFile.open(path)
+        library = reader_of(path).open(path)
         data = library.data
-        found[path.rpartition("/")[2]] = (
+        found[os.path.basename(path)] = (
             library.build_id or f"{len(data)}-{zlib.crc32(data[:_END] + data[-_END:]):08x}"
         )
     return found
@@ -36,10 +39,10 @@ def identity(abi: ABI, ids: dict[str, str | None] | None = None) -> dict[str, An
 def describe(abi: ABI) -> dict[str, Any]:
     """Everything that `abi-pin probe` reports of one installed build."""
     framework = frameworks.get(abi.name)
-    libraries = [ElfFile.open(path) for path in abi.libraries]
+    libraries = [reader_of(path).open(path) for path in abi.libraries]
     needed = [version for library in libraries for _, version in library.needed_versions]
-    flags = framework.flags(abi)
-    is_cxx = bool(framework.namespaces)
+    flags = Flags() if abi.machine == WINDOWS else framework.flags(abi)  # abi-pin builds nothing there.
+    is_cxx = bool(framework.namespaces) and abi.machine != WINDOWS
     return {
         **abi._asdict(),
         "label": abi.label,
@@ -68,7 +71,7 @@ def highest(versions: Iterable[str], family: str) -> str | None:
     return max((version for version in found if version[:1].isdigit()), key=numbers, default=None)
 
 
-def compiler(library: ElfFile) -> str | None:
+def compiler(library: File) -> str | None:
     """The newest compiler named in `.comment`; older ones built the C library's start-up files."""
     if (span := library.section(".comment")) is None:
         return None

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import import_module
 
-from ..elf import ElfError, ElfFile, mangling
+from ..elf import ElfError, File, mangling, reader_of
 from ..environment import Distribution, Environment, distributions_in
 from ..link import Library, Process
+from ..link.names import soname_of
+from ..platform import WINDOWS, Platform
 from ..problems import Kind
 from .abi import ABI, numbers
 
@@ -47,6 +49,8 @@ class Framework:
     """The database can hold its builds."""
     is_never_installed = False
     """It is the user's choice: never installed as a mere dependency. Packages are chosen to fit it."""
+    is_known_on_windows = False
+    """Otherwise it is taken for an ordinary package there."""
     is_slow_to_fetch = False
     """Too large to download unless that is asked for."""
     header_folders: tuple[str, ...] = ()
@@ -80,6 +84,13 @@ class Framework:
     def probe(self, environment: Environment) -> list[ABI]:
         """The builds that `environment` has. Cheap enough to run at import time."""
         raise NotImplementedError
+
+    def builds_in(self, environment: Environment) -> list[ABI]:
+        """As `probe`, for any system."""
+        return self.probe(environment) if self.is_known_on(environment.platform) else []
+
+    def is_known_on(self, platform: Platform) -> bool:
+        return self.is_known_on_windows or not (platform.is_windows and self.library_prefixes)
 
     def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
         raise NotImplementedError
@@ -134,7 +145,7 @@ class Framework:
         return abi.distribution if abi.origin == "pip" else self.distributions[0]
 
     def owns_library(self, name: str) -> bool:
-        return name.startswith(self.library_prefixes)
+        return soname_of(name).startswith(self.library_prefixes)
 
     def owns_symbol(self, symbol: str) -> bool:
         if not self._symbol_hint(symbol):
@@ -145,6 +156,8 @@ class Framework:
 
     def own_imports(self, library: Library) -> list[str]:
         """This framework's symbols that `library` imports."""
+        if library.machine == WINDOWS:
+            return [each.name for each in library.imports if self.owns_library(each.version or "")]
         hinted = filter(self._symbol_hint, [each.name for each in library.imports])
         return list(filter(self.owns_symbol, hinted))
 
@@ -152,6 +165,7 @@ class Framework:
     def _symbol_hint(self) -> Callable[[str], object]:
         """A quick test that all of its symbols pass, and few others."""
         parts = (*self.symbol_prefixes, *(f"{len(name)}{name}" for name in self.namespaces))
+        parts += tuple(f"{name}@@" for name in self.namespaces)
         return re.compile("|".join(map(re.escape, parts))).search
 
     def requirement(self, series: str) -> str:
@@ -170,7 +184,7 @@ class Framework:
         )
         return distribution, "conda" if by_conda else "pip"
 
-    def cxx11_abi(self, library: ElfFile) -> bool | None:
+    def cxx11_abi(self, library: File) -> bool | None:
         """The string ABI of the framework's own symbols.
 
         An old-ABI build also exports `std::__cxx11` templates, from a statically linked libstdc++.
@@ -182,10 +196,10 @@ class Framework:
                 return flag
         return None
 
-    def open_library(self, path: str) -> ElfFile:
+    def open_library(self, path: str) -> File:
         """One of the framework's own libraries, without which it cannot be probed."""
         try:
-            return ElfFile.open(path)
+            return reader_of(path).open(path)
         except OSError as error:
             raise ElfError(f"{self.name} is damaged: cannot read {path}: {error.strerror}") from error
 

@@ -9,6 +9,7 @@ from ..elf import ElfError
 from ..environment import Environment
 from ..files import list_folder, read_text
 from ..link import Process
+from ..platform import WINDOWS, of_windows
 from .abi import ABI, minor_series, numbers
 from .framework import Flags, PythonFramework
 
@@ -35,6 +36,7 @@ set(LIBNVTOOLSEXT "")
 
 class Torch(PythonFramework):
     name = "torch"
+    is_known_on_windows = True
     module = "torch"
     distributions = ("torch",)
     conda_packages = ("pytorch", "libtorch", "pytorch-cpu", "pytorch-gpu")
@@ -73,9 +75,11 @@ class Torch(PythonFramework):
             stated := _assignments(os.path.join(folder, "version.py"))
         ):
             return []
-        lib = _beside_or_in_prefix(folder, "lib", "libc10.so")
-        libraries = tuple(path for name in _LIBRARIES if os.path.exists(path := os.path.join(lib, name)))
-        c10 = self.open_library(os.path.join(lib, "libc10.so"))
+        names, lib = _LIBRARIES, _beside_or_in_prefix(folder, "lib", "libc10.so")
+        if environment.platform.is_windows:
+            names, lib = of_windows("torch").libraries(_LIBRARIES, folder)
+        libraries = tuple(path for name in names if os.path.exists(path := os.path.join(lib, name)))
+        c10 = self.open_library(os.path.join(lib, names[0]))
         distribution, origin = self.installed_as(folder, environment)
         version = stated["__version__"]
         if distribution and numbers(distribution.version) == numbers(version):
@@ -131,6 +135,9 @@ class Torch(PythonFramework):
 
     def load(self, abi: ABI, process: Process) -> None:
         """Follow `torch/__init__.py`: ROCm's wheels, the global dependencies, CUDA's wheels, `torch._C`."""
+        if abi.machine == WINDOWS:
+            of_windows("torch").load(abi, process)
+            return
         wheels = _cuda_wheel_libraries(os.path.dirname(abi.location)) if abi.accelerator != "cpu" else {}
         on_success, on_failure = _preloads(abi.location) if wheels else ([], [])
 
@@ -161,7 +168,7 @@ class Torch(PythonFramework):
     def extras(self, abi: ABI) -> dict[str, str | None]:
         from .details import pybind11_tag
 
-        bindings = [path for path in abi.libraries if path.endswith("libtorch_python.so")]
+        bindings = [path for path in abi.libraries if "torch_python." in os.path.basename(path)]
         try:
             library = self.open_library(bindings[0]) if bindings else None
             return {"pybind11": pybind11_tag(library.data, *library.constants) if library else None}

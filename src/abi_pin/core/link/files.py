@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Set
 
-from ..elf import ElfFile, Tables
+from ..elf import Tables, reader_of
 from .bindings import Bindings
 from .library import Library
 
@@ -72,6 +72,10 @@ class Files:
         if library.identity:
             self._on_disk.setdefault(library.identity, library)
 
+    @property
+    def overlaid(self) -> Iterator[str]:
+        return iter(self._overlay)
+
     def is_overlaid(self, path: str) -> bool:
         return bool(self._overlay) and os.path.normpath(path) in self._overlay
 
@@ -88,7 +92,7 @@ class Files:
             status = os.stat(path)
             identity = status.st_dev, status.st_ino
             if identity not in self._on_disk:
-                self._on_disk[identity] = ElfFile.open(path)
+                self._on_disk[identity] = reader_of(path).open(path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
         except OSError as error:

@@ -86,7 +86,7 @@ class Process:
 
     def copy(self, files: Files | None = None) -> Process:
         """An independent process in the same state, which may see other files."""
-        twin = Process(files or self.files, self.machine, self.library_path)
+        twin = type(self)(files or self.files, self.machine, self.library_path)
         twin.program, twin._resident, twin._ambient = self.program, self._resident, self._ambient
         twin.loaded, twin._names, twin._offered = dict(self.loaded), dict(self._names), self._offered
         twin.glibc, twin._at_start, twin._system = self.glibc, self._at_start, self._system

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .. import frameworks
-from ..elf import ElfFile
+from ..elf import File
 from ..gpu_code import GpuCode
 from ..link.names import accelerator_of, is_vendored
 
@@ -25,7 +25,7 @@ class CudaUse(NamedTuple):
     """Such as `cuda12`, for each shared CUDA runtime that it links."""
 
     @classmethod
-    def of(cls, libraries: Mapping[str, ElfFile]) -> CudaUse:
+    def of(cls, libraries: Mapping[str, File]) -> CudaUse:
         """`libraries` are by their names in the variant. Raises `ElfError` for damaged GPU code."""
         architectures: set[str] = set()
         kernels, links, runtimes, has_trace = [], [], set(), False

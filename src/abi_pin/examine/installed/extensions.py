@@ -34,7 +34,7 @@ def is_for(package: Package, framework: Framework, world: World) -> bool:
 
 
 def has_module(package: Package) -> bool:
-    return any(tags.module_python(binary.name) for binary in package.binaries)
+    return any(tags.module_python(binary.name) or binary.name.endswith(".pyd") for binary in package.binaries)
 
 
 def _links_framework(binary: Binary, package: Package, world: World) -> bool:

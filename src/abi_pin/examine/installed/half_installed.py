@@ -72,7 +72,7 @@ def _lost_files(distribution: Distribution) -> list[str]:
     """Its code, without what people strip from an image, and the marker of a folder that others share."""
     by_folder: dict[str, list[str]] = {}
     for path in distribution.files:
-        if path.endswith(".py") or (".so" in path and is_library_name(path)):
+        if path.endswith(".py") or is_library_name(path):
             folder, _, name = path.rpartition("/")
             by_folder.setdefault(folder, []).append(name)
     lost = []

@@ -65,6 +65,10 @@ class Installation:
                 each.about(project.name, [project.package])
                 for each in missing_variants.unserved(project, target)
             )
+        if world.platform.is_windows:
+            from abi_pin.examine.installed import windows_runtimes
+
+            self._add(windows_runtimes.findings(self._installed, world))
         if folder:
             self._add(shadows(self._environment, folder))
 

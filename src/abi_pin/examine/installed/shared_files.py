@@ -146,7 +146,7 @@ def _extends(package: Package, other: Package, environment: Environment) -> bool
     if not package.name.startswith(f"{other.name}-"):
         return False
     own = set(_files(package, environment)).difference(_files(other, environment))
-    return any(path.endswith((".py", ".so")) and not is_vendored(path) for path in own)
+    return any(path.endswith((".py", ".so", ".pyd")) and not is_vendored(path) for path in own)
 
 
 def _is_frameworks(path: str) -> bool:

@@ -13,7 +13,7 @@ from abi_pin.examine.judge.claims import Label
 from abi_pin.examine.judge.linking import Linked
 
 _PLATFORM = (
-    r"\.(cpython|abi3|pypy)[\w-]*(?=\.so$)|(?<![a-z0-9])(x86[-_]64|amd64|x64|x86|i[36]86|aarch64|arm64"
+    r"\.(cp|abi3|pypy)[\w-]*(?=\.(so|pyd)$)|(?<![a-z0-9])(x86[-_]64|amd64|x64|x86|i[36]86|aarch64|arm64"
     r"|ppc64le|s390x)"
 )
 _FLAVOUR = (

@@ -10,6 +10,7 @@ from abi_pin.binaries.package import Binary, Package
 from abi_pin.core import frameworks
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.inert import quoted
+from abi_pin.core.platform import WINDOWS
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.database import assert_table, extensions
 from abi_pin.database.assert_table import Release
@@ -73,8 +74,9 @@ def _day_of(package: Package) -> str | None:
     """An installer keeps no date, so a public wheel that is installed has that of its release's record."""
     if package.kind != "installed":
         return package.built
-    is_public = any("manylinux" in tag for tag in package.tags)
-    known = extensions.of_release(package.name, package.version or "") if is_public else None
+    machine = WINDOWS if any(WINDOWS in tag for tag in package.tags) else ""
+    is_public = machine or any("manylinux" in tag for tag in package.tags)
+    known = extensions.of_release(package.name, package.version or "", machine) if is_public else None
     return known[1]["built"] if known else None
 
 
@@ -83,7 +85,9 @@ def _not_linking(abi: ABI, possible: Sequence[str], binaries: Sequence[Binary]) 
     from abi_pin.examine.judge import recorded_builds
 
     framework = frameworks.get(abi.name)
-    records = [record for record in recorded_builds.recorded(framework) if record.series in possible]
+    records = [
+        record for record in recorded_builds.recorded(framework, abi.machine) if record.series in possible
+    ]
     linking = {record.series for record in recorded_builds.fitting(framework, binaries, records)}
     # If not even its own series' records will do, it is for a kind of build that none of them is.
     return {record.series for record in records} - linking if abi.series in linking else set()

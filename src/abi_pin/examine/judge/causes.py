@@ -14,6 +14,7 @@ from abi_pin.core.frameworks import ABI
 from abi_pin.core.link import Library, Link, Mapped, Missing
 from abi_pin.core.link.names import RUNTIME_VERSIONS
 from abi_pin.core.link_policy import follows_from_library
+from abi_pin.core.platform import WINDOWS
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.examine.judge import libraries, symbol_families, symbols
 from abi_pin.examine.judge.case import Case
@@ -71,7 +72,7 @@ def _cause(case: Case, missing: Missing) -> _Cause:
     name = missing.name
     if exporter := _exporter(case, name, missing.detail):
         return _Cause(_Why.UNLINKED, exporter)
-    framework = frameworks.of_symbol(name)
+    framework = frameworks.of_library(missing.detail or "") or frameworks.of_symbol(name)
     abi = case.target.abi(framework.name) if framework else None
     if abi and abi.cxx11_abi is not None:
         if _is_of_other_string_abi(case, name, abi):
@@ -211,6 +212,8 @@ def expected_in(missing: Missing, link: Link) -> Mapped | None:
         name for name, version in missing.needed_by.library.needed_versions if version == missing.detail
     )
     stem = next(sources, family.library if family else None)
+    if missing.needed_by.library.machine == WINDOWS:
+        stem = missing.detail
     names = ((mapped, name) for mapped in link.closure[1:] for name in (mapped.name, mapped.library.soname))
     return next((mapped for mapped, name in names if stem and name and name.startswith(stem)), None)
 

@@ -10,7 +10,7 @@ from abi_pin.binaries.package import Binary, Package
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.frameworks import ABI
-from abi_pin.core.link.names import accelerator_of
+from abi_pin.core.link.names import accelerator_of, soname_of
 from abi_pin.core.problems import Finding, Kind, Severity
 from abi_pin.examine.judge import drivers, gpu_fit
 from abi_pin.examine.judge.case import Case
@@ -71,7 +71,7 @@ def _of_framework(case: Case, abi: ABI) -> list[Finding]:
 
 def _kernels(binaries: Sequence[Binary], abis: Sequence[ABI]) -> Kernels:
     files = {each.path: each.gpu_code for each in binaries if each.gpu_code}
-    needed = " ".join(name for each in binaries for name in each.open().needed)
+    needed = " ".join(soname_of(name) for each in binaries for name in each.open().needed)
     releases: list[tuple[int, ...]] = [(int(major),) for major in re.findall(_NAMED_FOR_MAJOR, needed)]
     if not releases:  # It has linked the runtime statically.
         releases = [
@@ -84,7 +84,9 @@ def _kernels(binaries: Sequence[Binary], abis: Sequence[ABI]) -> Kernels:
 
 def _is_of_the_toolkit(library: str) -> bool:
     """Their fat binaries are for one GPU each, or stubs, and say nothing of what the library serves."""
-    library = re.sub(r"[-.][0-9a-f]{8}(?=\.so)", "", library)  # The hash in a vendored library's name.
+    library = re.sub(
+        r"[-.][0-9a-f]{8}(?=\.so)", "", soname_of(library)
+    )  # The hash in a vendored library's name.
     framework = frameworks.of_library(library)
     return bool(
         accelerator_of(library) or library.startswith("libnv") or (framework and not framework.is_imported)

@@ -117,7 +117,9 @@ def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
     absent = {name for row in rows if row.counts for name in row.missing_libraries if is_driver(name)}
     if absent and target.platform.gpus != ():
         yield f"NVIDIA's driver supplies {listed(sorted(absent))}. Without it, as here, that does not load"
-    if rows and not target.platform.has_this_system:
+    if rows and target.platform.is_windows and not target.platform.has_this_system:
+        yield "That machine has Windows' own DLLs, and a recent Visual C++ runtime"
+    elif rows and not target.platform.has_this_system:
         yield "That machine's Python and system libraries have what it needs. Only glibc was checked"
     elif rows and target.environment.is_elsewhere and not target.environment.is_conda:
         yield f"Python {target.platform.python} exports all that it needs of Python"

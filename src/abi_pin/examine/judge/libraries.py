@@ -12,7 +12,7 @@ from abi_pin.core.frameworks import ABI, Framework
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.frameworks.details import highest
 from abi_pin.core.link import Mapped, Missing
-from abi_pin.core.link.names import RUNTIME_VERSIONS, accelerator_of, is_runtime
+from abi_pin.core.link.names import RUNTIME_VERSIONS, accelerator_of, is_runtime, soname_of
 from abi_pin.core.link.search import system_places
 from abi_pin.core.link_policy import Supplier, no_driver, supplier
 from abi_pin.core.problems import Fact, Finding, Kind, Remedy
@@ -108,7 +108,7 @@ def replace_copy(case: Case, library: Mapped, better: str | None) -> Remedy:
 
 def other_copies(case: Case, library: Mapped) -> Iterator[str]:
     """The copies of `library` that lost."""
-    if not case.target.platform.has_this_system:
+    if not case.target.platform.has_this_system or case.target.platform.is_windows:
         return
     prefix = case.target.environment.prefix
     places = [
@@ -171,8 +171,10 @@ def _framework_library(case: Case, framework: Framework, names: list[str], needs
 
 def _accelerator_library(case: Case, names: list[str], needs: str) -> Finding:
     abi = next((abi for name in case.imported for abi in case.target.abis(name)), None)
-    stems = tuple(f"{name.partition('.so')[0]}.so" for name in names)
-    loaded = sorted({mapped.name for mapped in case.process.loaded.values() if mapped.name.startswith(stems)})
+    stems = tuple(f"{soname_of(name).partition('.so')[0]}.so" for name in names)
+    loaded = sorted(
+        {mapped.name for mapped in case.process.loaded.values() if soname_of(mapped.name).startswith(stems)}
+    )
     device = accelerator_of(names[0]) or ""
     required = case.install_requirements(is_nvidias)
     if abi and not abi.accelerator.startswith(device):
@@ -185,7 +187,12 @@ def _accelerator_library(case: Case, names: list[str], needs: str) -> Finding:
     elif required:
         detail = f"{needs}, {_not_found(names)}"
     else:  # Another release of the package would lack it too.
-        advice = f"Install {device.upper()}'s libraries, and put their folder in LD_LIBRARY_PATH"
+        where = (
+            "point CUDA_PATH at them"
+            if case.world.platform.is_windows
+            else "put their folder in LD_LIBRARY_PATH"
+        )
+        advice = f"Install {device.upper()}'s libraries, and {where}"
         detail = inert.lines(f"{needs}, {_not_found(names)}", advice)
         return Finding.error(Kind.CUDA_MISMATCH, detail, _exchange(case, abi), Fact.NO_SUPPLIER)
     return Finding.error(Kind.CUDA_MISMATCH, detail, _exchange(case, abi) or required or _refit(case, abi))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -140,6 +141,8 @@ class Stage:
             process.offer({name: path for name, (path, _) in self._required_libraries.items()})
             link = process.check(path)
             self.assumptions += [f"Its Python code loads {name} from {by} first." for name, by in supplied]
+        if self.target.platform.is_windows:  # It has no global scope.
+            return link, process
         if link.missing_symbols and (toolkit := self._global_toolkit(link)):
             process = process.copy()
             for name, (library, by) in toolkit.items():
@@ -205,7 +208,9 @@ class Stage:
     def _own_names(self) -> Iterator[tuple[str, str]]:
         """Packages preload their own libraries, which then answer to their file names and their sonames."""
         environment = self.target.environment
-        for binary in (*self.binaries, *self.package.neighbours):
+        # Windows has no rpath, so a package's code adds the folder of what it vendors.
+        own = self.package.binaries if environment.platform.is_windows else self.binaries
+        for binary in (*own, *self.package.neighbours):
             library = _opened(binary) if binary.path in self._asked else None
             for name in dict.fromkeys((binary.name, library.soname if library else None)):
                 if name:
@@ -401,7 +406,7 @@ def needed_by(binary: Binary) -> Sequence[str]:
 
 def _must_be_code(binary: Binary) -> bool:
     """`libfoo.so` may be a linker script, or a link that was stored as text. Nothing else has an excuse."""
-    return tags.module_python(binary.name) is not None or not binary.name.startswith("lib")
+    return tags.module_python(binary.name) is not None or not re.match(r"lib.*\.so", binary.name)
 
 
 def _paths(site: str, files: Iterable[str]) -> Iterator[str]:

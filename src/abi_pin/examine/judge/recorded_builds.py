@@ -9,25 +9,33 @@ from itertools import groupby
 from abi_pin.binaries.package import Binary
 from abi_pin.core.elf import ElfError, Tables
 from abi_pin.core.frameworks import Framework
-from abi_pin.core.platform import this_platform
+from abi_pin.core.platform import WINDOWS, this_platform
 from abi_pin.database import catalog
 from abi_pin.database.record import Record
 from abi_pin.examine.judge.verdict import listed
 
 
 @cache
-def recorded(framework: Framework) -> list[Record]:
-    """Each release once: for this machine, unless it is recorded only for another."""
-    records = catalog.builds(framework.name)
-    here = {(each.version, each.origin) for each in records if each.machine == this_platform().architecture}
-    return [
-        e for e in records if e.machine == this_platform().architecture or (e.version, e.origin) not in here
+def recorded(framework: Framework, machine: str = "") -> list[Record]:
+    """Each release once: for this machine, unless it is recorded only for another. Windows has its own."""
+    records = [
+        each for each in catalog.builds(framework.name) if (each.machine == WINDOWS) == (machine == WINDOWS)
     ]
+    own = (
+        WINDOWS
+        if machine == WINDOWS
+        else "x86_64"
+        if this_platform().is_windows
+        else this_platform().architecture
+    )
+    here = {(each.version, each.origin) for each in records if each.machine == own}
+    return [each for each in records if each.machine == own or (each.version, each.origin) not in here]
 
 
 def exporting(framework: Framework, *symbols: str) -> list[Record]:
     """The builds that export all of these."""
-    return [record for record in recorded(framework) if all(map(record.exports, symbols))]
+    machine = WINDOWS if any(symbol.startswith("?") for symbol in symbols) else ""
+    return [record for record in recorded(framework, machine) if all(map(record.exports, symbols))]
 
 
 def fitting(
@@ -41,11 +49,12 @@ def fitting(
         except ElfError:
             continue
     wanted = {each.name for library in libraries for each in library.imports if not each.weak}
-    own = [n for n in wanted if framework.owns_symbol(n) and not any(each.provides(n) for each in libraries)]
+    wanted &= {name for library in libraries for name in framework.own_imports(library)}
+    own = [n for n in wanted if not any(each.provides(n) for each in libraries)]
     needed = {name for library in libraries for name in library.needed if framework.owns_library(name)}
     if not own:
         return []
-    records = recorded(framework) if among is None else among
+    records = recorded(framework, libraries[0].machine) if among is None else among
     return [
         record for record in records if all(map(record.exports, own)) and needed <= _library_names(record)
     ]

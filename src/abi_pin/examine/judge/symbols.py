@@ -34,11 +34,24 @@ class Near(NamedTuple):
 
 def demangle(symbol: str) -> str:
     """`symbol` as a programmer would write it, or as it is when it is no C++ name."""
+    if symbol.startswith("?") and len(symbol) <= _LONGEST_NAME:
+        return _of_microsoft(symbol)
     if not symbol.startswith("_Z") or len(symbol) > _LONGEST_NAME or _may_explode(symbol):
         return symbol
     text = _demangled(symbol) or symbol
     string = "std::__cxx11::string" if "__cxx11::basic_s" in text else "std::string"
     return re.sub(_ALLOCATOR, "", re.sub(_STRING, string, text))
+
+
+def _of_microsoft(symbol: str) -> str:
+    try:
+        from pycxxfilt import demangle as run
+
+        text = run(symbol) or symbol
+    except (ImportError, ValueError):
+        return symbol
+    text = re.sub(r"(?:public|protected|private): |\b(?:class|struct|enum|__cdecl|virtual) ", "", text)
+    return re.sub(_ALLOCATOR, "", re.sub(_STRING, "std::string", text))
 
 
 def _demangled(symbol: str) -> str | None:

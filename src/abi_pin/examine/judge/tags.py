@@ -30,7 +30,7 @@ def objections(package: Package, environment: Environment) -> Iterator[tuple[Kin
 
 def module_python(name: str) -> str | None:
     """The ABI tag in an extension module's file name: `cp311`, `abi3`, `abi3t`, or None when it has none."""
-    if match := re.search(r"\.cpython-(\d+[a-z]*)(-[\w-]+)?\.so$", name):
+    if match := re.search(r"\.cp(?:ython-)?(\d+[a-z]*)(-[\w-]+)?\.(so|pyd)$", name):
         return f"cp{match[1]}"
     match = re.search(r"\.(abi3t?|pypy\d+|graalpy\d*)[\w-]*\.so$", name)
     return match[1] if match else None
@@ -68,7 +68,7 @@ def _tag_objection(package: Package, environment: Environment) -> tuple[Kind, st
     if not any(wheel_tags.fits_machine(tag, machine) for tag in tags):
         built = listed(list(dict.fromkeys(tag.platform for tag in tags)))
         libc = f"glibc {machine.glibc}" if machine.glibc else "musl"
-        here = f"Linux on {machine.architecture} with {libc}"
+        here = "64-bit Windows" if machine.is_windows else f"Linux on {machine.architecture} with {libc}"
         return Kind.SYSTEM_RUNTIME, f"It is built for {built}, and this is {here}"
     if not any(wheel_tags.fits_python(tag, environment.platform) for tag in tags):
         built = listed(list(dict.fromkeys(f"{tag.interpreter}-{tag.abi}" for tag in tags)))

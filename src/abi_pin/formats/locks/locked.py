@@ -175,7 +175,9 @@ def known_hashes(stated: Iterable[str]) -> tuple[tuple[str, str], ...]:
 def suits(filename: str, platform: Platform) -> bool:
     """Whether it is an sdist, or a wheel for this system and architecture."""
     tags = filename.removesuffix(".whl").rpartition("-")[2]
-    is_for_system = tags == "any" or (platform.system in tags and platform.architecture in tags)
+    is_for_system = tags == "any" or (
+        platform.architecture in tags and (platform.is_windows or "linux" in tags)
+    )
     return is_for_system or not filename.endswith(".whl")
 
 
