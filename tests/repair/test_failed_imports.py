@@ -65,6 +65,25 @@ def test_a_newer_importer_comes_first_and_goes_no_further_than_it_must(scene):
     assert repaired(scene, "import addon", "--import") == {"addon": "1.2"}
 
 
+def test_the_provider_moves_before_the_importer_takes_a_new_major_version(scene):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""}, "2.0")
+    releases(scene, "addon", {"1.0": "from base import old", "2.0": "a = 1"}, "1.0")
+    assert repaired(scene, "import addon", "--import") == {"base": "1.0"}
+
+
+def test_a_module_that_the_author_took_for_granted(scene):
+    for version, files in (("80.0", {"pkg_resources.py": "a = 1"}), ("82.0", {})):
+        scene.offer("setuptools", version, {"setuptools/__init__.py": "a = 1", **files}, tag=PURE)
+    releases(scene, "addon", {"1.0": "import pkg_resources"}, "1.0")
+    assert repaired(scene, "import addon", "--import") == {"setuptools": "80.0"}
+
+
+def test_a_part_that_must_be_imported_after_its_whole(scene):
+    releases(scene, "whole", {"1.0": ""}, "1.0", ["whole-binary; extra == 'binary'"])
+    releases(scene, "whole_binary", {"1.0": "import sys\nassert 'whole' in sys.modules"}, "1.0")
+    assert not scene.doctor("--import")["warnings"]
+
+
 def test_a_provider_that_is_too_old_and_a_failure_inside_a_function(scene):
     releases(scene, "base", {"1.0": "", "1.1": "", "1.2": "new = 1", "2.0": "new = 1"}, "1.0")
     releases(scene, "addon", {"1.0": "import base\ndef work(): return base.new"}, "1.0", ["base"])
@@ -95,7 +114,8 @@ def test_one_cure_leads_to_the_next_failure(scene):
 def test_a_cure_that_breaks_another_package_is_undone(scene):
     releases(scene, "base", {"1.0": "old = 1", "2.0": "new = 1"}, "2.0")
     releases(scene, "addon", {"1.0": "from base import old"}, "1.0", ["base"])
-    releases(scene, "other", {"1.0": "from base import new"}, "1.0", ["base"])
+    releases(scene, "between", {"1.0": ""}, "1.0", ["base"])
+    releases(scene, "other", {"1.0": "from base import new"}, "1.0", ["between"])
     before = scene.venv.contents()
     found = scene.doctor("--run", "import addon", "--fix", "--yes", status=1)
     assert "base<=1.0" in found["obstacles"][0]["detail"] and scene.venv.contents() == before
@@ -174,6 +194,7 @@ def test_the_users_own_line(scene):
     assert repaired(scene, "import mine") == {"base": "1.0"}
     for statement in ("assert 0", "raise SystemExit(3)", "import os; os.abort()", "import absent"):
         assert not scene.doctor("--run", statement, "--fix", "--yes", status=1)["applied"]
+    assert scene.doctor("--run", "from torch import gone", "--fix", "--yes", status=1)["obstacles"]
     assert "line of Python" in scene.doctor("--run", "import", status=2)["error"]["message"]
 
 

@@ -137,6 +137,7 @@ class Importer(NamedTuple):
                 timeout=self.timeout,
                 progress=self.progress,
                 may_compile=self.may_compile,
+                title=statement.title,
             )
             chain = json.loads(read_text(report) or "[]")
         return Outcome(self._weigh(statement, run, chain) if run.failure else None, run.mapped)

@@ -31,7 +31,9 @@ def _tell(kind, error, trace, target=target):
         called = re.match(r"(\w+)[\w.]*\(\) ", str(error))
         for title, module in list(sys.modules.items()) if called else ():
             thing = vars(module).get(called.group(1)) if isinstance(module, types.ModuleType) else None
-            used += [title] if title == modules_of(thing)[0] else []
+            function = getattr(thing, "__init__", None) if isinstance(thing, type) else thing
+            if title == modules_of(thing)[0]:
+                used.append(getattr(function, "__globals__", {}).get("__name__", title))
         for frame, line in frames[-1:]:
             text = linecache.getline(frame.f_code.co_filename, line)
             words = frame.f_code.co_names if not text else re.findall(r"(?<![\w.])\w+", text)

@@ -11,7 +11,6 @@ from abi_pin.apply.trials import Trials
 from abi_pin.core import frameworks
 from abi_pin.core.commands import Commands
 from abi_pin.core.elf import ElfError
-from abi_pin.core.environment import normalize
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.frameworks.details import identity
 from abi_pin.core.problems import Fact, Finding, Verb
@@ -63,9 +62,7 @@ class ImportTest(NamedTuple):
         """No requirement need say that a package uses what only the release that goes has."""
         if self.is_skipped or not replaced:
             return self
-        every = world.requirements(world.members.values(), lambda _: False)
-        users = {owner.name for owner, requirement in every if normalize(requirement.name) in replaced}
-        importer = self.importer(world)
+        users, importer = world.users_of(replaced), self.importer(world)
         statements = {name: importer.importing(name) for name in sorted({*users, *replaced} - {*sparing})}
         outcomes = zip(statements.items(), importer.outcomes(list(statements.values())), strict=True)
         return self._replace(

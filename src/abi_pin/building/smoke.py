@@ -53,6 +53,7 @@ def run_snippet(
     timeout: float = SECONDS,
     progress: Progress = processes.silent,
     may_compile: bool = False,
+    title: str | None = None,
 ) -> Run:
     """Run `code` with the folder `first` before the environment's packages, and `target` as a variable."""
     inherited = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
@@ -73,7 +74,9 @@ def run_snippet(
             report.name,
         ]
         merged = {**environment.variables, **own, **(variables or {})}
-        finished = processes.run(command, cwd=cwd, variables=merged, timeout=timeout, progress=progress)
+        finished = processes.run(
+            command, cwd=cwd, variables=merged, timeout=timeout, progress=progress, title=title
+        )
         mapped = frozenset(line[line.find("/") :] for line in read_text(report.name).splitlines())
     crashed = finished.status is not None and not 0 <= finished.status < _WINDOWS_CRASH
     failure = None if finished.status == 0 else f"it {finished.ending}"

@@ -63,7 +63,7 @@ class DoctorResult(NamedTuple):
     choices: tuple[Finding, ...] = ()
     """Where only another framework would help. The `fix` of each changes it, and is never run."""
     imported: int | None = None
-    """How many packages were imported, if that was asked for."""
+    """How many packages imported well, if that was asked for."""
     ran: str | None = None
     """The user's statement."""
     is_by_hand: bool = False

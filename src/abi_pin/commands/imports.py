@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from abi_pin.apply.import_test import Importer, modules_in
+from abi_pin.apply.import_test import Importer, importing, modules_in
 from abi_pin.commands.doctor_result import DoctorResult
 from abi_pin.core import frameworks
 from abi_pin.core.errors import InputError
@@ -47,6 +47,8 @@ def with_imports(result: DoctorResult, importer: Importer) -> DoctorResult:
             continue
         skew: Skew = failure.skew
         culprit = skew.importer.name or name
+        if culprit == name and not skew.provider.name and _is_a_part(name, importer):
+            continue
         # Many imports may go through one fault. The culprit's own shows it best.
         key = (
             (skew.key if skew.importer.name else name)
@@ -57,7 +59,7 @@ def with_imports(result: DoctorResult, importer: Importer) -> DoctorResult:
             found[key] = _weighed(failure.about(culprit), world, is_native=culprit in native)
     problems = [each for each in found.values() if each.is_error]
     warnings = (*result.warnings, *(each for each in found.values() if not each.is_error))
-    result = result._replace(warnings=warnings, imported=len(statements))
+    result = result._replace(warnings=warnings, imported=sum(not each.failure for each in outcomes.values()))
     return result.with_problems(world, *result.problems, *problems)
 
 
@@ -88,6 +90,15 @@ def _without_false_alarms(result: DoctorResult, loaded: Sequence[frozenset[str]]
     return result._replace(problems=tuple(left))
 
 
+def _is_a_part(name: str, importer: Importer) -> bool:
+    """Whether it imports after the package that it is named for, and that requires it. It may insist on that."""
+    environment, members = importer.world.environment, importer.world.members.values()
+    users = [each.name for each in members if each.name != name and name in map(required_name, each.requires)]
+    own = modules_in(environment, name)
+    firsts = filter(None, (modules_in(environment, user) for user in users if name.startswith(user)))
+    return any(not importer.failure(importing(own, first)) for first in firsts)
+
+
 def _pure_packages(world: World) -> Iterator[str]:
     """Yield those that nothing else requires, and those that require a framework under any extra."""
     members = world.members.values()
@@ -108,7 +119,15 @@ def _weighed(failure: Finding, world: World, *, is_native: bool) -> Finding:
     """A package may be installed for a part of it that does without what its import lacks."""
     skew: Skew = failure.skew
     is_framework = any(abi.distribution == failure.subject for abi in world.target.every_abi)
-    if skew.provider.version or (skew.unmet and not is_framework):
+    # What its author took for granted is under no extra.
+    stated = map(
+        required_name, world.members[failure.subject].requires if failure.subject in world.members else ()
+    )
+    if (
+        skew.provider.version
+        or (skew.provider.name and skew.provider.name not in stated)
+        or (skew.unmet and not is_framework)
+    ):
         return _to_be_tried(failure, world, "--import")
     is_optional = Fact.UNDECLARED in failure.facts or (skew.error in _OF_A_PART and not is_native)
     if not failure.is_error or (is_optional and not skew.unmet):

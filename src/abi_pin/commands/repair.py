@@ -16,6 +16,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError
+from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.problems import Fact, Finding, Kind, Verb
 from abi_pin.examine import worlds
 from abi_pin.formats.pixi_project import PixiProject
@@ -134,7 +135,11 @@ class _Repair:
 
     def _can_be_had(self, problem: Finding) -> bool:
         plan = mending.mend(self._world, [problem], self._goal, self._sources, self._choosing.channels)
-        return bool(plan.moves) and not plan.unmet
+        # The user's own packages do not go back by a major version for the sake of a guess.
+        users = self._world.users_of(problem.remedy_packages) - problem.remedy_packages
+        moved = (each for each in plan.moves if each.name in users and each.version and each.replaces)
+        is_drastic = any(numbers(each.version or "")[:1] < numbers(each.replaces or "")[:1] for each in moved)
+        return bool(plan.moves) and not (plan.unmet or is_drastic)
 
     def _replan(self, world: World, done: Plan) -> Plan:
         """Whenever it names a package that the user has not seen, they are asked again."""
@@ -222,7 +227,7 @@ class _Repair:
         lost = [
             each
             for each in found.problems
-            if each.skew and each.is_curable and each.skew.statement in self._trials.lost
+            if each.skew and each.fix and each.skew.statement in self._trials.lost
         ]
         supplied = [each for each in found.problems if each.supplier and each.subject in obstacles]
         obstacles |= {each.subject: self._in_vain(each) for each in lost}

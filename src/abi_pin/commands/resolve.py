@@ -55,7 +55,7 @@ def resolve(arguments: Sequence[str], environment: Environment, options: Options
         plan = solve(world, goal, sources)
         if plan.unmet:
             return view.of(plan)
-        if environment.platform.is_windows:
+        if environment.platform.is_windows and not environment.is_imagined:
             command = steps.speller.by_hand((each.verb, each.name, each.version) for each in plan.moves)
             if options.install and command:
                 from abi_pin.commands.by_hand import refusal

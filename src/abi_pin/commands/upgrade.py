@@ -16,6 +16,7 @@ from abi_pin.commands import by_hand
 from abi_pin.commands.choosing import Choosing
 from abi_pin.commands.doctor_result import PlanRow, described
 from abi_pin.core import frameworks
+from abi_pin.core.commands import Commands
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
 from abi_pin.core.frameworks import ABI
@@ -144,7 +145,7 @@ class _Upgrade:
         plan = self._planned()
         proposal = self._described(plan)
         if self._world.platform.is_windows and not plan.unmet:
-            return proposal._replace(command=by_hand.command_for(proposal.plan, self._world.environment))
+            return self._by_hand(proposal)
         if plan.unmet or not self._agrees(proposal):
             return proposal
         self._shown = {(change.name, change.version) for change in plan.moves}
@@ -157,6 +158,17 @@ class _Upgrade:
             stale = Finding.warning(Kind.STALE_BUILD, "Its installed metadata is that of before the upgrade")
             warnings.append(stale._replace(fix="uv sync --inexact").about(name))
         return self._proposal._replace(plan=self._rows(done), applied=True, warnings=tuple(warnings))
+
+    def _by_hand(self, proposal: UpgradeResult) -> UpgradeResult:
+        environment, warnings = self._world.environment, proposal.warnings
+        if has_guard(environment):
+            held = Finding.warning(
+                Kind.DEPENDENCY_SKEW, "It would stop this. Remove it first, and make it again afterwards"
+            )
+            warnings += (
+                held._replace(fix=Commands(environment).abi_pin("guard", "--remove")).about("guard"),
+            )
+        return proposal._replace(command=by_hand.command_for(proposal.plan, environment), warnings=warnings)
 
     def _planned(self) -> Plan:
         """Settle the goal. A build may take hours and then fail, so it comes only if no wheels will do."""

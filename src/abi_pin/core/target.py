@@ -83,7 +83,9 @@ class Target:
         key = names.union(recorded)
         if key not in self._processes:
             process = base.copy() if base else frameworks.process_with(self.environment, [])
-            for name in sorted(names, key=frameworks.NAMES.index):
+            for name in sorted(
+                (name for name in names if self.abis(name)[0].libraries), key=frameworks.NAMES.index
+            ):
                 frameworks.get(name).load(self.abis(name)[0], process)
             self._processes[key] = process
         return self._processes[key]

@@ -21,7 +21,12 @@ _DETAILS = ("compiler", "cxx_standard", "glibc", "glibcxx", "cxxabi", "extras")
 
 def recordable(environment: Environment) -> list[ABI]:
     """The builds that are Python packages. A record's paths start from site-packages."""
-    return [abi for each in frameworks.every() if each.is_recordable for abi in each.builds_in(environment)]
+    return [
+        abi
+        for each in frameworks.every()
+        if each.is_recordable_for(environment.platform.architecture)
+        for abi in each.builds_in(environment)
+    ]
 
 
 def is_linkable_name(name: str) -> bool:

@@ -112,7 +112,11 @@ def locked(
         world = world.with_members(own)
         # A framework may come as a wheel that only requires another, which has its libraries.
         inner = [each for each in own if not set(own).intersection(world.required_by([each]))]
-        if inner and framework.is_recordable and not (against and against.stands_in_for is framework):
+        if (
+            inner
+            and framework.is_recordable_for(world.platform.architecture)
+            and not (against and against.stands_in_for is framework)
+        ):
             world = world.with_members([inner[0]._replace(record=wheels.record(inner[0], members))])
     if against:
         world = with_build(world, against)

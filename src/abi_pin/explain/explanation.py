@@ -126,7 +126,7 @@ def _note(causes: Sequence[Cause], has_clue: bool, known: Facts, target: Target 
     if has_clue:
         # Files cannot show that a build failed, or what the GPU lacks.
         is_beyond_files = causes[0].kind in (Kind.BUILD_FAILURE, Kind.GPU_ARCH, Kind.DRIVER)
-        if target is None or causes[0].confirmed or is_beyond_files:
+        if target is None or causes[0].confirmed or is_beyond_files or "from_here" in known:
             return None
         return f"Nothing in {target.environment.prefix} confirms this. Is it the environment that failed?"
     subject = "A crash by itself" if "crash" in known else "The text"

@@ -36,7 +36,7 @@ def of_text(paste: Paste, environment: Environment | None = None) -> dict[str, s
     """A text that names no system is taken to be of the `environment`'s, and else of Linux."""
     facts, usual = {}, "windows" if environment and environment.platform.is_windows else "linux"
     if environment and environment.site in paste.text:
-        facts[usual] = "yes"
+        facts |= {usual: "yes", "from_here": "yes"}
     for name, patterns in data("phrases")["facts"].items():
         if match := next(filter(None, map(paste.first, patterns)), None):
             facts[name] = paste.group(match, 1) if match.re.groups else "yes"

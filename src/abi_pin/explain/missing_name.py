@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
+from abi_pin.core.environment import normalize
 from abi_pin.core.files import read_text
 from abi_pin.core.problems import Kind
 from abi_pin.examine import tracebacks
@@ -45,7 +46,8 @@ def _may_be_of_a_release(raised: Raised, type_name: str, line: str) -> bool:
     if re.search("is not a package|unknown location", line):  # Something else hides the package.
         return False
     if not raised.name:
-        return top != raised.module
+        is_installed = raised.callers and "installed" in reading.of_path(raised.callers[-1].file)
+        return top != raised.module or bool(is_installed and tracebacks.project_of(top) != normalize(top))
     if "-packages" in line or "of_framework" in reading.of_module(top):
         return True
     if raised.callers:
@@ -57,6 +59,7 @@ def _sign(raised: Raised, paste: Paste, match: re.Match[str], facts: Facts, worl
     top, word = raised.module.partition(".")[0], raised.name or raised.module.rpartition(".")[2]
     asker = reading.of_path(raised.callers[-1].file) if raised.callers else {}
     known = {**facts, **reading.of_module(top), "lacking": f"{raised.module}.{raised.name}".strip(".")}
+    known |= {} if raised.name or top != raised.module else {"needed": top}
     known = with_known(known | reading.of_caller(raised.callers))
     is_own = bool(top) and asker.get("module") == top
     if is_own or ("installed" not in asker and "local" in reading.place_of(top, paste)):
@@ -115,4 +118,6 @@ def _in_the_files(skew: Skew, world: World) -> dict[str, str]:
     found = found if importer.name else {}
     if provider.version and not has(provider, skew.name) and (not importer.name or has(importer, skew.word)):
         found |= {"confirmed": "yes", "provider": str(provider)}
+    elif importer.name and not provider.version and has(importer, skew.word):
+        found["confirmed"] = "yes"
     return found

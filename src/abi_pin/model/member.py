@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from abi_pin.core import frameworks
+from abi_pin.core.platform import WINDOWS
 
 if TYPE_CHECKING:
     from abi_pin.binaries.package import Package
@@ -105,7 +106,8 @@ class Member(NamedTuple):
     def stands_in_for(self) -> Framework | None:
         """The framework that it is, if it is not installed and can be judged against all the same."""
         framework = None if self.state is State.INSTALLED else frameworks.never_installed(self.name)
-        return framework if framework and (self.record or not framework.is_recordable) else None
+        machine = WINDOWS if self.file and WINDOWS in self.file.filename else ""
+        return framework if framework and (self.record or not framework.is_recordable_for(machine)) else None
 
     @property
     def has_borrowed_record(self) -> bool:

@@ -52,6 +52,8 @@ class Skew(NamedTuple):
         importer, lacking = str(self.importer) or "The code", f"{self.provider.module}.{self.name}".strip(".")
         if self.unmet:
             return f"{importer} requires {', '.join(self.unmet)}"
+        if self.error == "TypeError" and self.name and self.provider.version:
+            return f"{importer} passes {self.name}=, which {self.provider} does not take"
         if lacking and self.provider.version:
             return f"{importer} asks for {lacking}, which {self.provider} lacks"
         return (

@@ -154,6 +154,15 @@ class World:
         followed = (each for _, each in self.requirements(owners, follows) if follows(each))
         return list(dict.fromkeys(self.members[normalize(requirement.name)] for requirement in followed))
 
+    def users_of(self, names: Collection[str]) -> set[str]:
+        """Return the members that require one of these, however indirectly."""
+        every = self.requirements(self.members.values(), lambda _: False)
+        edges = [(owner.name, normalize(requirement.name)) for owner, requirement in every]
+        found = {owner for owner, name in edges if name in names}
+        while more := {owner for owner, name in edges if name in found} - found:
+            found |= more
+        return found
+
     def members_of(self, framework: Framework) -> list[Member]:
         """Return those that bear one of its names."""
         return [member for member in self.members.values() if framework.owns_distribution(member.name)]

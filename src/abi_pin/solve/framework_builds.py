@@ -64,7 +64,7 @@ class FrameworkBuilds:
                 yield build
 
     def lacks_record(self, build: Member) -> bool:
-        return build.record is None and self.framework.is_recordable
+        return build.record is None and self.framework.is_recordable_for(self._platform.architecture)
 
     def record(self, build: Member) -> None:
         """Record it, once and for every later run."""
@@ -111,7 +111,11 @@ class FrameworkBuilds:
                 yield wheel._replace(record=self._record_of(wheel))
 
     def _record_of(self, wheel: Member) -> Record | None:
-        if wheel.file and wheel.file not in self._known and self.framework.is_recordable:
+        if (
+            wheel.file
+            and wheel.file not in self._known
+            and self.framework.is_recordable_for(self._platform.architecture)
+        ):
             record = record_for(wheel.file, self._records, borrows=self._search.world.is_environment)
             can_answer = record and (record.gpu_code is not None or not self._platform.gpus)
             self._known[wheel.file] = record if can_answer else None

@@ -19,6 +19,7 @@ from abi_pin.examine import rule
 from abi_pin.examine.judge import Verdict, judge
 from abi_pin.examine.members import verdict_on
 from abi_pin.examine.requirements import excluding
+from abi_pin.formats.matchspec import nearest_version
 from abi_pin.formats.package_kinds import TIED, cuda_majors
 from abi_pin.formats.requirements import applicable, required_name
 from abi_pin.indexes.transfers import DownloadLimitError
@@ -43,6 +44,7 @@ class Judging:
         )
         self.verdicts: dict[Member, Verdict] = {}
         """The last of each member that fitted."""
+        self._compiled: dict[str, str] = {}
         self._faults: dict[tuple[Member, object], Fault | None] = {}
 
     def verdict(self, member: Member, world: World) -> Verdict | None:
@@ -128,6 +130,8 @@ class Judging:
         search, problems = self._search, rule.problems(verdict)
         if member.stands_in_for:  # Its source has seen to the rest.
             return [problem for problem in problems if Fact.IMPLIED in problem.facts]
+        if later := self._compiled_after(member, verdict):
+            return [Finding.error(Kind.NOT_BUILT, f"It has no binaries, so it is no stand-in for {later}")]
         if not search.is_asked(member.name) and not verdict.frameworks:
             # A dependency's other releases would lack the same library of the system's.
             problems = [problem for problem in problems if Fact.NO_SUPPLIER not in problem.facts]
@@ -137,6 +141,16 @@ class Judging:
             reason for reason in verdict.reasons if reason.is_doubt and Fact.NO_SUPPLIER not in reason.facts
         ]
         return doubts or [Finding.doubt(Kind.NO_EVIDENCE, "Nothing shows which framework it was built for")]
+
+    def _compiled_after(self, member: Member, verdict: Verdict) -> str | None:
+        """A wheel may be tagged for a platform, and have been built without its extension."""
+        if verdict.frameworks:
+            self._compiled[member.name] = member.version
+        later = self._compiled.get(member.name)
+        is_empty = member.is_planned and member.file and not (verdict.binaries or member.is_pure)
+        return (
+            later if is_empty and later and nearest_version(later) > nearest_version(member.version) else None
+        )
 
     def _may_be_unproven(self, member: Member) -> bool:
         """What is there already may stay without evidence, unless the user asks about it."""

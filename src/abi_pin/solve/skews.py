@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 
 from packaging.version import Version
@@ -46,12 +46,15 @@ class Cures:
         if not provider.is_held and self._best:
             is_behind = self._best > provider.version or not provider.party.version
             is_ahead = not is_behind
-        own, newer = iter(() if provider.is_held else self.of_provider()), self._newer()
+        own = iter(() if provider.is_held else self.of_provider())
         if is_behind:
-            bounds = (own, self._older(), newer)
-        else:  # No older importer asks for less of a provider that has moved on.
-            bounds = (_in_turns(newer, own), iter(()) if is_ahead else self._older(), iter(()))
-        yield from ((bound,) for group in bounds for bound in group if bound)
+            bounds = chain(own, self._older(), self._newer())
+        else:  # A new major version may break the user's own code. No older importer suits a later provider.
+            near = self._without_the_name(
+                [each for each in importer.newer if each.major == importer.version.major]
+            )
+            bounds = chain([near], islice(own, 2), self._newer(), own, () if is_ahead else self._older())
+        yield from ((bound,) for bound in bounds if bound)
 
     def of_provider(self) -> Iterator[str | None]:
         provider = self._provider
@@ -185,7 +188,3 @@ def _first(
             return side[bisect_left(side, True, failed + 1, at, key=holds)]
         failed = at
     return None
-
-
-def _in_turns(*groups: Iterator[str | None]) -> Iterator[str | None]:
-    return chain.from_iterable(zip_longest(*groups))

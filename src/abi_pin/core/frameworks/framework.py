@@ -12,9 +12,9 @@ from ..elf import ElfError, File, mangling, reader_of
 from ..environment import Distribution, Environment, distributions_in
 from ..link import Library, Process
 from ..link.names import soname_of
-from ..platform import WINDOWS, Platform
+from ..platform import WINDOWS
 from ..problems import Kind
-from .abi import ABI, numbers
+from .abi import ABI, minor_series, numbers
 
 
 class Flags:
@@ -50,7 +50,7 @@ class Framework:
     is_never_installed = False
     """It is the user's choice: never installed as a mere dependency. Packages are chosen to fit it."""
     is_known_on_windows = False
-    """Otherwise it is taken for an ordinary package there."""
+    """Otherwise only its version counts there."""
     is_slow_to_fetch = False
     """Too large to download unless that is asked for."""
     header_folders: tuple[str, ...] = ()
@@ -87,10 +87,33 @@ class Framework:
 
     def builds_in(self, environment: Environment) -> list[ABI]:
         """As `probe`, for any system."""
-        return self.probe(environment) if self.is_known_on(environment.platform) else []
+        is_known = self.is_known_on_windows or not environment.platform.is_windows
+        return self.probe(environment) if is_known else self.by_version_alone(environment)
 
-    def is_known_on(self, platform: Platform) -> bool:
-        return self.is_known_on_windows or not (platform.is_windows and self.library_prefixes)
+    def is_recordable_for(self, machine: str) -> bool:
+        return self.is_recordable and (self.is_known_on_windows or machine != WINDOWS)
+
+    def by_version_alone(self, environment: Environment) -> list[ABI]:
+        folder = environment.find_package(self.module) if self.module else None
+        if folder is None:
+            return []
+        distribution, origin = self.installed_as(folder, environment)
+        if distribution is None:
+            return []
+        return [
+            ABI(
+                name=self.name,
+                version=distribution.version,
+                series=minor_series(distribution.version),
+                cxx11_abi=None,
+                accelerator="any",
+                machine=environment.platform.architecture,
+                origin=origin,
+                distribution=distribution.name,
+                location=folder,
+                libraries=(),
+            )
+        ]
 
     def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
         raise NotImplementedError

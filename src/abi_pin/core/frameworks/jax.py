@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..environment import Environment, distributions_in
-from .abi import ABI, minor_series
+from .abi import ABI
 from .framework import Flags, Framework
 
 
@@ -18,26 +18,8 @@ class Jax(Framework):
     conda_packages = ("jax",)
 
     def probe(self, environment: Environment) -> list[ABI]:
-        folder = environment.find_package("jax")
-        if folder is None:
-            return []
-        distribution, origin = self.installed_as(folder, environment)
-        if distribution is None:
-            return []
-        return [
-            ABI(
-                name=self.name,
-                version=distribution.version,
-                series=minor_series(distribution.version),
-                cxx11_abi=None,
-                accelerator="any",  # A plugin brings one, and jax is the same build with or without it.
-                machine=environment.platform.architecture,
-                origin=origin,
-                distribution=self.name,
-                location=folder,
-                libraries=(),
-            )
-        ]
+        """A plugin brings an accelerator, and jax is the same build with or without it."""
+        return self.by_version_alone(environment)
 
     def flags(self, abi: ABI, stable_since: str | None = None) -> Flags:
         return Flags()

@@ -105,7 +105,9 @@ class TensorFlow(PythonFramework):
                 process.load(path)
 
     def extras(self, abi: ABI) -> dict[str, str | None]:
-        names = self.open_library(abi.libraries[0]).names_containing("N4absl")
+        names = (
+            name for path in abi.libraries[:1] for name in self.open_library(path).names_containing("N4absl")
+        )
         return {"abseil": next(filter(None, map(mangling.abseil_namespace, names)), None)}
 
 

@@ -38,6 +38,8 @@ def findings(installed: Sequence[Package], world: World) -> Iterator[Finding]:
 
 def _old_runtimes(copies: Sequence[tuple[str, str]], world: World) -> Iterator[Finding]:
     for abi in world.target.imported_abis if copies and not world.stand_ins else ():
+        if not abi.libraries:
+            continue
         library = PeFile.open(abi.libraries[0])
         imported = {each.name for each in library.imports}
         if library.linker < _CONSTANT_MUTEX or "_Mtx_lock" not in imported or "_Mtx_init_in_situ" in imported:
