@@ -91,7 +91,7 @@ def _without_false_alarms(result: DoctorResult, loaded: Sequence[frozenset[str]]
 
 
 def _is_a_part(name: str, importer: Importer) -> bool:
-    """Whether it imports after the package that it is named for, and that requires it. It may insist on that."""
+    """Whether it imports after the package that it is named for and required by. It may insist on that."""
     environment, members = importer.world.environment, importer.world.members.values()
     users = [each.name for each in members if each.name != name and name in map(required_name, each.requires)]
     own = modules_in(environment, name)

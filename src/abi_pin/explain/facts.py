@@ -34,7 +34,8 @@ _ONLY_LOADS = (
 
 def of_text(paste: Paste, environment: Environment | None = None) -> dict[str, str]:
     """A text that names no system is taken to be of the `environment`'s, and else of Linux."""
-    facts, usual = {}, "windows" if environment and environment.platform.is_windows else "linux"
+    facts: dict[str, str] = {}
+    usual = "windows" if environment and environment.platform.is_windows else "linux"
     if environment and environment.site in paste.text:
         facts |= {usual: "yes", "from_here": "yes"}
     for name, patterns in data("phrases")["facts"].items():
