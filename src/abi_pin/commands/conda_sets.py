@@ -50,6 +50,10 @@ class CondaSets:
         """The folders and the requirements files that it installs."""
 
     def report(self) -> Report:
+        if self._platform.is_windows:
+            raise InputError(
+                f"{self._path} is conda's, and those are judged only for Linux", "add --platform linux_x86_64"
+            )
         every = [each for each in self._sets() if each]
         if not every:
             subdir = self._platform.conda_subdir
