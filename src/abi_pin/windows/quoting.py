@@ -9,9 +9,13 @@ _PLAIN = r"[\w.:/\\=+*-]+"
 
 
 def command_line(words: Sequence[str]) -> str:
-    """PowerShell reads a quoted first word as a string, so only the parts of a program's path are quoted."""
-    program, *rest = words
-    return " ".join(["\\".join(map(_quoted, program.split("\\"))), *map(_quoted, rest)])
+    """PowerShell takes a quoted first word for a string, so cmd is asked to call such a program.
+
+    PowerShell then passes on only the quotes around a space, which a requirement may have before `<` or `>`.
+    """
+    if _quoted(words[0]) != words[0]:
+        words = ["cmd", "/c", "call", *(re.sub("(?=[<>])", " ", word, count=1) for word in words)]
+    return " ".join(map(_quoted, words))
 
 
 def _quoted(word: str) -> str:
