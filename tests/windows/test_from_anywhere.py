@@ -122,7 +122,5 @@ def test_an_environment_is_only_planned_for(environment, own_settings):
 
 def test_a_command_for_both_shells():
     words = ["C:\\Program Files\\Py\\python.exe", "-m", "pip", "a==1+cpu", "b<2,>1", "C:\\my wheels\\"]
-    assert (
-        command_line(words)
-        == 'C:\\"Program Files"\\Py\\python.exe -m pip a==1+cpu "b<2,>1" "C:\\my wheels\\\\"'
-    )
+    assert command_line(words[1:]) == '-m pip a==1+cpu "b<2,>1" "C:\\my wheels\\\\"'
+    assert command_line(words[:5]) == f'cmd /c call "{words[0]}" -m pip a==1+cpu "b <2,>1"'

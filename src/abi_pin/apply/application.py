@@ -73,15 +73,13 @@ def apply(
 
 
 def _try_next(failure: FailedTrial, trials: Trials, before: Importer) -> None:
-    """Raise if the plan breaks what ran before, and no trial is to blame or finds a way round."""
+    """Raise if the plan breaks what ran before, and there is no trial to blame."""
     reason = failure.reason
     statement = reason.skew.statement
-    trial = trials.responsible(failure.name, reason)
-    is_harm = statement not in trials.open and not before.failure(statement)
-    if trial := trial or (next(reversed(trials.open.values()), None) if is_harm else None):
-        trials.go_on(trial, reason)
-    elif not is_harm:
+    if statement not in trials.open and before.failure(statement):  # Another fault had hidden it.
         trials.begin(reason)
+    elif trial := trials.responsible(failure.name, reason) or next(reversed(trials.open.values()), None):
+        trials.go_on(trial, reason)
     else:
         raise AbiPinError(f"nothing was changed, since the plan would have broken {failure.name}: {failure}")
 
