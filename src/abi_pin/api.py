@@ -253,7 +253,13 @@ def explain(
         if not text.strip():
             raise InputError("the text is empty")
         target = None if no_env else Target(described(environments.find(python, progress)))
-        return explanation.explain(text, target, _current_folder())
+        result = explanation.explain(text, target, _current_folder())
+        if target and target.platform.is_windows and any(cause.reason.is_curable for cause in result.causes):
+            problems = doctor(python=target.environment.python, progress=progress).problems
+            return result.with_fixes(
+                {problem.subject: problem.fix for problem in problems if problem.is_curable}
+            )
+        return result
 
 
 def resolve(

@@ -51,7 +51,8 @@ def test_a_broken_environment_is_repaired_and_guarded(wine, abi_pin, tmp_path, k
     (problem,) = abi_pin("doctor", *here, status=1)["problems"]
     assert problem["package"] == "torchvision" and problem["fix"].endswith("torchvision==0.22.1")
     (tmp_path / "error.txt").write_text(error)
-    assert abi_pin("explain", on_drive(tmp_path / "error.txt"), *here)["causes"][0]["confirmed"]
+    cause = abi_pin("explain", on_drive(tmp_path / "error.txt"), *here)["causes"][0]
+    assert cause["confirmed"] and cause["fix"] == problem["fix"]
     assert abi_pin("doctor", "--fix", "--yes", *here, status=2)["error"]["fix"] == problem["fix"]
 
     wine.type(problem["fix"], tmp_path)

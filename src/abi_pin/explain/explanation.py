@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from abi_pin.core import inert
@@ -29,6 +29,15 @@ class ExplainResult(NamedTuple):
     @property
     def ok(self) -> bool:
         return bool(self.causes)
+
+    def with_fixes(self, fixes: Mapping[str, str | None]) -> ExplainResult:
+        """Return it with these in place of its own, by package."""
+        reasons = (
+            each.reason._replace(fix=fixes.get(each.reason.subject) or each.fix) for each in self.causes
+        )
+        return self._replace(
+            causes=tuple(each._replace(reason=new) for each, new in zip(self.causes, reasons, strict=True))
+        )
 
     def to_json(self) -> dict[str, Any]:
         causes = [cause.to_json() for cause in self.causes]
