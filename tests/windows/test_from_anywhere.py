@@ -120,6 +120,27 @@ def test_an_environment_is_only_planned_for(environment, own_settings):
     assert "only on Linux" in line and line.endswith(command) and not (environment / "Lib").exists()
 
 
+def test_a_record_with_backslashes(environment):
+    windows.install(environment / "Lib/site-packages", windows.wheel("markupsafe==3.0.2"))
+    (record,) = environment.glob("Lib/site-packages/*/RECORD")
+    record.write_text(record.read_text() + record.read_text().replace("/", "\\"))
+    found = report("doctor", "--python", environment)
+    assert not found["warnings"] and [each["name"] for each in found["examined"]] == ["markupsafe"]
+
+
+def test_a_lock_with_a_wheel_of_nvidias_that_is_only_for_linux(tmp_path, own_settings):
+    make_wheel(tmp_path / "w", "nvidia-part", "1.0", {"part.py": ""}, tag="py3-none-manylinux_2_28_x86_64")
+    table = (
+        "[project]\nname = 'p'\nversion = '1'\nrequires-python = '>=3.10'\ndependencies = ['nvidia-part']\n"
+    )
+    (tmp_path / "pyproject.toml").write_text(table + "[tool.uv]\nno-index = true\nfind-links = ['w']\n")
+    run(UV, "lock", cwd=tmp_path)
+    assert run(
+        UV, "sync", "--frozen", "--dry-run", "--python-platform", "windows", cwd=tmp_path, check=False
+    ).returncode
+    assert "no wheel for" in abi_pin("check", *ON_WINDOWS, cwd=tmp_path, status=1).stdout
+
+
 def test_a_command_for_both_shells():
     words = ["C:\\Program Files\\Py\\python.exe", "-m", "pip", "a==1+cpu", "b<2,>1", "C:\\my wheels\\"]
     assert command_line(words[1:]) == '-m pip a==1+cpu "b<2,>1" "C:\\my wheels\\\\"'

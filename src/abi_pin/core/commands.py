@@ -92,7 +92,8 @@ class Commands:
             words = with_places(words, environment)
         if self._is_for_uv:
             words = tuple(word for word in words if word != "-y")
-            return command_line(["uv", "pip", *words, "--python", environment.python])
+            python = () if environment.is_elsewhere else ("--python", environment.python)
+            return command_line(["uv", "pip", *words, *python])
         program = ["pip"] if self._is_on_path else [environment.python, "-m", "pip"]
         return command_line([*program, *words])
 

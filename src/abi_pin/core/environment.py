@@ -93,8 +93,11 @@ class Distribution:
         """Each row has a path, and may have a hash and a size."""
         import csv
 
+        text = self.read("RECORD")
+        if "\\" in text and os.path.basename(os.path.dirname(self.site)) == "Lib":  # Some wheels for Windows
+            text = "\n".join(dict.fromkeys(text.replace("\\", "/").splitlines()))
         try:
-            return [row for row in csv.reader(io.StringIO(self.read("RECORD"), newline="")) if row]
+            return [row for row in csv.reader(io.StringIO(text, newline="")) if row]
         except csv.Error as error:
             raise InputError(f"{self.info}/RECORD is damaged: {error}") from error
 

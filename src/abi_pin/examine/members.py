@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from abi_pin.binaries.package import Package
@@ -65,6 +66,9 @@ def without_wheel(member: Member, world: World) -> Verdict:
 def _by_files(member: Member, world: World, is_asked: bool) -> Verdict | None:
     if member.stands_in_for:
         return _of_framework(member, world)
+    is_certain = member.locked and member.locked.is_certain and is_nvidias(member.name)
+    if is_certain and not (member.file or member.must_be_built or member.conda):
+        return without_wheel(member, world)
     is_carried = member.name in world.recorded_parts or (
         is_nvidias(member.name) and not (is_asked and world.is_environment)
     )
@@ -142,7 +146,7 @@ def _assumed(build: Member, world: World) -> Iterator[Finding]:
 def _no_file(member: Member, world: World) -> Finding:
     platform, files = world.platform, member.locked.files if member.locked else None
     glibc = f" with glibc {platform.glibc}" if platform.glibc else ""
-    has_python = any(f"-{platform.python_abi}-" in file.filename for file in files or ())
+    has_python = any(re.search(f"-({platform.python_abi}|abi3|none)-", file.filename) for file in files or ())
     detail = f"It has no wheel for Python {platform.python} on {platform.architecture}{glibc}, and no sdist"
     remedy = () if frameworks.never_installed(member.name) else remedies.replace(member.name)
     return Finding.error(Kind.SYSTEM_RUNTIME if has_python else Kind.PYTHON_ABI, detail, remedy)

@@ -83,7 +83,8 @@ def archived_files(package: Package) -> Iterator[tuple[str, str, IO[bytes]]]:
 def installed_package(environment: Environment, name: str) -> Package:
     """An installed distribution or conda package. Raises `InputError` when there is none."""
     if (package := _find(environment, name)) is None:
-        raise InputError(f"{name} is neither a file nor a package installed in {environment.prefix}")
+        where = "a described environment" if environment.is_imagined else environment.prefix
+        raise InputError(f"{name} is neither a file nor a package installed in {where}")
     return package
 
 

@@ -104,7 +104,7 @@ def _same_build(step: Step, world: World, sources: Sources) -> Change:
             speller.abi_pin("doctor", "--fix", page.option, page.address) for page in speller.pages(name)
         )
         raise UnavailableError(
-            f"A wheel of {name} {version}{sources.not_found(name).removeprefix(name)}", next(fixes, None)
+            sources.not_found(name).replace(name, f"a wheel of {name} {version}", 1), next(fixes, None)
         )
     installed = world.environment.distributions.get(name)
     tags = set(header_values(installed.read("WHEEL"), "Tag")) if installed else set()

@@ -49,19 +49,18 @@ def read_layout(python: str) -> tuple[str, str, str, str, list[str]]:
 
 
 def dll_folders(environment: Environment) -> Iterator[tuple[str, str]]:
-    if environment.is_imagined:
+    if environment.is_imagined and not environment.platform.has_this_system:
         return
-    for prefix in dict.fromkeys((environment.prefix, base_of(environment))):
+    folder = os.path.dirname(environment.python)  # One that is imagined would be made from this Python.
+    for prefix in dict.fromkeys(
+        (environment.prefix, venv_settings(os.path.dirname(folder)).get("home", folder))
+    ):
         yield prefix, "Python's folder"
         yield os.path.join(prefix, "Library", "bin"), "conda's folder"  # torch adds it in a venv too.
     if environment.platform.has_this_system:
         yield os.path.join(os.environ.get("SYSTEMROOT", "C:\\Windows"), "System32"), "the system"
         if toolkit := os.environ.get("CUDA_PATH"):  # What needs the toolkit adds it.
             yield from ((os.path.join(toolkit, *parts), "CUDA_PATH") for parts in (["bin"], ["bin", "x64"]))
-
-
-def base_of(environment: Environment) -> str:
-    return venv_settings(environment.prefix).get("home", environment.prefix)
 
 
 def _series_in(folder: str) -> str | None:

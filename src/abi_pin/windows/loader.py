@@ -22,7 +22,9 @@ from abi_pin.windows import layout
 from abi_pin.windows.pe import PeFile
 
 _MOST_FORWARDS = 8
-_SPELLINGS = WeakKeyDictionary[Files, dict[str, str]]()
+_OVERLAID = WeakKeyDictionary[Files, dict[str, str]]()
+_LISTED = WeakKeyDictionary[object, dict[str, dict[str, str]]]()
+"""Each folder, for as long as the files that were opened in it are kept."""
 
 
 class WindowsProcess(Process):
@@ -59,19 +61,20 @@ class WindowsProcess(Process):
     def _places(self, name: str, requester: Mapped) -> Iterator[tuple[str, str]]:
         *_, opened = requester.lineage()
         for folder, rule in ((os.path.dirname(opened.path), f"the folder of {opened.name}"), *self.folders):
-            yield self._as_spelt(os.path.join(folder, name)), rule
+            if path := self._as_spelt(folder, name) if name else folder:
+                yield path, rule
         if name in self._offered:
             yield self._offered[name], "being preloaded from Python"
 
-    def _as_spelt(self, path: str) -> str:
-        """Case does not matter to Windows, and it does to an overlay and to this machine's disk."""
-        if self.files not in _SPELLINGS:
-            _SPELLINGS[self.files] = {each.lower(): each for each in self.files.overlaid}
-        if laid := _SPELLINGS[self.files].get(os.path.normpath(path).lower()):
-            return laid
-        folder, name = os.path.split(path)
-        listed = () if self.platform.has_this_system else list_folder(folder)
-        return os.path.join(folder, next((each for each in listed if each.lower() == name), name))
+    def _as_spelt(self, folder: str, name: str) -> str | None:
+        """Case does not matter to Windows, and it does to an overlay and to Linux's disk."""
+        if self.files not in _OVERLAID:
+            _OVERLAID[self.files] = {each.lower(): each for each in self.files.overlaid}
+        listings = _LISTED.setdefault(self.files.bindings, {})
+        if folder not in listings:
+            listings[folder] = {each.lower(): os.path.join(folder, each) for each in list_folder(folder)}
+        laid = _OVERLAID[self.files].get(os.path.normpath(os.path.join(folder, name)).lower())
+        return laid or listings[folder].get(name)
 
     def _unbound(self, examined: list[Mapped], closure: list[Mapped]) -> Iterator[Missing]:
         for mapped in examined:

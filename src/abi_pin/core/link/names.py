@@ -48,7 +48,7 @@ def is_vendored(path: str) -> bool:
 
 def accelerator_of(name: str) -> str | None:
     """`cuda` or `rocm`, for a library of one of those toolkits."""
-    if re.match(_CUDA, soname_of(name)):
+    if re.match(_CUDA, soname_of(name), re.IGNORECASE):
         return "cuda"
     if re.match(_ROCM, name):
         return "rocm"
