@@ -115,7 +115,7 @@ def test_a_project_key_of_the_wrong_type(tmp_path, command, key):
 
 
 @pytest.mark.parametrize(
-    ("word", "status", "said"), [("--version", 0, "version"), ("restore", 2, "Linux only")]
+    ("word", "status", "said"), [("--version", 0, "version"), ("restore", 2, "only on Linux")]
 )
 def test_a_system_without_the_signals_and_modules_of_linux(word, status, said):
     code = """import click, signal, sys

@@ -63,7 +63,7 @@ def test_no_date_would_prove_a_wheel_on_an_older_torch_than_it_pins():
 def test_what_is_not_judged_would_fail_the_judge(build):
     world = world_of(catalog.find(build, "pip", "x86_64"))
     (abi,), spared = world.target.imported_abis, 0
-    for releases in known_releases.shipped("torch", PLATFORM.python_abi).values():
+    for releases in known_releases.shipped("torch", PLATFORM).values():
         for release in releases[::4] if "conda" in build else releases:
             if known_releases.by_record(release, abi):
                 assert rule.problems(judge(release.needs(), world, quick=True)), release.title
@@ -77,7 +77,7 @@ def test_another_pythons_wheel_gets_the_same_answer():
     other.environment.platform = other.platform = PLATFORM._replace(python="3.13.0")
     for name in ("torchcodec", "torchvision", "torchrl"):
         ours, theirs = (
-            known_releases.fits(known_releases.shipped("torch", each.platform.python_abi)[name], each)
+            known_releases.fits(known_releases.shipped("torch", each.platform)[name], each)
             for each in (world, other)
         )
         assert [fit.standing for fit in ours] == [fit.standing for fit in theirs]

@@ -299,6 +299,7 @@ RUN_BY = {
     "test_no_name_is_taken_while_an_index_cannot_be_read": {"add --skip-index"},
     "test_a_python_that_is_only_on_the_path_is_not_changed": {"add --python"},
     "test_doctor_notices_a_stale_guard_and_its_fix_renews_that": {"abi-pin guard"},
+    "test_a_broken_environment_is_repaired_and_guarded": {"pip install --no-deps", "abi-pin guard --remove"},
     "test_a_damaged_package_comes_back_by_pixi": {"pixi install"},
     "test_another_framework_is_a_choice_and_is_never_made": {"abi-pin upgrade --yes"},
     "test_it_asks_then_moves_all_and_the_guard_too": {"abi-pin upgrade"},

@@ -174,7 +174,7 @@ def test_nvml_tells_this_machine_s_gpus(cuda_torch, tmp_path):
         (["--gpu", "none", "--gpu", "8.9"], "or only none"),
         (["--driver", "12.4"], "not CUDA's"),
         (["--python-version", "312"], "such as 3.12"),
-        (["--platform", "win_amd64"], "Linux tag"),
+        (["--platform", "macosx_11_0_arm64"], "takes a tag"),
     ],
 )
 def test_a_wrong_description_is_refused(flags, words):
