@@ -49,7 +49,7 @@ setup(packages=["ops"], ext_modules=[Extension("ops._C", [])], cmdclass={"build_
 """
 USE = "import ops, torch; torch.set_num_threads(3); print(ops.library.threads())"
 TABLE = '[tool.abi-pin.components.torch]\nframework = "torch"\nbuilder = "pep517"\n'
-SYSTEMS = pytest.mark.parametrize("system", ["cmake", "setuptools"])
+SYSTEMS = pytest.mark.parametrize("system", ["cmake", pytest.param("setuptools", marks=pytest.mark.slow)])
 
 
 def project_files(system):

@@ -20,7 +20,7 @@ MAKEFILE = """_C.so:
 USE = "import ops; print(ops.library.apply(20))"
 
 
-@pytest.fixture(params=["ccache", "sccache"])
+@pytest.fixture(params=["ccache", pytest.param("sccache", marks=pytest.mark.slow)])
 def cache(request, tmp_path_factory, monkeypatch):
     """The program, with an empty cache and a server of its own, and first on PATH."""
     folder = tmp_path_factory.mktemp("cache")
@@ -44,7 +44,7 @@ def misses(cache):
     return int(re.search(r"(?m)^cache_miss\t(\d+)", run(cache, "--print-stats").stdout)[1])
 
 
-@pytest.mark.parametrize("is_projects_own", [False, True])
+@pytest.mark.parametrize("is_projects_own", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_sdist_is_compiled_once_for_each_abi(make_venv, toy, links, cache, is_projects_own):
     makefile = MAKEFILE.replace("$(LAUNCHER)", cache.name if is_projects_own else "")
     venv, compiled = make_venv(), []

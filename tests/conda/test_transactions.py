@@ -99,6 +99,7 @@ def test_python_may_take_another_patch_release_but_no_other_minor(tool, stack):
     assert (environment.site / "README.txt").read_text() == f"{SERIES}.0"
 
 
+@pytest.mark.slow
 def test_a_library_that_a_wheel_links_stays(stack):
     folder = stack.folder
     (folder / "codec.c").write_text("int decode() { return 1; }")
@@ -160,6 +161,7 @@ def test_one_that_is_killed_is_undone_by_restore(tool, stack):
     assert environment.contents() == before
 
 
+@pytest.mark.slow
 def test_upgrade_moves_condas_framework_and_its_guard(tool, stack):
     environment = stack.environment("vision", tool=tool)
     repair(environment)

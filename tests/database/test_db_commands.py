@@ -168,6 +168,7 @@ def test_a_merge_takes_all_or_nothing(builds, tmp_path, monkeypatch):
     assert catalog.added() == []
 
 
+@pytest.mark.slow
 def test_verify_finds_damage_and_a_record_that_misdescribes_its_build(
     snapshot_of, make_venv, record_of, home
 ):

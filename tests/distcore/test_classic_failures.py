@@ -181,6 +181,7 @@ for attempt in range(2):
 """
 
 
+@slow
 def test_an_import_works_whole_or_raises_one_error(jobs, toy, make_venv):
     venv = make_venv("2.13.0")
     toy.extension(venv.site / "naive/ops.so", "2.5.1")

@@ -44,7 +44,9 @@ def test_collectives_are_right_with_the_check_off(jobs):
     jobs.passes(TORCH, "parity.py", "torch", ranks=3, env={"DISTCORE_CHECK": 0})
 
 
-@pytest.mark.parametrize("script", ["torch_semantics.py", "torch_training.py", "torch_loops.py"])
+@pytest.mark.parametrize(
+    "script", ["torch_semantics.py", "torch_training.py", pytest.param("torch_loops.py", marks=slow)]
+)
 @pytest.mark.parametrize(
     ("name", "ranks"),
     [
@@ -74,7 +76,7 @@ def test_the_rest_of_horovods_names(jobs, name, mpi):
 @pytest.mark.parametrize(
     ("name", "backend", "launcher"),
     [
-        (TORCH, "aot_eager", "mpich"),
+        pytest.param(TORCH, "aot_eager", "mpich", marks=slow),
         pytest.param(TORCH, "inductor", "torchrun", marks=slow),
         pytest.param("torch-2.14.1", "inductor", "mpich", marks=slow),
     ],

@@ -63,7 +63,7 @@ def replace_torch(venv, name):
             run("cp", "-alf", entry, venv.site)
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("installer", [pytest.param("pip", marks=pytest.mark.slow), "uv"])
 def test_beside_torch_alone_it_installs_nothing_of_anyone_elses(shared, tmp_path, bare, installer):
     abi_pin("publish", wheelhouse(shared, "torch-2.13.0"), "--to", tmp_path / "site")
     venv = clone("torch-2.13.0", tmp_path / "env")

@@ -223,7 +223,7 @@ def test_resolve_installs_from_the_index_and_takes_nothing_of_a_strangers(framew
     assert_computes(environment, version, bare)
 
 
-@pytest.mark.parametrize("tool", ["pip", "uv", "resolve"])
+@pytest.mark.parametrize("tool", [pytest.param("pip", marks=pytest.mark.slow), "uv", "resolve"])
 def test_an_index_takes_a_release_under_one_name_and_its_users_upgrade(
     framework, project, bare, tmp_path, tool
 ):

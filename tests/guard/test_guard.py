@@ -28,7 +28,7 @@ def typed(steps, command, **options):
     return run("sh", "-ec", "; ".join([*(step["fix"] for step in steps), command]), **options)
 
 
-@pytest.mark.parametrize("tool", ["old pip", "new pip", "uv"])
+@pytest.mark.parametrize("tool", [pytest.param("old pip", marks=pytest.mark.slow), "new pip", "uv"])
 def test_a_plain_install_keeps_torch_and_takes_what_fits(index, toy, tmp_path, tool):
     venv = Venv.create(tmp_path / "with space", pip=tool == "old pip")
     toy.install(venv.adopt(real("current-pip")) if tool == "new pip" else venv, "2.5.1")
@@ -45,8 +45,10 @@ def test_a_plain_install_keeps_torch_and_takes_what_fits(index, toy, tmp_path, t
     assert versions_in(venv)["torch"] == "2.7.1"
 
 
-@pytest.mark.parametrize("place", ["env0/pip.conf", "user-configuration/pip/pip.conf"])
-@pytest.mark.parametrize("section", ["global", "install"])
+@pytest.mark.parametrize(
+    "place", ["env0/pip.conf", pytest.param("user-configuration/pip/pip.conf", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("section", ["global", pytest.param("install", marks=pytest.mark.slow)])
 def test_the_users_own_constraints_stay_in_force(index, make_venv, pure, tmp_path, place, section):
     venv = make_venv("2.5.1", pip=True)
     for version in ("1.0", "2.0"):
@@ -92,7 +94,9 @@ def test_jax_alone_is_held(index, make_venv, pure):
     assert versions_in(venv)["jax"] == versions_in(venv)["jaxlib"] == "0.4.30"
 
 
-@pytest.mark.parametrize("variable", ["PIP_CONSTRAINT", "PIP_CONFIG_FILE"])
+@pytest.mark.parametrize(
+    "variable", ["PIP_CONSTRAINT", pytest.param("PIP_CONFIG_FILE", marks=pytest.mark.slow)]
+)
 def test_where_pip_cannot_be_told_it_says_what_to_type(index, make_venv, variable):
     venv, env = make_venv("2.5.1", pip=True), {variable: "/dev/null"}
     guard(venv, "audio")
@@ -102,7 +106,15 @@ def test_where_pip_cannot_be_told_it_says_what_to_type(index, make_venv, variabl
         assert "audio-1.0" in typed(steps, f"{venv.python} -m pip install --dry-run audio", env=env).stdout
 
 
-@pytest.mark.parametrize("damage", ["torch", "pip.conf", "abi-pin-guard.txt", "new constraint"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "torch",
+        pytest.param("pip.conf", marks=pytest.mark.slow),
+        pytest.param("abi-pin-guard.txt", marks=pytest.mark.slow),
+        pytest.param("new constraint", marks=pytest.mark.slow),
+    ],
+)
 def test_doctor_notices_a_stale_guard_and_its_fix_renews_that(index, make_venv, tmp_path, damage):
     venv = make_venv("2.5.1", pip=True)
     guard(venv, "audio")
@@ -135,6 +147,7 @@ def test_out_only_writes_a_file_that_both_installers_take(index, make_venv, tmp_
     venv.run(RUNS)
 
 
+@pytest.mark.slow
 def test_numpy_is_bounded_where_a_binary_needs_it(tmp_path):
     venv = clone("torch-2.13.0", tmp_path / "env")
     venv.uv("install", "numpy==1.26.4", "fast-histogram==0.12")
@@ -144,7 +157,7 @@ def test_numpy_is_bounded_where_a_binary_needs_it(tmp_path):
     venv.run("import fast_histogram")
 
 
-@pytest.mark.parametrize("pip", ["old", "new"])
+@pytest.mark.parametrize("pip", [pytest.param("old", marks=pytest.mark.slow), "new"])
 def test_an_sdist_that_builds_with_another_torch_installs_or_is_warned_of(index, make_venv, pure, links, pip):
     venv = make_venv("2.5.1", pip=pip == "old").adopt(real("current-pip"))
     wheel = pure("addon", "1.0")

@@ -31,7 +31,7 @@ def held(venv):
     return versions_in(venv)["torch"], versions_in(venv)["audio"]
 
 
-@pytest.mark.parametrize("venv", ["pip", "uv"], indirect=True)
+@pytest.mark.parametrize("venv", [pytest.param("pip", marks=pytest.mark.slow), "uv"], indirect=True)
 def test_it_asks_then_moves_all_and_the_guard_too(venv):
     constraints = report("guard", "audio", "--python", venv.python)["file"]
     env, before = {"UV_CONSTRAINT": constraints}, venv.contents()
@@ -160,7 +160,7 @@ def test_one_that_is_killed_is_undone_by_restore(index, venv, links, toy, tmp_pa
     assert venv.contents() == before
 
 
-@pytest.mark.parametrize("is_packaged", [False, True])
+@pytest.mark.parametrize("is_packaged", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_uv_project_changes_with_it(uv_project, tmp_path, is_packaged):
     more = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n' * is_packaged
     (tmp_path / "app/src/app").mkdir(parents=True)

@@ -304,6 +304,7 @@ def test_the_output_ends_with_the_problem_the_verdict_and_one_fix(index, app):
     assert sum("Fix:" in line for line in lines) == 1
 
 
+@pytest.mark.slow
 def test_the_hook_stops_a_commit_until_the_lock_is_mended(tmp_path, request):
     """pre-commit installs abi-pin from a repository, with this machine's own indexes."""
     source, variables = tmp_path / "abi-pin", {"PRE_COMMIT_HOME": tmp_path / "pre-commit"}

@@ -252,7 +252,10 @@ def test_poetrys_groups_need_its_lock(index, app):
     assert failing(app.run(app.check(status=2)["error"]["fix"]).check(status=1)) == ["audio"]
 
 
-@pytest.mark.parametrize(("tool", "excluded"), [("uv", ">=3.10"), ("poetry", ">=3.10"), ("poetry", "<3.30")])
+@pytest.mark.parametrize(
+    ("tool", "excluded"),
+    [("uv", ">=3.10"), pytest.param("poetry", ">=3.10", marks=pytest.mark.slow), ("poetry", "<3.30")],
+)
 def test_a_fix_suits_every_python_of_the_project(index, app, release, tool, excluded):
     newer = release("audio", "1.2", "2.5.1", ["torch==2.5.1"], headers=[f"Requires-Python: {excluded}"])
     index.publish(newer, requires_python=excluded if tool == "uv" else None)

@@ -126,7 +126,7 @@ def test_a_wheel_for_another_python_is_not_tried_and_that_is_said(tmp_path):
     assert "no install is tried of plain" in abi_pin("publish", wheel, "--to", tmp_path / "site").stderr
 
 
-@pytest.mark.parametrize("has_pip", [True, False])
+@pytest.mark.parametrize("has_pip", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_it_is_installed_and_imported_in_a_copy(dist, place, make_venv, has_pip):
     environment = make_venv("0.13.0", pip=has_pip)
     before = environment.contents()

@@ -57,6 +57,7 @@ def test_a_version_that_is_not_the_backends_fails_before_the_compile(places, pyt
     assert "says version 2.0+torch0.7.1, not 1.9" in said
 
 
+@pytest.mark.slow
 def test_resolve_and_recipes_ask_the_backend_too(places, make_venv, tmp_path, build_requirements):
     source, environment = write(tmp_path / "source", setup_py=SETUP), make_venv("0.7.1", pip=True)
     abi_pin("init", source, "--python", environment.python)

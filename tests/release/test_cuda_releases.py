@@ -80,6 +80,7 @@ def test_the_manifest_has_the_architectures_that_cuobjdump_finds(release, tmp_pa
     assert f"{CUDA} (compute_90, sm_80, sm_90)" in (release / "said").read_text()
 
 
+@pytest.mark.slow
 def test_another_architecture_list_gives_another_binary(project, release, tmp_path):
     with_kernel(project, 'accelerator = "cuda"')
     for stated, expected, status in (

@@ -32,6 +32,7 @@ def test_each_framework_is_provisioned_and_the_table_says_what_happened(project,
     assert len(labels_in(one(tmp_path / "out", "*.whl"))) == 4
 
 
+@pytest.mark.slow
 def test_entries_that_are_built_apart_merge_into_the_release_that_is_built_at_once(
     project, options, toy, tmp_path
 ):

@@ -107,7 +107,7 @@ def upgrade(request, tmp_path, shared):
     return Upgrade(tmp_path, getattr(request, "param", "uv"), shim / "faults.so")
 
 
-@pytest.mark.parametrize("upgrade", ["pip", "uv"], indirect=True)
+@pytest.mark.parametrize("upgrade", [pytest.param("pip", marks=pytest.mark.slow), "uv"], indirect=True)
 @pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_fault_at_any_step(upgrade, is_thorough):
     done, steps = upgrade.attempt()
@@ -166,6 +166,7 @@ def test_restoring_removes_a_command_that_uv_had_not_finished(upgrade):
     assert [each.exists() for each in (earlier, unfinished, users)] == [True, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("upgrade", ["pip"], indirect=True)
 def test_restoring_removes_a_data_folder_that_pip_had_set_aside(upgrade):
     """This installer is killed at the moment that it has renamed that folder."""
