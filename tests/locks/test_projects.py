@@ -92,6 +92,22 @@ def test_poetrys_lock_that_is_out_of_date_is_refused_as_poetry_would(index, app)
     assert failing(app.run(error["fix"]).check(status=1)) == ["audio"]
 
 
+@pytest.mark.parametrize(
+    "tables",
+    [
+        '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "2.5.1"',
+        '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n[dependency-groups]\n'
+        'dev = ["torch==2.5.1"]\n[tool.poetry.group.more.dependencies]',
+    ],
+)
+def test_an_edit_to_poetrys_own_tables_outdates_its_lock(index, app, tables):
+    source = f'[[tool.poetry.source]]\nname = "ours"\nurl = "{index.index}"\n'
+    app.write("pyproject.toml", f'{source}{tables}\naudio = "1.0"').run("poetry lock").check(status=0)
+    app.write("pyproject.toml", f'# The same.\n{source}{tables}\naudio="1.0"').check(status=0)
+    app.write("pyproject.toml", f'{source}{tables}\naudio = "2.0"').run("! poetry check --lock")
+    assert failing(app.run(app.check(status=2)["error"]["fix"]).check(status=1)) == ["audio"]
+
+
 def test_uvs_lock_that_is_out_of_date_is_judged_as_uv_would_make_it_again(index, app):
     app.requires("torch==2.5.1").run("uv lock").check(status=0)
     found = app.requires("torch", "audio").check(status=1)

@@ -23,6 +23,7 @@ from abi_pin.examine.reading import Wheels
 from abi_pin.formats.declarations import MAIN, Declarations
 from abi_pin.formats.locks import read_lock, selections
 from abi_pin.formats.locks.locked import Lock
+from abi_pin.formats.locks.poetry import PoetryLock
 from abi_pin.formats.locks.pylock import PyLock
 from abi_pin.formats.locks.selections import Selection
 from abi_pin.formats.locks.uv import UvLock
@@ -100,9 +101,12 @@ def _relocked(reader: SetReader, lock: Lock, project: Declarations) -> Iterator[
     environment, _ = reader.with_python(lock.path, lock.requires_python)
     is_uv = isinstance(lock, UvLock)
     policy = reader.of_uv(project.folder, environment).policy if is_uv else Policy()
-    if isinstance(lock, PyLock) or not (
-        why := projects.why_stale(lock, project, policy, environment.platform)
-    ):
+    why = (
+        None if isinstance(lock, PyLock) else projects.why_stale(lock, project, policy, environment.platform)
+    )
+    if not why and isinstance(lock, PoetryLock) and not lock.was_made_from(project):
+        why = f"{project.path} has changed since"
+    if not why:
         return
     problem = f"{lock.path} is out of date: {why}"
     if not is_uv or MAIN not in project.lists:

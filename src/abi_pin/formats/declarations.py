@@ -63,13 +63,13 @@ class Declarations:
         from abi_pin.core.variants.pyproject import read_pyproject
 
         self.folder, self.path = folder, os.path.normpath(os.path.join(folder, "pyproject.toml"))
-        self._document = read_pyproject(folder) if os.path.isfile(self.path) else {}
-        if (key := misfit(self._document, _SHAPE)) is not None:
+        self.document = read_pyproject(folder) if os.path.isfile(self.path) else {}
+        if (key := misfit(self.document, _SHAPE)) is not None:
             raise InputError(
                 f"{self.path}: {key[1:]} is not of the type that the standard for this file gives it"
             )
-        self.project: dict[str, Any] = self._document.get("project", {})
-        self.tools: dict[str, Any] = self._document.get("tool", {})
+        self.project: dict[str, Any] = self.document.get("project", {})
+        self.tools: dict[str, Any] = self.document.get("tool", {})
         self._uv: dict[str, Any] = self.tools.get("uv", {})
 
     @cached_property
@@ -184,7 +184,7 @@ class Declarations:
 
     @cached_property
     def _groups(self) -> dict[str, list[Any]]:
-        groups = {normalize(name): each for name, each in self._document.get("dependency-groups", {}).items()}
+        groups = {normalize(name): each for name, each in self.document.get("dependency-groups", {}).items()}
         if "dev-dependencies" in self._uv:
             groups["dev"] = [*groups.get("dev", ()), *self._uv["dev-dependencies"]]
         return groups

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -24,6 +26,7 @@ from abi_pin.formats.locks.locked import (
 )
 from abi_pin.formats.wheel_tags import admits_python
 
+_FIRST_KEYS = ("dependencies", "dev-dependencies", "source", "extras")
 _FILES = [{"file": str, "hash?": str}]
 _PACKAGE = {
     "name": str,
@@ -48,6 +51,11 @@ class PoetryLock(Lock):
     def __init__(self, path: str, document: Document) -> None:
         super().__init__(path, document, _SHAPE, document["metadata"].get("lock-version", "1.0"))
         self.requires_python = _as_specifier(document["metadata"].get("python-versions", "*"))
+
+    def was_made_from(self, project: Declarations) -> bool:
+        """Poetry's own test: a digest of what the project asks for."""
+        stated = self.document["metadata"].get("content-hash")
+        return not stated or not project.document or stated in map(_digest, _digested(project))
 
     def choices(self, platform: Platform) -> Choices:
         entries = self.document.get("package", [])
@@ -106,6 +114,24 @@ class PoetryLock(Lock):
             dependencies=dependencies,
             options=options,
         )
+
+
+def _digested(project: Declarations) -> list[Document]:
+    """Return what Poetry 1 would digest, what 2.0 would, and what 2.3 would."""
+    own = _only(project.tools.get("poetry", {}), *_FIRST_KEYS, "group")
+    standard = _only(project.project, "requires-python", "dependencies", "optional-dependencies")
+    tables = {"project": standard, "dependency-groups": project.document.get("dependency-groups")}
+    present = {name: table for name, table in tables.items() if table}
+    tool = {"tool": {"poetry": own}}
+    return [dict.fromkeys(_FIRST_KEYS) | own, _only(present, "project") | tool, present | tool]
+
+
+def _only(table: Document, *keys: str) -> Document:
+    return {key: table[key] for key in keys if key in table}
+
+
+def _digest(content: Document) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _markers(entry: Document) -> dict[str, str]:
