@@ -127,7 +127,9 @@ def check(
         environment = described(found, gpu, driver, python_version, platform)
         if environment.is_elsewhere and smoke is not None:
             raise InputError("--smoke runs code, so it cannot be for another Python or platform")
-        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index)
+        places = _places(
+            environment, index_url, extra_index_url, find_links, no_index, skip_index, build=against
+        )
         allowance = Allowance.of(max_download)
         arguments = Arguments.of(given, environment, is_smoke=smoke is not None)
         packages = arguments.packages
@@ -217,7 +219,9 @@ def doctor(
         if yes and not fix:
             raise InputError("--yes answers the question that --fix asks: add --fix")
         environment = described(environments.find(python, progress, to_change=fix), gpu, driver)
-        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
+        places = _places(
+            environment, index_url, extra_index_url, find_links, no_index, skip_index, channel, build=with_
+        )
         is_by_hand = environment.platform.is_windows and not with_
         if is_by_hand or not fix:
             world = worlds.installed(environment, with_)
@@ -297,7 +301,9 @@ def resolve(
     with _job():
         found = environments.find(python, progress, to_change=install)
         environment = described(found, gpu, driver, python_version, platform)
-        places = _places(environment, index_url, extra_index_url, find_links, no_index, skip_index, channel)
+        places = _places(
+            environment, index_url, extra_index_url, find_links, no_index, skip_index, channel, build=against
+        )
         allowance = Allowance.of(max_download, MAX_DOWNLOAD if install else MAX_DOWNLOAD_TO_PLAN)
         choosing = Choosing(
             places, _texts(channel), allowance, no_build, allow_unproven, import_timeout, progress
@@ -418,10 +424,12 @@ def _places(
     no_index: bool,
     skip_index: _Paths,
     channel: _Paths = (),
+    build: str | None = None,
 ) -> Places:
     """Return the places that were given. Each command that is printed for `environment` repeats them."""
     places = Places(index_url, _texts(extra_index_url), _texts(find_links), no_index, _texts(skip_index))
-    environment.places = (*places.options(), *(("--channel", name) for name in _texts(channel)))
+    others = [("--against", build)] if build else [("--channel", name) for name in _texts(channel)]
+    environment.places = (*places.options(), *others)
     return places
 
 

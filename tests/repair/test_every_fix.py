@@ -10,7 +10,7 @@ import pytest
 
 from support import breakage
 from support.breakage import LEFT_TO_THE_USER, REPAIRED, extension_without_its_framework
-from support.cli import report
+from support.cli import abi_pin, report
 from support.environments import UV, Venv, run
 from support.fix_kinds import kinds_in_the_code
 from support.installing import without_abi_pin
@@ -95,6 +95,19 @@ def test_the_fixes_of_resolve(scene):
     scene.uninstall("bare"), scene.uninstall("torch")
     scene.type(fix_of(scene, "resolve", "vision", "--install"))
     assert scene.runs("import vision")
+
+
+@pytest.mark.parametrize("command", ["check", "doctor", "resolve"])
+def test_a_fix_for_a_recorded_build_is_for_that_build_and_installs_nothing(scene, command):
+    """`resolve` has a Fix only where the release that fits is unproven."""
+    scene.extension("vision", "1.0", "2.13.0", requires=[] if command == "resolve" else ["torch==2.13.0"])
+    scene.extension("vision", "2.0", "2.7.1", installed=True)
+    abi_pin("db", "add", scene.toy.wheel(scene.folder, "2.13.0"))
+    (build,) = (each["id"] for each in report("db", "list", "--local")["builds"])
+    words = ["--with", build] if command == "doctor" else ["vision", "--against", build]
+    fix, before = fix_of(scene, command, *words), scene.versions()
+    assert "vision 1.0" in scene.shell(fix).stdout
+    assert scene.versions() == before
 
 
 def fix_in_the_system(scene, *words):
@@ -309,10 +322,7 @@ RUN_BY = {
 }
 NOT_RUN = {
     "It only looks, or is the command that the user meant": {
-        *(
-            f"abi-pin {words}"
-            for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE", "resolve --against")
-        ),
+        *(f"abi-pin {words}" for words in ("doctor", "doctor --import", "probe", "resolve PACKAGE")),
         *(f"abi-pin {words}" for words in ("init", "recipes", "build", "build --matrix --manylinux")),
         *(f"abi-pin db {words}" for words in ("add", "add ==", "list", "list --local")),
         "-n 2 python YOUR_SCRIPT",

@@ -71,8 +71,9 @@ class DoctorResult(NamedTuple):
 
     @classmethod
     def of(cls, found: Examination, world: World) -> DoctorResult:
-        examined = tuple(verdict for verdict in found.verdicts if verdict.name not in _recorded(world))
-        warnings = _speller(world).filled(finding for finding in found.findings if not finding.is_error)
+        recorded = {build.name for build in world.stand_ins.values()}
+        examined = tuple(verdict for verdict in found.verdicts if verdict.name not in recorded)
+        warnings = Speller(world.target).filled(finding for finding in found.findings if not finding.is_error)
         result = cls(
             world.environment.prefix,
             tuple(found.frameworks),
@@ -91,7 +92,7 @@ class DoctorResult(NamedTuple):
 
     def with_problems(self, world: World, *problems: Finding) -> DoctorResult:
         """Return it with these in place of its own, and their plan as far as no index is needed."""
-        problems = _speller(world).filled(problems)
+        problems = Speller(world.target).filled(problems)
         return self._replace(problems=problems, plan=outline(problems, world))
 
     def to_json(self) -> dict[str, Any]:
@@ -128,15 +129,6 @@ def outline(problems: Iterable[Finding], world: World) -> tuple[PlanRow, ...]:
                 PlanRow("manual", problem.subject, world.version_of(problem.subject), None, problem.fix),
             )
     return tuple(rows.values())
-
-
-def _recorded(world: World) -> dict[str, str]:
-    return {build.name: build.version for build in world.stand_ins.values()}
-
-
-def _speller(world: World) -> Speller:
-    builds = (f"{name}=={version}" for name, version in _recorded(world).items())
-    return Speller(world.target, against=next(builds, None))
 
 
 def _choices(found: Examination, world: World) -> Iterator[Finding]:

@@ -73,7 +73,10 @@ class Commands:
 
     def abi_pin(self, *words: str) -> str:
         environment = self.environment
-        if words[0] in ("resolve", "doctor"):
+        if words[0] == "resolve" and self.is_for_a_record:
+            words = (*with_places(words, environment, "--skip-index", "--against"), *environment.options)
+            words = tuple(word for word in words if word != "--install")
+        elif words[0] in ("resolve", "doctor"):
             words = (*with_places(words, environment, "--skip-index", "--channel"), *environment.options)
         elif words[0] in ("check", "upgrade"):
             words = (*with_places(words, environment, "--skip-index"), *environment.options)
@@ -107,6 +110,11 @@ class Commands:
             program = os.path.basename(program)
         channel = [] if verb == "remove" else ["-c", tools.channel_for(map(name_in, words), environment)]
         return command_line([program, verb, "-p", prefix or environment.prefix, *channel, *words])
+
+    @property
+    def is_for_a_record(self) -> bool:
+        """Whether the user is only asking about a recorded build, for which nothing is installed."""
+        return any(place[0] == "--against" for place in self.environment.places)
 
     @property
     def _is_for_uv(self) -> bool:

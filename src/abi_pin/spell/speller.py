@@ -32,10 +32,9 @@ _TOGETHER = (Verb.INSTALL, Verb.UPDATE, Verb.REPLACE, Verb.DELETE, Verb.SYSTEM)
 
 
 class Speller(Commands):
-    def __init__(self, target: Target, against: str | None = None) -> None:
-        """`against` is the recorded build that the user is only asking about."""
+    def __init__(self, target: Target) -> None:
         super().__init__(target.environment)
-        self._target, self._against = target, against
+        self._target = target
 
     def spell(self, remedy: Remedy) -> str | None:
         commands: list[str] = []
@@ -102,8 +101,7 @@ class Speller(Commands):
 
     def resolve(self, *requirements: str, by_conda: bool = False) -> str:
         """Only its binaries tell which release fits: abi-pin chooses, and the user's tool installs."""
-        if self._against and not self.environment.is_imagined:
-            return self.abi_pin("resolve", *requirements, "--against", self._against)
+        by_conda = by_conda and not self.is_for_a_record
         places = ["--channel", tools.channel_for((), self.environment)] if by_conda else []
         for requirement in () if by_conda else requirements:
             for page in self.pages(required_name(requirement))[:1]:
@@ -139,7 +137,11 @@ class Speller(Commands):
             case Verb.SYSTEM:
                 return from_the_system(list(dict.fromkeys(step.package for step in steps)), wanted)
         # Only a repair checks that an index which the user names has the same project.
-        if first.is_foreign and not self._against and (first.by_conda or not self.pages(first.package)):
+        if (
+            first.is_foreign
+            and not self.is_for_a_record
+            and (first.by_conda or not self.pages(first.package))
+        ):
             return self.abi_pin("doctor", "--fix")
         return self.resolve(*wanted, by_conda=first.by_conda)
 
