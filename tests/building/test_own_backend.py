@@ -149,7 +149,8 @@ def test_a_stub_is_valid_whatever_it_stands_for(scaler, tmp_path, source):
     assert ("x" in compile(stub, "stub", "exec").co_names) == (b"x = " in source and b"= =" not in source)
 
 
-@pytest.mark.parametrize("version", [pytest.param("2.0", marks=pytest.mark.slow), "2.0.post1"])
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["2.0", "2.0.post1"])
 def test_on_another_python_pip_takes_the_projects_own_sdist(
     scaler, toy, build_requirements, tmp_path, version
 ):

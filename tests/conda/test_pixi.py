@@ -144,6 +144,7 @@ def test_a_wheel_goes_into_the_manifest_of_a_copy_and_not_of_its_original(stack,
     stack.installed().run("import imaging, tiny; assert tiny.version == 2")
 
 
+@pytest.mark.slow
 def test_guard_holds_the_framework_and_upgrade_moves_it(stack):
     manifest = stack.project('vision = "*"\n')
     manifest.write_text(manifest.read_text().replace('version = "2.7.*"', 'version = "<2.8"'))

@@ -61,24 +61,26 @@ def test_torch(jobs, name, ranks, script):
     assert jobs.passes(name, script, ranks=ranks).startswith(line(name))
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "mpi"),
     [
         (TORCH, "mpich"),
-        pytest.param(TORCH, "openmpi", marks=slow),
-        pytest.param("torch-2.5.1", "mpich", marks=slow),
+        (TORCH, "openmpi"),
+        ("torch-2.5.1", "mpich"),
     ],
 )
 def test_the_rest_of_horovods_names(jobs, name, mpi):
     jobs.passes(name, "torch_horovod_names.py", ranks=3, mpi=mpi)
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "backend", "launcher"),
     [
-        pytest.param(TORCH, "aot_eager", "mpich", marks=slow),
-        pytest.param(TORCH, "inductor", "torchrun", marks=slow),
-        pytest.param("torch-2.14.1", "inductor", "mpich", marks=slow),
+        (TORCH, "aot_eager", "mpich"),
+        (TORCH, "inductor", "torchrun"),
+        ("torch-2.14.1", "inductor", "mpich"),
     ],
 )
 def test_collectives_compile_into_one_graph(jobs, tmp_path, name, backend, launcher):

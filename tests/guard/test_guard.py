@@ -191,7 +191,9 @@ def test_what_resolve_installs_is_admitted_from_then_on(index, make_venv, releas
     assert not notices(venv)
 
 
-@pytest.mark.parametrize("more", ["", "[tool.uv]\nconstraint-dependencies = ['audio!=1.1']"])
+@pytest.mark.parametrize(
+    "more", [pytest.param("", marks=pytest.mark.slow), "[tool.uv]\nconstraint-dependencies = ['audio!=1.1']"]
+)
 def test_a_uv_project_is_guarded_in_its_own_file(uv_project, index, links, more):
     folder, venv = uv_project("torch<2.6", more=more)
     pyproject = folder / "pyproject.toml"

@@ -133,7 +133,7 @@ def test_the_packages_that_stay_limit_the_fix(index, app, pure, links):
     )
 
 
-@pytest.mark.parametrize("tool", ["uv", "poetry", "compiled pylock"])
+@pytest.mark.parametrize("tool", ["uv", pytest.param("poetry", marks=pytest.mark.slow), "compiled pylock"])
 def test_where_no_release_fits_another_framework_is_the_users_choice(index, app, links, release, tool):
     making, name, _ = FORMATS[tool]
     index.publish(release("text", "1.0", "2.13.0"))
@@ -187,7 +187,7 @@ def test_an_extra_that_is_asked_for_limits_the_fix_too(index, app, pure):
     assert app.requires("torch==2.5.1", "speech==1.0", "audio").run("uv lock").mended("uv.lock")
 
 
-@pytest.mark.parametrize("tool", ["uv", "poetry", "uv's pylock"])
+@pytest.mark.parametrize("tool", ["uv", pytest.param("poetry", marks=pytest.mark.slow), "uv's pylock"])
 def test_the_fix_takes_an_extension_from_the_index_of_a_labelled_framework(
     index, app, toy, release, links, tool
 ):

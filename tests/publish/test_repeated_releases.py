@@ -62,6 +62,7 @@ def test_a_post_release_with_fewer_lines_is_refused_until_the_other_is_yanked(
     assert plan(fewer, to=site)[0]["toyext-1.0.post1"] == "upload"
 
 
+@pytest.mark.slow
 def test_a_line_is_added_by_publishing_the_whole_folder_again(dist, project, pythons, make_venv, tmp_path):
     site = tmp_path / "site"
     plan(build(with_matrix(project, "0.7.1"), tmp_path / "first", pythons[:1]), to=site)

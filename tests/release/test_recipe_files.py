@@ -145,6 +145,7 @@ def test_cibuildwheel_without_an_engine_says_what_works_instead(project, tmp_pat
     assert "--manylinux" in refusal(*arguments, env=without_compiler(tmp_path / "bin"), status=3)
 
 
+@pytest.mark.slow
 def test_the_hooks_that_cibuildwheel_calls_give_a_release(
     project, toy, make_venv, build_requirements, tmp_path
 ):

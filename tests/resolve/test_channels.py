@@ -57,6 +57,7 @@ def channel(tmp_path, toy):
     return root
 
 
+@pytest.mark.slow
 def test_symbols_overrule_the_solver_and_the_framework_is_held(channel, tmp_path):
     conda = Venv(tmp_path / "env")
     python = "python={}.{}".format(*sys.version_info)
