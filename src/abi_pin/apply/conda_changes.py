@@ -48,12 +48,7 @@ def make(stage: Sequence[Change], world: World, sources: Sources, changes: Chang
         linked, removed = difference(locked.files, present)
         stage = _as_locked(stage, linked, removed, transaction, after)
         linked += [file for file in locked.files if file.name in again and file not in linked]
-    expected = {name: found for name, found in present.items() if name not in removed}
-    expected |= {file.name: (file.version, file.build) for file in linked}
-    displaced = {name for held in transaction.distributions(linked).values() for name in held}
-    displaced |= {change.name for change in stage if change.conda and change.member}
-    # conda would write over such a package, and leave its other files and its metadata behind.
-    wheels = [name for name in displaced if name in world.members and not world.conda_name(name)]
+    wheels = _displaced_wheels(stage, linked, transaction, world)
     _protect(linked, {*removed, *again, *(file.name for file in linked)}, world.environment, sources, changes)
     changes.install((), remove=wheels)
     with signals.postponed():  # Killed, the tool would leave its scratch files behind.
@@ -61,10 +56,26 @@ def make(stage: Sequence[Change], world: World, sources: Sources, changes: Chang
             pixi_project.install(project, locked, again, world, sources, changes)
         else:
             _by_tool(stage, linked, again, after, sources, changes)
-    now = world.environment.reread().conda_packages
-    if unplanned := [name for name in {**expected, **now} if expected.get(name) != now.get(name)]:
-        raise ExternalError(f"nothing was changed, since conda did not keep to its plan for {unplanned[0]}")
+    _require_as_planned(linked, removed, world.environment)
     return list(stage)
+
+
+def _displaced_wheels(
+    stage: Sequence[Change], linked: list[CondaFile], transaction: Transaction, world: World
+) -> list[str]:
+    """conda would write over such a package, and leave its other files and its metadata behind."""
+    displaced = {name for held in transaction.distributions(linked).values() for name in held}
+    displaced |= {change.name for change in stage if change.conda and change.member}
+    return [name for name in displaced if name in world.members and not world.conda_name(name)]
+
+
+def _require_as_planned(linked: Sequence[CondaFile], removed: Collection[str], before: Environment) -> None:
+    expected = {name: found for name, found in before.conda_packages.items() if name not in removed}
+    expected |= {file.name: (file.version, file.build) for file in linked}
+    now = before.reread().conda_packages
+    for name in expected | now:
+        if expected.get(name) != now.get(name):
+            raise ExternalError(f"nothing was changed, since conda did not keep to its plan for {name}")
 
 
 def _as_locked(

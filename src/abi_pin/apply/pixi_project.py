@@ -84,7 +84,7 @@ def keep_in_step(
     own = {change.name for change in wheels if _was_built(change)}
     wanted = {change.name for change in wheels if change.is_asked} - own
     for _ in range(2):  # The rest mostly follows what was asked for.
-        versions = {package.name: package.version for package in locked.wheels}
+        versions = _versions(locked)
         differing = [each.name for each in wheels if versions.get(each.name) != world.version_of(each.name)]
         pins = [
             _pin(name, world, sources)
@@ -92,19 +92,26 @@ def keep_in_step(
             if name in wanted or name in done.removed & versions.keys()
         ]
         locked = _locked(pins, project, world, sources, changes) if pins else locked
-        wanted = {package.name for package in locked.wheels} - own - done.removed
-    old, new = ({package.name: package.version for package in each.wheels} for each in (before, locked))
-    moved = [name for name in new if new[name] not in (old.get(name), world.version_of(name))]
-    moved += [name for name, found in locked.present.items() if before.present.get(name) != found]
-    for name in (name for name in moved if name in world.members or name in locked.present):
-        raise AbiPinError(f"nothing was changed, since pixi would then lock another {name}")
+        wanted = _versions(locked).keys() - own - done.removed
+    _require_nothing_else_moved(before, locked, world)
     detail = "`pixi install` will put its own back, or leave it out of a new environment"
-    return [
-        Finding.warning(Kind.DEPENDENCY_SKEW, f"pixi's lock cannot have it as it is here, so {detail}").about(
-            name
-        )
-        for name in sorted(own | (done.removed & new.keys()))
+    warning = Finding.warning(Kind.DEPENDENCY_SKEW, f"pixi's lock cannot have it as it is here, so {detail}")
+    return [warning.about(name) for name in sorted(own | (done.removed & _versions(locked).keys()))]
+
+
+def _versions(locked: CondaSet) -> dict[str, str | None]:
+    return {package.name: package.version for package in locked.wheels}
+
+
+def _require_nothing_else_moved(before: CondaSet, after: CondaSet, world: World) -> None:
+    old = _versions(before)
+    moved = [
+        name for name, new in _versions(after).items() if new not in (old.get(name), world.version_of(name))
     ]
+    moved += [name for name, found in after.present.items() if before.present.get(name) != found]
+    for name in moved:
+        if name in world.members or name in after.present:
+            raise AbiPinError(f"nothing was changed, since pixi would then lock another {name}")
 
 
 def _was_built(change: Change) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from abi_pin.apply.import_test import Importer, importing, modules_in
 from abi_pin.commands.doctor_result import DoctorResult
@@ -25,42 +25,65 @@ _OF_A_PART = ("ImportError", "ModuleNotFoundError", "OSError", "FileNotFoundErro
 
 def with_imports(result: DoctorResult, importer: Importer) -> DoctorResult:
     """Return it with each package that it had no objection to and that does not import."""
-    world, broken = importer.world, {each.subject for each in result.problems}
+    world = importer.world
+    native = _native_packages(result, world)
+    statements = _statements(result, native, importer)
+    outcomes = dict(zip(statements, importer.outcomes(list(statements.values())), strict=True))
+    failures = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
+    loaded = [outcome.mapped for outcome in outcomes.values() if not outcome.failure]
+    result = _without_false_alarms(result, loaded)
+    faults = _new_faults(failures, {problem.subject for problem in result.problems}, importer)
+    findings = [_weighed(fault, world, is_native=fault.subject in native) for fault in faults]
+    warnings = (*result.warnings, *(finding for finding in findings if not finding.is_error))
+    result = result._replace(warnings=warnings, imported=len(loaded))
+    return result.with_problems(
+        world, *result.problems, *(finding for finding in findings if finding.is_error)
+    )
+
+
+def _native_packages(result: DoctorResult, world: World) -> dict[str, Sequence[str]]:
+    """Return each package that has binaries, with the frameworks that it links."""
     native: dict[str, Sequence[str]] = {
         abi.distribution: () for abi in world.target.every_abi if frameworks.get(abi.name).module
     }
-    native |= {each.name: each.frameworks for each in result.examined} | dict.fromkeys(result.projects, ())
-    unfound = {each.name for each in result.examined if any(row.missing_libraries for row in each.binaries)}
-    statements = {
-        name: statement
-        for name in (*native, *_pure_packages(world))
-        if (name not in broken or name in unfound)
-        and (statement := importer.importing(name, native.get(name, ()))).code
-    }
-    outcomes = dict(zip(statements, importer.outcomes(list(statements.values())), strict=True))
-    result = _without_false_alarms(result, [each.mapped for each in outcomes.values() if not each.failure])
-    broken = {each.subject for each in result.problems}
-    known = {module.partition(".")[0] for name in broken for module in modules_in(world.environment, name)}
-    found: dict[object, Finding] = {}
-    for name, (failure, _) in outcomes.items():
-        if failure is None or name in broken or not known.isdisjoint(failure.modules):
+    native |= {verdict.name: verdict.frameworks for verdict in result.examined}
+    return native | dict.fromkeys(result.projects, ())
+
+
+def _statements(
+    result: DoctorResult, native: Mapping[str, Sequence[str]], importer: Importer
+) -> dict[str, Statement]:
+    """A package with a known problem is left out, unless its import may find a library that we did not."""
+    broken = {problem.subject for problem in result.problems}
+    for verdict in result.examined:
+        if any(binary.missing_libraries for binary in verdict.binaries):
+            broken.discard(verdict.name)
+    statements = {}
+    for name in (*native, *_pure_packages(importer.world)):
+        if name not in broken and (statement := importer.importing(name, native.get(name, ()))).code:
+            statements[name] = statement
+    return statements
+
+
+def _new_faults(failures: Mapping[str, Finding], broken: set[str], importer: Importer) -> list[Finding]:
+    """Return one failure for each fault, about its culprit. Those that go through `broken` are known."""
+    environment = importer.world.environment
+    known = {module.partition(".")[0] for name in broken for module in modules_in(environment, name)}
+    faults: dict[object, Finding] = {}
+    for name, failure in failures.items():
+        if name in broken or not known.isdisjoint(failure.modules):
             continue
         skew: Skew = failure.skew
         culprit = skew.importer.name or name
         if culprit == name and not skew.provider.name and _is_a_part(name, importer):
             continue
+        key: object = skew.key if skew.importer.name else name
+        if not failure.is_error:
+            key = failure.detail.partition(": ")[2]
         # Many imports may go through one fault. The culprit's own shows it best.
-        key = (
-            (skew.key if skew.importer.name else name)
-            if failure.is_error
-            else failure.detail.partition(": ")[2]
-        )
-        if key not in found or name == culprit:
-            found[key] = _weighed(failure.about(culprit), world, is_native=culprit in native)
-    problems = [each for each in found.values() if each.is_error]
-    warnings = (*result.warnings, *(each for each in found.values() if not each.is_error))
-    result = result._replace(warnings=warnings, imported=sum(not each.failure for each in outcomes.values()))
-    return result.with_problems(world, *result.problems, *problems)
+        if key not in faults or name == culprit:
+            faults[key] = failure.about(culprit)
+    return list(faults.values())
 
 
 def with_statement(result: DoctorResult, code: str, folder: str, importer: Importer) -> DoctorResult:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -21,9 +21,13 @@ from abi_pin.indexes import answers, downloads, listing, parallel
 from abi_pin.indexes.index import Index, IndexFile
 from abi_pin.indexes.places import Places
 from abi_pin.indexes.usable import usable_files
-from abi_pin.model.goal import Goal, Prefer
+from abi_pin.model.goal import Goal, Prefer, Request
 from abi_pin.model.member import Member, State
 from abi_pin.model.world import Basis, World
+
+if TYPE_CHECKING:
+    from abi_pin.model.plan import Plan
+    from abi_pin.solve.sources import Sources
 
 _FILE = (str, str | None, [(str, str)])
 _FOUND = [(str, str, [_FILE])]
@@ -154,30 +158,14 @@ def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held:
 
 
 def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str]) -> list[Any]:
-    """Return the files, the names that were looked up, and a fingerprint of what was offered for those.
-
-    Where the user's own lines contradict the metadata they all stay, so that they can be judged.
-    """
-    from abi_pin.solve.solver import solve
+    """Return the files, the names that were looked up, and a fingerprint of what was offered for those."""
     from abi_pin.solve.sources import Sources
 
     sources = Sources(_demanding_hashes(wanted, wheels, places), places)
     settled = {*held, *(package.name for package in wanted.from_sources)}
     sources.excluded |= settled
     requests = [wanted.request_for(name) for name in wanted.names if name not in settled]
-    world, goal = World(wheels.environment, [], Basis.REQUIREMENTS), Goal(requests, prefer=Prefer.INSTALLERS)
-    plan = solve(world, goal, sources)
-    for unmet in plan.unmet:
-        for failure in filter(None, map(sources.index.failure, (unmet.name, *unmet.related))):
-            raise failure
-    stated = {request.name: request.requirement for request in requests}
-    insisted = {name for name, requirement in stated.items() if is_exact(requirement.specifier)}
-    while plan.unmet and not insisted <= sources.overrides.keys():
-        sources.overrides = {
-            name: [stated.get(name, Requirement(name))] for name in insisted
-        } | sources.overrides
-        plan = solve(world, goal, sources)
-        insisted.update(*(unmet.related for unmet in plan.unmet))
+    plan = _insisting(requests, World(wheels.environment, [], Basis.REQUIREMENTS), sources)
     if plan.unmet:
         first = plan.unmet[0]
         refusals = (each for name in (first.name, *first.related) for each in plan.rejected.get(name, ()))
@@ -188,6 +176,25 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
     has_other_sources = sources.own_indexes or sources.explicit.asked or any(each.source for each in members)
     names = sources.index.asked
     return [files, names, None if has_other_sources else sources.index.fingerprint(names)]
+
+
+def _insisting(requests: Sequence[Request], world: World, sources: Sources) -> Plan:
+    """Where the user's own lines contradict the metadata they all stay, so that they can be judged."""
+    from abi_pin.solve.solver import solve
+
+    goal = Goal(requests, prefer=Prefer.INSTALLERS)
+    plan = solve(world, goal, sources)
+    for unmet in plan.unmet:
+        for failure in filter(None, map(sources.index.failure, (unmet.name, *unmet.related))):
+            raise failure
+    stated = {request.name: request.requirement for request in requests}
+    insisted = {name for name, requirement in stated.items() if is_exact(requirement.specifier)}
+    while plan.unmet and not insisted <= sources.overrides.keys():
+        own_lines = {name: [stated.get(name, Requirement(name))] for name in insisted}
+        sources.overrides = own_lines | sources.overrides
+        plan = solve(world, goal, sources)
+        insisted.update(*(unmet.related for unmet in plan.unmet))
+    return plan
 
 
 def _demanding_hashes(wanted: Wanted, wheels: Wheels, places: Places) -> Wheels:

@@ -128,27 +128,36 @@ def _mended(
     """A set that is part of another shares its Fix, which has to suit the packages of both."""
     contents = [{*one.contents, *((each.title, each.options) for each in one.packages)} for one in every]
     problems = [{problem.detail for problem in found.problems} for _, found in examined]
+
+    def is_part(at: int, other: int) -> bool:
+        return contents[at] <= contents[other] and problems[at] <= problems[other]
+
     done: dict[int, _Mended] = {}
     for at in sorted(range(len(every)), key=lambda at: -len(contents[at])):
-        larger = (
-            other for other in done if contents[at] <= contents[other] and problems[at] <= problems[other]
-        )
-        if problems[at] and not every[at].conda and (other := next(larger, None)) is not None:
-            done[at] = done[other]
-            continue
-        (world, found), command = examined[at], every[at].command
-        mending = set_fixes.of(
-            world, found.problems, every[at].wheels, places, every[at].pythons, every[at].conda
-        )
-        fix, choice = (command(edits, world) if edits else None for edits in (mending.fix, mending.choice))
-        done[at] = _Mended(mending, fix, choice)
-    edits = {
-        one.conda.label: done[at].mending.fix for at, one in enumerate(every) if one.conda and done[at].fix
-    }
-    if edits and (for_all := every[0].command_for_all):
-        fix = for_all(edits, examined[0][0])
-        done = {at: mended._replace(fix=mended.fix and fix) for at, mended in done.items()}
-    return [done[at] for at in range(len(every))]
+        larger = [other for other in done if is_part(at, other)]
+        if larger and problems[at] and not every[at].conda:
+            done[at] = done[larger[0]]
+        else:
+            done[at] = _mended_alone(every[at], *examined[at], places)
+    return _with_one_fix(every, [done[at] for at in range(len(every))], examined)
+
+
+def _mended_alone(one: PackageSet, world: World, found: Examination, places: Places) -> _Mended:
+    mending = set_fixes.of(world, found.problems, one.wheels, places, one.pythons, one.conda)
+    fix, choice = (one.command(edits, world) if edits else None for edits in (mending.fix, mending.choice))
+    return _Mended(mending, fix, choice)
+
+
+def _with_one_fix(
+    every: Sequence[PackageSet], done: list[_Mended], examined: Sequence[tuple[World, Examination]]
+) -> list[_Mended]:
+    """The environments of a pixi project share a manifest, so one command mends them all."""
+    pairs = zip(every, done, strict=True)
+    edits = {one.conda.label: mended.mending.fix for one, mended in pairs if one.conda and mended.fix}
+    if not edits or not (for_all := every[0].command_for_all):
+        return done
+    fix = for_all(edits, examined[0][0])
+    return [mended._replace(fix=mended.fix and fix) for mended in done]
 
 
 def _rows(
