@@ -103,7 +103,9 @@ def wanted(progress: Progress, pinned: Collection[str]) -> Iterator[tuple[str, C
         for name, specifier in lines:
             files = _public_wheels(wheels, index, name, specifier)
             files.sort(key=lambda file: file.version, reverse=True)
-            for file in {minor_series(str(file.version)): file for file in reversed(files)}.values():
+            # On Windows a release's own DLLs must be complete, and a patch release has mended that before.
+            kind = str if machine.is_windows else minor_series
+            for file in {kind(str(file.version)): file for file in reversed(files)}.values():
                 yield file.filename, partial(wheels.from_file, file)
     conda = CondaRecorder(Channels([_CHANNEL], progress), _PYTHON, _MACHINE, keep=False)
     for spec in _CONDA_PACKAGES:

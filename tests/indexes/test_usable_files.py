@@ -51,7 +51,7 @@ def test_the_best_wheel_comes_first_and_each_refusal_has_a_reason(server, tmp_pa
     usable = usable_files(files, environment.platform, SpecifierSet("==2.*"))
     assert [file.filename for file in usable.wheels] == [native, pure]
     assert usable.refused == {
-        "demo 4": "it has no wheel for Python 3.11.7 on this machine, and no sdist",
+        "demo 4": "it has no wheel for Python 3.11.7 on x86_64, and no sdist",
         too_new: "it requires Python >=3.12",
         yanked: "it is yanked: broken",
     }

@@ -223,6 +223,20 @@ def test_explain_confirms_it_from_the_files_and_its_fix_works(scene, code):
     assert scene.runs(statement) and not first()["confirmed"]
 
 
+def test_explains_fix_is_for_the_import_that_the_user_made(scene):
+    """`addon` fails inside `middle`, and then by itself. A program that `-m` runs is not imported."""
+    releases(scene, "base", {"1.0": "old = older = 1", "2.0": "old = 1", "3.0": ""}, "3.0")
+    releases(scene, "middle", {"1.0": "from base import old"}, "1.0", ["base"])
+    releases(scene, "addon", {"1.0": "import middle\nfrom base import older"}, "1.0", ["base", "middle"])
+    (scene.venv.site / "program.py").write_text("import addon")
+    error = scene.shell(f"{scene.venv.python} -m program", check=False).stderr
+    shown = scene.shell(f"abi-pin explain --json --python {scene.venv.prefix}", input=error).stdout
+    fix = json.loads(shown)["causes"][0]["fix"]
+    assert "'import addon, middle'" in fix
+    scene.type(f"{fix} --yes")
+    assert scene.runs("import program")
+
+
 @pytest.mark.parametrize("is_own", [True, False])
 def test_a_library_that_the_code_loads_first_is_not_absent(scene, is_own):
     part = library(scene.folder / "libcudnn_adv.so.9", ["cudnnPart"])

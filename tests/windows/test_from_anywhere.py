@@ -13,7 +13,7 @@ from support import windows
 from support.cli import abi_pin, refusal, report
 from support.environments import UV, run
 from support.server import Server
-from support.wheels import make_wheel
+from support.wheels import make_pure_sdist, make_wheel
 
 VISION = "torchvision==0.21.0"
 ON_WINDOWS = ("--platform", "win_amd64")
@@ -103,6 +103,25 @@ def test_a_universal_lock_that_fits_linux_and_not_windows(tmp_path, own_settings
     assert "ops 1.0: incompatible with torch 2.7.1" in shown and "ops/_C.pyd needs" in shown
 
 
+def test_a_torch_whose_import_needs_a_dll_that_nothing_has(tmp_path, own_settings, make_venv):
+    """The shipped records answer for these. PyPI's 2.4.0 lacks a DLL of Visual Studio's."""
+    with Server() as server:
+        for version in ("2.4.0", "2.4.1"):
+            files = {"torch/__init__.py": ""}
+            server.publish(make_wheel(tmp_path, "torch", version, files, tag="py3-none-win_amd64"))
+        server.publish(make_pure_sdist(tmp_path, "source", "1.0"))
+        here = make_venv().prefix
+        asked = (*ON_WINDOWS, "--python-version", "3.12", "--index-url", server.index, "--python", here)
+        found = report("check", "torch==2.4.0", *asked, status=1)
+        assert "needs libomp140.x86_64.dll" in found["targets"][0]["reasons"][0]["detail"]
+        choice = found["wholes"][0]["choice"]
+        assert "torch==2.4.1" in choice and str(here) not in choice  # It is for that machine.
+        assert "python311.dll" not in abi_pin("check", "torch==2.4.1", *asked).stdout
+        assert "libomp140" in abi_pin("resolve", "torch==2.4.0", *asked, status=1).stdout
+        shown = abi_pin("resolve", "torch", "source", *asked, status=1).stdout
+    assert "builds only on Linux" in shown and "Fix:" not in shown
+
+
 @pytest.fixture
 def environment(tmp_path):
     """Only the files of a venv."""
@@ -138,7 +157,8 @@ def test_a_lock_with_a_wheel_of_nvidias_that_is_only_for_linux(tmp_path, own_set
     assert run(
         UV, "sync", "--frozen", "--dry-run", "--python-platform", "windows", cwd=tmp_path, check=False
     ).returncode
-    assert "no wheel for" in abi_pin("check", *ON_WINDOWS, cwd=tmp_path, status=1).stdout
+    shown = abi_pin("check", *ON_WINDOWS, cwd=tmp_path, status=1).stdout
+    assert "no wheel for" in shown and "a marker" in shown and "--skip" not in shown
 
 
 def test_a_command_for_both_shells():

@@ -49,7 +49,7 @@ class NextSteps:
             unmet.variants and unmet.variants.base.project.can_be_built and unmet.variants.decisions
         )
         if could_be_built or any(Fact.UNBUILT in refusal.facts for refusal in rejected):
-            return self.again(name, "--install")
+            return None if self._world.platform.is_windows else self.again(name, "--install")
         return None
 
     def prebuilt(self, change: Change) -> str | None:

@@ -207,7 +207,11 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
             detail += f", where {listed(limits)}"
         if unread := mending.unmet[name]:
             detail += f". The download limit left {listed(unread)} unread"
-        detail += f". If you never import it, add --skip {name}"
+        member = world.members.get(name)
+        if member and member.locked and not (member.file or member.must_be_built or member.conda):
+            detail += ". If this machine can do without it, give its requirement a marker"
+        else:
+            detail += f". If you never import it, add --skip {name}"
     else:
         return verdict
     return verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))

@@ -19,6 +19,8 @@ class StandIn(NamedTuple):
     """Its `database.Record`. A framework that has no libraries has none, and no process."""
     process: Process | None = None
     assumptions: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    """The libraries that its import would not find."""
 
 
 class Target:
@@ -104,6 +106,9 @@ class Target:
     def record_of(self, framework: str) -> Any:
         """The `database.Record` that stands in for it, or None."""
         return self._recorded[framework].record if self.is_recorded(framework) else None
+
+    def absent_for(self, framework: str) -> tuple[str, ...]:
+        return self._recorded[framework].absent if self.is_recorded(framework) else ()
 
     def build_ids(self, abi: ABI) -> dict[str, str | None]:
         from .frameworks.details import build_ids

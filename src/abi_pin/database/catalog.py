@@ -13,7 +13,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.errors import InputError
 from abi_pin.core.frameworks.abi import minor_series, numbers
-from abi_pin.core.platform import this_platform
+from abi_pin.core.platform import WINDOWS, this_platform
 from abi_pin.database import bundle, local
 from abi_pin.database.errors import DatabaseError
 from abi_pin.database.record import Record
@@ -93,14 +93,21 @@ def for_release(
 
 def find(spec: str, origin: str = "pip", architecture: str | None = None) -> Record:
     """The best of `matching`: for that machine or else this one, as spelt, from `origin`, then the newest."""
-    if not (found := matching(spec)):
+    architecture = architecture or this_platform().architecture
+    # Another system's build is only ever meant by its id.
+    found = [
+        record
+        for record in matching(spec)
+        if (record.machine == WINDOWS) == (architecture == WINDOWS) or record.id == spec
+    ]
+    if not found:
         raise _not_recorded(spec)
     spelt = re.split(r"=+", spec.partition("@")[0].replace(" ", ""))[-1]
     distribution = normalize(re.split(r"[^\w.-]", spec.strip())[0])
     return max(
         found,
         key=lambda record: (
-            record.machine == (architecture or this_platform().architecture),
+            record.machine == architecture,
             spelt in (record.version, record.version.partition(".post")[0]),
             record.origin == origin,
             numbers(record.version),

@@ -34,6 +34,8 @@ class Laid(NamedTuple):
     process: Process
     """After the framework's import."""
     assumptions: list[str]
+    absent: list[str]
+    """The libraries that its import needs, and that neither it nor the system has."""
 
 
 class Record:
@@ -189,10 +191,14 @@ class Record:
             libraries=tuple(map(place, self.contents["libraries"])),
         )
         process.offer({os.path.basename(path): path for path in abi.libraries})  # Some have no soname.
-        return Laid(abi, process, list(self._assumptions(environment, process, absent)))
+        recorded = [mapped.library for mapped in process.loaded.values() if mapped.overlaid]
+        needs = {name for library in recorded for name in (*library.needed, *absent[library])}
+        needs.discard(f"python{self.python}.dll".replace(".", "", 1))  # Each Python's wheel names its own.
+        unmet = sorted(name for name in needs if not process.named(name))
+        return Laid(abi, process, list(self._assumptions(environment, process, recorded, unmet)), unmet)
 
     def _assumptions(
-        self, environment: Environment, process: Process, absent_needs: Mapping[Library, set[str]]
+        self, environment: Environment, process: Process, recorded: Sequence[Library], absent: Sequence[str]
     ) -> Iterator[str]:
         others = "conda's other packages" if self.origin == "conda" else "the system"
         if environment.is_imagined and environment.is_conda:
@@ -202,9 +208,6 @@ class Record:
                 f"The libraries that {self.title} takes from {others}, such as libc and libstdc++, "
                 "are those found here; a record does not hold them."
             )
-        recorded = [mapped.library for mapped in process.loaded.values() if mapped.overlaid]
-        needs = {name for library in recorded for name in (*library.needed, *absent_needs[library])}
-        absent = sorted(name for name in needs if not process.named(name))
         if absent:
             more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
             yield f"{self.title} itself would find {', '.join(absent[:3])}{more}, which is not here."

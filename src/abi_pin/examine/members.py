@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from abi_pin.binaries.package import Package
 from abi_pin.core import frameworks
-from abi_pin.core.problems import Finding, Kind
+from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.examine import remedies, requirements
 from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, Verdict, gpu_fit, judge
 from abi_pin.examine.judge.case import replacing
 from abi_pin.examine.judge.verdict import listed
 from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.formats.requirements import applicable, required_name
-from abi_pin.model.member import Member
+from abi_pin.model.member import Member, State
 from abi_pin.model.world import World
 
 
@@ -100,6 +100,10 @@ def _of_framework(build: Member, world: World) -> Verdict:
     abi = target.abis(framework.name)[0]
     ties = dict(requirements.ties_of(build, world))
     reasons = [*ties.values(), *requirements.of_framework(build, world), *_assumed(build, world)]
+    has_dependencies = build.state is not State.RECORDED  # That of `--against` comes alone.
+    if has_dependencies and (absent := _without_supplier(target.absent_for(abi.name), world)):
+        detail = f"Its import needs {listed(absent)}, which is in no package here and no part of Windows"
+        reasons.append(Finding.error(Kind.SYSTEM_RUNTIME, detail, facts=Fact.OF_FRAMEWORK))
     if build.has_borrowed_record and platform.gpus:
         detail = f"The GPU code of {build.title} was not checked, since it has no record"
         reasons.append(
@@ -116,6 +120,15 @@ def _of_framework(build: Member, world: World) -> Verdict:
         return verdict._replace(against=world.members[required_name(next(iter(ties)))].title)
     hardware = [*(platform.gpus or ()), *([f"driver {platform.driver}"] if platform.driver else ())]
     return verdict._replace(against=listed(hardware, 6)) if hardware and build.record else verdict
+
+
+def _without_supplier(libraries: Sequence[str], world: World) -> list[str]:
+    """On Linux the system may have any library. What Windows has is known."""
+    if not libraries or not world.platform.is_windows:
+        return []
+    outlines = (member.outline() for member in world.members.values() if not member.stands_in_for)
+    supplied = {binary.name.lower() for outline in outlines if outline for binary in outline.binaries}
+    return [name for name in libraries if name not in supplied]
 
 
 def _assumed(build: Member, world: World) -> Iterator[Finding]:
@@ -153,5 +166,6 @@ def _no_file(member: Member, world: World) -> Finding:
 
 
 def _plain(member: Member, world: World, *reasons: Finding) -> Verdict:
-    against = f"Python {world.platform.python}"
+    is_of_system = any(reason.kind is Kind.SYSTEM_RUNTIME for reason in reasons)
+    against = world.platform.architecture if is_of_system else f"Python {world.platform.python}"
     return Verdict(member.name, member.version or None, "", against, (), (), ()).with_reasons(*reasons)

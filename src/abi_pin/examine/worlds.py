@@ -66,7 +66,7 @@ def recorded(build: str, environment: Environment) -> Member:
 
     origin, architecture = "conda" if environment.is_conda else "pip", environment.platform.architecture
     release = re.fullmatch(r"\s*([\w.-]+)\s*==\s*(\d+\.\d+\.\d+)\s*", build)
-    if release and not catalog.matching(build):
+    if release and not any(record.machine == architecture for record in catalog.matching(build)):
         record = catalog.for_release(release[1], release[2], architecture, origin)
         if record is not None:
             return member_of(record)._replace(version=release[2])

@@ -185,9 +185,12 @@ def frames(paste: Paste, at: int) -> list[Frame]:
     """Return those of the traceback that ends here."""
     before = paste.text[max(at - 3000, 0) : at].rpartition("Traceback (most")[2]
     found = re.findall(_FRAME, re.sub(r"\\+", "/", before))
-    return [
-        Frame(path, function or TOP_LEVEL) for path, function in found if not re.search(_ONLY_LOADS, path)
-    ]
+    own = [Frame(path, function or TOP_LEVEL) for path, function in found if not re.search(_ONLY_LOADS, path)]
+    functions = [frame.function for frame in own]
+    if "_run_module_as_main" in before and TOP_LEVEL in functions:
+        first = functions.index(TOP_LEVEL)  # `python -m` has run it, and nobody imports it.
+        own[first] = own[first]._replace(function="<main>")
+    return own
 
 
 def _framework(paste: Paste) -> dict[str, str]:

@@ -85,16 +85,17 @@ def _sign(raised: Raised, paste: Paste, match: re.Match[str], facts: Facts, worl
 
 
 def _repeating(raised: Raised) -> str:
-    """Return a line that fails alike: the last import that was under way, or else one of the name itself."""
-    if module := next(_being_imported(raised.callers), None):
-        return f"import {module}"
+    """Return a line that fails alike: the imports that were under way, or else one of the name itself."""
+    if modules := list(_being_imported(raised.callers)):
+        outer, inner = modules[0], modules[-1]  # A paste may hold frames that did not lead to the last.
+        return f"import {inner}" if f"{inner}.".startswith(f"{outer}.") else f"import {outer}, {inner}"
     if raised.module:
         return f"from {raised.module} import {raised.name}" if raised.name else f"import {raised.module}"
     return ""
 
 
 def _being_imported(frames: Sequence[Frame]) -> Iterator[str]:
-    for frame in reversed(frames):
+    for frame in frames:
         module = tracebacks.module_at(frame.file)
         if frame.function == TOP_LEVEL and re.fullmatch(r"[\w.]+", module) and "__main__" not in module:
             yield module

@@ -29,7 +29,7 @@ def usable_files(files: Iterable[IndexFile], platform: Platform, asked: Specifie
         release = list(group)
         ranks = _ranks(release, platform)
         if not ranks:
-            reason = f"it has no wheel for Python {platform.python} on this machine, and no sdist"
+            reason = f"it has no wheel for Python {platform.python} on {platform.architecture}, and no sdist"
             found.refused[f"{release[0].name} {version}"] = reason
         latest_builds_first = sorted(ranks, key=lambda file: file.build, reverse=True)
         for file in sorted(latest_builds_first, key=ranks.__getitem__):

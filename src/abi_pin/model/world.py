@@ -218,7 +218,7 @@ class World:
         abi, assumptions = laid.abi._replace(version=build.version), list(laid.assumptions)
         if build.version != build.record.version:
             assumptions.append(f"{abi.title} has no record, and is as {build.record.title} is.")
-        return StandIn(abi, build.record, laid.process, tuple(assumptions))
+        return StandIn(abi, build.record, laid.process, tuple(assumptions), tuple(laid.absent))
 
 
 def binds(requirement: Requirement) -> bool:

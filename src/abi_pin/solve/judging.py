@@ -123,13 +123,15 @@ class Judging:
             self._lessons.demoted[member] = Rank.UNPROVEN, refusal
             return
         self._lessons.out[member] = refusal
-        if refusal.is_error and Fact.OF_FRAMEWORK in refusal.facts:
+        if refusal.is_error and Fact.OF_FRAMEWORK in refusal.facts and not member.stands_in_for:
             self._lessons.hopeless[member.name] = refusal
 
     def _objections(self, member: Member, verdict: Verdict) -> list[Finding]:
         search, problems = self._search, rule.problems(verdict)
         if member.stands_in_for:  # Its source has seen to the rest.
-            return [problem for problem in problems if Fact.IMPLIED in problem.facts]
+            # Until it is promising, the packages that it requires are not in the world.
+            kinds = [Kind.SYSTEM_RUNTIME] if member in self._lessons.promising else []
+            return [problem for problem in problems if Fact.IMPLIED in problem.facts or problem.kind in kinds]
         if later := self._compiled_after(member, verdict):
             return [Finding.error(Kind.NOT_BUILT, f"It has no binaries, so it is no stand-in for {later}")]
         if not search.is_asked(member.name) and not verdict.frameworks:

@@ -237,9 +237,12 @@ class Releases:
                 if self._learnt(self._listing.member(wheel), Rank.FIRST):
                     yield self._listing.member(wheel)
             elif not self._may_build(sdist):
-                refusal = excluded(
-                    "it must be built, and --no-build forbids that", Fact.UNEXAMINED | Fact.UNBUILT
+                why = (
+                    "abi-pin builds only on Linux"
+                    if self._world.platform.is_windows
+                    else "--no-build forbids that"
                 )
+                refusal = excluded(f"it must be built, and {why}", Fact.UNEXAMINED | Fact.UNBUILT)
                 self._listing.reject(title_of(sdist), refusal)
                 return
             elif not self._listing.is_readable(sdist):
