@@ -7,6 +7,7 @@ import pytest
 from support.cli import abi_pin, refusal, report
 from support.conda_packages import SUBDIR, publish_in
 from support.environments import Venv, run
+from support.judging import library
 from support.wheels import make_wheel
 from support.worlds import follow
 
@@ -115,6 +116,14 @@ def test_a_library_of_a_conda_package_counts(stack, toy):
     abi_pin("check", "--strict", status=1)
     path.write_text(path.read_text().replace("  - python\n", "  - python\n  - codec\n"))
     abi_pin("check", "--strict")
+
+
+@pytest.mark.parametrize(("symbol", "loads"), [("omp_get_num_threads", True), ("cudaMalloc", False)])
+def test_an_extension_may_use_the_openmp_that_condas_torch_links(tmp_path, symbol, loads):
+    """Its record names libomp.so, which is another package's. fbgemm's wheels load only through that."""
+    binary = library(tmp_path / "ops.so", uses=[symbol], needs=["libtorch_cpu.so"])
+    (target,) = report("check", binary, "--against", "torch==2.7.1@conda", status=None)["targets"]
+    assert target["binaries"][0]["loads"] == loads
 
 
 def test_the_locks_of_conda_and_of_conda_lock(stack):

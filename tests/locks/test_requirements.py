@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cli import abi_pin, refusal
+from support.cli import abi_pin, refusal, report
 from support.judging import NUMPY_1, array_module, library, numpy_2
 from support.wheels import PLATFORM, make_wheel
 
@@ -17,6 +17,16 @@ def test_a_requirement_is_judged_against_the_framework_that_is_meant(index, app,
     assert app.verdicts("audio==1.5", "--against", "torch==2.7", status=1)["audio 1.5"] == "incompatible"
     row = app.check("torch==2.5.1", "audio", status=1)["targets"][1]
     assert (row["target"], row["version"], row["constraint"]) == ("audio", "2.0", "audio==1.0")
+
+
+def test_the_fix_for_a_recorded_build_leaves_this_environment_alone(index, app, make_venv):
+    venv = make_venv("2.13.0")
+    before = venv.contents()
+    abi_pin("db", "add", "--python", make_venv("2.5.1").prefix)
+    (build,) = report("db", "list", "--local")["builds"]
+    found = app.check("audio==1.5", "--against", build["id"], "--python", venv.prefix, status=1)
+    app.run(found["wholes"][0]["fix"])
+    assert venv.contents() == before
 
 
 def test_the_fix_of_requirements_installs_a_pair_that_imports(index, app, make_venv):

@@ -71,6 +71,25 @@ def test_the_provider_moves_before_the_importer_takes_a_new_major_version(scene)
     assert repaired(scene, "import addon", "--import") == {"base": "1.0"}
 
 
+def test_another_package_is_not_built_for_the_sake_of_a_guess(scene):
+    releases(scene, "base", {"1.0": "old = 1", "2.0": ""}, "2.0")
+    releases(scene, "addon", {"1.0": "from base import old", "2.0": "a = 1"}, "1.0")
+    releases(scene, "other", {"1.5": ""}, "1.5", ["base>=2"])
+    scene.server.publish(make_pure_sdist(scene.folder, "other", "1.1", requires=["base"]))
+    assert repaired(scene, "import addon") == {"addon": "2.0"}
+
+
+def test_explain_leaves_a_bound_on_a_shared_dependency_to_the_solver(scene):
+    refusal = "def make(): raise TypeError('Descriptors cannot be created directly.')"
+    releases(scene, "protobuf", {"3.0": "make = int", "4.0": refusal}, "4.0")
+    releases(scene, "addon", {"1.0": "import protobuf\nprotobuf.make()", "1.1": "a = 1"}, "1.0", ["protobuf"])
+    releases(scene, "other", {"1.0": ""}, "1.0", ["protobuf>=4"])
+    error = scene.venv.run("import addon", check=False).stderr
+    shown = scene.shell(f"abi-pin explain --json --python {scene.venv.prefix}", input=error).stdout
+    scene.type(json.loads(shown)["causes"][0]["fix"], "y\n")
+    assert scene.runs("import addon") and scene.versions()["protobuf"] == "4.0"
+
+
 def test_a_module_that_the_author_took_for_granted(scene):
     for version, files in (("80.0", {"pkg_resources.py": "a = 1"}), ("82.0", {})):
         scene.offer("setuptools", version, {"setuptools/__init__.py": "a = 1", **files}, tag=PURE)

@@ -135,11 +135,12 @@ class _Repair:
 
     def _can_be_had(self, problem: Finding) -> bool:
         plan = mending.mend(self._world, [problem], self._goal, self._sources, self._choosing.channels)
-        # The user's own packages do not go back by a major version for the sake of a guess.
+        # The user's own packages do not go back by a major version for the sake of a guess, or to an sdist.
         users = self._world.users_of(problem.remedy_packages) - problem.remedy_packages
         moved = (each for each in plan.moves if each.name in users and each.version and each.replaces)
         is_drastic = any(numbers(each.version or "")[:1] < numbers(each.replaces or "")[:1] for each in moved)
-        return bool(plan.moves) and not (plan.unmet or is_drastic)
+        is_built = any(each.name in users and each.verb is Verb.BUILD for each in plan.moves)
+        return bool(plan.moves) and not (plan.unmet or is_drastic or is_built)
 
     def _replan(self, world: World, done: Plan) -> Plan:
         """Whenever it names a package that the user has not seen, they are asked again."""

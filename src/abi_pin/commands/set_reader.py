@@ -143,7 +143,10 @@ class SetReader:
         for edit in (edit for edit in edits if edit.specifier and (edit.is_needed or edit.name in asked)):
             asked[edit.name] = edit.in_place_of(Requirement(by_name.get(edit.name, edit.name)))
         files = (word for path in paths for word in ("-r", path))
-        return Speller(Target(self.environment)).pin(*asked.values(), *files)
+        speller = Speller(Target(self.environment))
+        if self._against:  # Installed here, they would meet another framework.
+            return speller.abi_pin("resolve", *asked.values(), *files)
+        return speller.pin(*asked.values(), *files)
 
     def with_python(self, path: str, requires_python: str | None) -> tuple[Environment, list[str]]:
         may_choose = self._options.may_choose_python

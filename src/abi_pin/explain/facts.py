@@ -193,6 +193,16 @@ def frames(paste: Paste, at: int) -> list[Frame]:
     return own
 
 
+def imports_under_way(callers: Sequence[Frame]) -> str:
+    """Return a line that imports the installed modules which were being imported. It may be empty."""
+    names = (tracebacks.module_at(frame.file) for frame in callers if frame.function == TOP_LEVEL)
+    modules = [name for name in names if re.fullmatch(r"[\w.]+", name) and "__main__" not in name]
+    if not modules:
+        return ""
+    outer, inner = modules[0], modules[-1]  # A paste may hold frames that did not lead to the last.
+    return f"import {inner}" if f"{inner}.".startswith(f"{outer}.") else f"import {outer}, {inner}"
+
+
 def _framework(paste: Paste) -> dict[str, str]:
     """The installed one, if the text names exactly one version that it does not merely ask for."""
     for framework in frameworks.every():

@@ -6,13 +6,13 @@ import builtins
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from abi_pin.core.environment import normalize
 from abi_pin.core.files import read_text
 from abi_pin.core.problems import Kind
 from abi_pin.examine import tracebacks
-from abi_pin.examine.tracebacks import LACKS, TOP_LEVEL, Frame, Raised
+from abi_pin.examine.tracebacks import LACKS, Raised
 from abi_pin.explain import facts as reading
 from abi_pin.explain.cause import Facts, Rank, Sign
 from abi_pin.explain.paste import Paste
@@ -86,19 +86,11 @@ def _sign(raised: Raised, paste: Paste, match: re.Match[str], facts: Facts, worl
 
 def _repeating(raised: Raised) -> str:
     """Return a line that fails alike: the imports that were under way, or else one of the name itself."""
-    if modules := list(_being_imported(raised.callers)):
-        outer, inner = modules[0], modules[-1]  # A paste may hold frames that did not lead to the last.
-        return f"import {inner}" if f"{inner}.".startswith(f"{outer}.") else f"import {outer}, {inner}"
+    if statement := reading.imports_under_way(raised.callers):
+        return statement
     if raised.module:
         return f"from {raised.module} import {raised.name}" if raised.name else f"import {raised.module}"
     return ""
-
-
-def _being_imported(frames: Sequence[Frame]) -> Iterator[str]:
-    for frame in frames:
-        module = tracebacks.module_at(frame.file)
-        if frame.function == TOP_LEVEL and re.fullmatch(r"[\w.]+", module) and "__main__" not in module:
-            yield module
 
 
 def _in_the_files(skew: Skew, world: World) -> dict[str, str]:

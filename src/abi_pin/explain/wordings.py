@@ -40,6 +40,8 @@ def _facts_of(paste: Paste, match: re.Match[str], facts: Facts) -> Facts:
     if "package" in known and not known.keys() & {"installed", "wheels_only"}:
         # It may be a folder of the user's own, and that name on an index someone else's.
         known["guess"] = known.pop("package")
+    if statement := reading.imports_under_way(reading.frames(paste, match.start())):
+        known["statement"] = statement
     if "provider" in known and paste.first(rf"in init {known['provider']}\."):
         known["own_provider"] = "yes"
     if _names_a_labelled_library(paste.line_at(match.start())):

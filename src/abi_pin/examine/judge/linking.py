@@ -162,7 +162,23 @@ class Stage:
                 process.load(library, globally=True)
             link = process.check(path)
             self.assumptions.append(f"Its code opens {framework.name} again first, with RTLD_GLOBAL.")
-        return link, process
+        return self._with_unrecorded(link), process
+
+    def _with_unrecorded(self, link: Link) -> Link:
+        """A record lacks what conda's build takes from other packages, and an extension may use that too."""
+        if not link.missing_symbols or not any(
+            mapped.name in self._framework_files for mapped in link.closure
+        ):
+            return link
+        unrecorded = [library for name in self.imported for library in self.target.absent_for(name)]
+        left = []
+        for missing in link.missing_symbols:
+            family = symbol_families.of_symbol(missing.name)
+            if family and family.standard and any(re.match(family.standard, name) for name in unrecorded):
+                self.assumptions.append(f"It takes {family.title} from the library that its framework loads.")
+            else:
+                left.append(missing)
+        return link._replace(missing_symbols=tuple(left))
 
     def _global_toolkit(self, link: Link) -> dict[str, tuple[str, str]]:
         """Return those of NVIDIA's libraries that it uses and does not link, if its code may open them."""

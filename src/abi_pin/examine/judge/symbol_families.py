@@ -16,6 +16,8 @@ class Family(NamedTuple):
     library: str
     """How the names of its libraries begin."""
     symbols: str
+    standard: str | None = None
+    """For a standard interface, the names of the libraries that have it, whatever their version."""
 
     @property
     def is_nvidias(self) -> bool:
@@ -39,7 +41,7 @@ _FAMILIES = (
     Family(
         "the C library", Kind.SYSTEM_RUNTIME, "libc.so", r"__(isoc\d|libc_|\w+_(finite|chk)$)|_ZGV[bcde]N"
     ),
-    Family("OpenMP", Kind.SYSTEM_RUNTIME, "libgomp", r"GOMP_|omp_|__kmpc_"),
+    Family("OpenMP", Kind.SYSTEM_RUNTIME, "libgomp", r"GOMP_|omp_|__kmpc_", r"lib[gi]?omp"),
     Family("the CUDA runtime", Kind.CUDA_MISMATCH, "libcudart", r"_*cuda[A-Z]"),
     Family("NVIDIA's driver", Kind.CUDA_MISMATCH, "libcuda.so", DRIVER_SYMBOLS),
     Family("the ROCm runtime", Kind.CUDA_MISMATCH, "libamdhip", r"_*hip[A-Z]"),
@@ -54,7 +56,13 @@ _FAMILIES = (
     _cuda_library("NVRTC", "nvrtc"),
     _cuda_library("NVSHMEM", "nvshmem"),
     Family("MKL", Kind.DEPENDENCY_SKEW, "libmkl", r"(mkl|MKL)_|Dfti[A-Z]|iJIT_|__itt_"),
-    Family("BLAS", Kind.DEPENDENCY_SKEW, "libopenblas", r"cblas_|LAPACKE_|[sdcz][a-z]{4,5}_$"),
+    Family(
+        "BLAS",
+        Kind.DEPENDENCY_SKEW,
+        "libopenblas",
+        r"cblas_|LAPACKE_|[sdcz][a-z]{4,5}_$",
+        r"lib(c?blas|openblas)\b",
+    ),
     Family("abseil", Kind.DEPENDENCY_SKEW, "libabsl", r"_Z\w{0,4}?4absl|AbslInternal"),
     Family("protobuf", Kind.DEPENDENCY_SKEW, "libprotobuf", r"_Z\w{0,4}?6google8protobuf"),
     Family("gRPC", Kind.DEPENDENCY_SKEW, "libgrpc", r"_Z\w{0,4}?\dgrpc|grpc_"),
