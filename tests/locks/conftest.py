@@ -25,6 +25,7 @@ DRY_RUNS = {
 @pytest.fixture
 def server(monkeypatch, tmp_path, request):
     programs = [program("poetry", "poetry"), real("current-pip").prefix / "bin/pip", Path(UV)]
+    programs.append(Path(sys.executable).with_name("abi-pin"))
     request.getfixturevalue("own_settings")  # Only now: installing those programs takes the machine's.
     (tmp_path / "bin").mkdir()
     for each in programs:

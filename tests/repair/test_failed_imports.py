@@ -1,7 +1,9 @@
 """Two releases that disagree about a Python name: found by a real import, and repaired until it runs."""
 
 import json
+import py_compile
 import shlex
+from py_compile import PycInvalidationMode
 
 import pytest
 
@@ -121,6 +123,15 @@ def test_where_no_name_tells_the_release_of_the_importers_day_is_tried(scene):
     ]
     scene.venv.unpack(bases[-1]).unpack(offer("addon", "1.0", "import base\nbase.check()", 2012))
     assert repaired(scene, "import addon") == {"base": "2.0"}
+
+
+def test_a_release_is_not_judged_by_the_bytecode_of_the_one_that_it_replaced(scene):
+    scene.offer("base", "1.0", {"base.py": "old = 1"}, tag=PURE)
+    scene.offer("base", "2.0", {"base.py": "new = 1"}, tag=PURE, installed=True)
+    releases(scene, "addon", {"1.0": "from base import old"}, "1.0", ["base"])
+    # As stale as bytecode is whose source has the same size, and was written in the same second.
+    py_compile.compile(scene.venv.site / "base.py", invalidation_mode=PycInvalidationMode.UNCHECKED_HASH)
+    assert repaired(scene, "import addon") == {"base": "1.0"}
 
 
 def test_one_cure_leads_to_the_next_failure(scene):

@@ -70,6 +70,7 @@ class Changes:
         first = list(dict.fromkeys((*remove, *giving)))
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as links:
             self._run(command, is_uv, ["uninstall", *([] if is_uv else ["--yes"])], first, links)
+            _remove_bytecode(wheels, self._scheme.site)
             arguments = [_argument(wheel, links, by_path) for wheel in wheels]
             options = ["--no-deps", "--no-index", "--reinstall" if is_uv else "--force-reinstall"]
             self._run(command, is_uv, ["install", *options], arguments, links)
@@ -184,6 +185,14 @@ def _record_origin(wheel: Footprint, url: str) -> None:
         home.write_atomically(
             record, row.encode() + record.read_bytes()
         )  # uv may have linked it to its cache.
+
+
+def _remove_bytecode(wheels: Sequence[Footprint], site: str) -> None:
+    """uv leaves a top-level module's. Python would run it for a source of the same size and second."""
+    written = {path for wheel in wheels for path in wheel.files}
+    for cached in Path(site, "__pycache__").glob("*.pyc"):
+        if os.path.join(site, f"{cached.name.partition('.')[0]}.py") in written:
+            cached.unlink()
 
 
 def _gives_files_away(old: Distribution, wheels: Sequence[Footprint]) -> bool:
