@@ -131,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         body, status = owner.content[path], 200
         headers = {"Content-Type": owner.types.get(path, "application/octet-stream")}
-        headers["ETag"] = f'"{hashlib.md5(body).hexdigest()}"'
+        headers["ETag"] = f'"{hash(body):x}"'  # Computed once, or each range would wait for the whole file's.
         if self.headers.get("If-None-Match") == headers["ETag"] and fault is None:
             self._start(304, {"ETag": headers["ETag"]})
             return

@@ -162,15 +162,13 @@ class Stage:
                 process.load(library, globally=True)
             link = process.check(path)
             self.assumptions.append(f"Its code opens {framework.name} again first, with RTLD_GLOBAL.")
-        return self._with_unrecorded(link), process
+        return self._with_unrecorded(link) if link.missing_symbols else link, process
 
     def _with_unrecorded(self, link: Link) -> Link:
         """A record lacks what conda's build takes from other packages, and an extension may use that too."""
-        if not link.missing_symbols or not any(
-            mapped.name in self._framework_files for mapped in link.closure
-        ):
-            return link
         unrecorded = [library for name in self.imported for library in self.target.absent_for(name)]
+        if not unrecorded or not any(mapped.name in self._framework_files for mapped in link.closure):
+            return link
         left = []
         for missing in link.missing_symbols:
             family = symbol_families.of_symbol(missing.name)

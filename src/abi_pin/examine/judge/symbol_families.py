@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from abi_pin.core.link.names import DRIVER_SYMBOLS
@@ -69,5 +70,6 @@ _FAMILIES = (
 )
 
 
+@cache
 def of_symbol(symbol: str) -> Family | None:
     return next((family for family in _FAMILIES if re.match(family.symbols, symbol)), None)
