@@ -103,5 +103,5 @@ def test_the_provisioned_toolchain_makes_that_same_code_portable(project, make_v
     assert not (library.rpath or library.runpath) and not list(
         library.exports_with_prefix("_ZNSt10filesystem7__cxx114path14_M_split")
     )
-    code = "from abi_pin import runtime; print(runtime.load('toyext', 'torch').handle.newer())"
+    code = "from toyext import runtime; print(runtime.load('toyext', 'torch').handle.newer())"
     assert installed(environment, tmp_path / "out").run(code, env={"ABI_PIN_NO_BUILD": "1"}).stdout == "1\n"
