@@ -67,7 +67,8 @@ def mended_by(kind, *, slow=False, here=True):
 
     def register(failure):
         if here:
-            HERE.append(failure)
+            is_sample = failure.__name__.startswith("library_of_")
+            HERE.append(pytest.param(failure, marks=[] if is_sample else [pytest.mark.slow]))
         marks = [pytest.mark.slow] if slow else []
         FAILURES.append(pytest.param(failure, kind, id=failure.__name__, marks=marks))
         return failure
@@ -560,7 +561,6 @@ def test_the_fix_that_the_text_alone_gives(user, failure, kind):
     assert user.venv.snapshot("torch") == torch
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("failure", HERE)
 def test_the_fix_that_is_given_in_the_environment(user, failure):
     """It is often `doctor`'s, and so of another kind."""

@@ -124,10 +124,10 @@ def _is_another_error(guess: Cause, found: Sequence[Cause]) -> bool:
 
 def _with_real_fix(reason: Finding, guesses: Sequence[Cause]) -> Finding:
     """A command that only helps to look gives way to the text's own Fix, if it has one."""
-    if reason.fix and not reason.facts & (Fact.NO_DRIVER | Fact.NO_SUPPLIER):
+    if reason.fix and Fact.NO_DRIVER not in reason.facts:
         return reason
-    fix = next((guess.fix for guess in guesses if guess.kind is reason.kind), None)
-    return reason._replace(fix=fix)
+    alike = (each for each in guesses if each.kind is reason.kind or each.reason.lacking & reason.lacking)
+    return reason._replace(fix=next((guess.fix for guess in alike), None))
 
 
 def _refit(file: str, target: Target) -> str | None:
