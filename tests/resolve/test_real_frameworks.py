@@ -1,7 +1,6 @@
 """Installs of public packages beside real releases of torch."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -63,10 +62,13 @@ def test_torchvision_chooses_torch_and_no_torch_is_downloaded(make_venv):
     assert found["torch"]["version"] == "2.7.1"
 
 
-def test_a_stack_for_an_old_gpu_has_code_for_it(make_venv):
+def test_a_stack_for_an_old_gpu_has_code_for_it(make_venv, tmp_path):
+    """The choice is made from a record, and the real wheel is asked."""
     machine = ("--gpu", "sm_70", "--driver", "535", "--python", make_venv().python)
     found = chosen("torch", "torchvision", "xformers", *machine)
-    wheel = next(Path(os.environ["ABI_PIN_HOME"]).glob(f"downloads/*/{found['torchvision']['file']}"))
+    release = f"torchvision=={found['torchvision']['version']}"
+    real("current-pip").pip("download", "--quiet", "--no-deps", "--dest", tmp_path, release)
+    wheel = tmp_path / found["torchvision"]["file"]
     (target,) = report("check", wheel, "--against", f"torch=={found['torch']['version']}", *machine)[
         "targets"
     ]
