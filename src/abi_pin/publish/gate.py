@@ -19,8 +19,9 @@ from abi_pin.database import catalog
 from abi_pin.database.record import Record
 from abi_pin.examine import worlds
 from abi_pin.examine.judge.claims import pin_of, read_label, read_version_label
-from abi_pin.examine.judge.linking import Stage, is_shared_object
+from abi_pin.examine.judge.linking import is_shared_object
 from abi_pin.examine.judge.shipped_variants import binaries_of, variants_of
+from abi_pin.examine.judge.stage import Stage
 from abi_pin.formats.opening import open_package
 from abi_pin.model.world import World
 from abi_pin.publish.items import Item

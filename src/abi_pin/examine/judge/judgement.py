@@ -25,7 +25,8 @@ from abi_pin.examine.judge import (
 )
 from abi_pin.examine.judge.case import Case
 from abi_pin.examine.judge.failures import failures
-from abi_pin.examine.judge.linking import Linked, Stage
+from abi_pin.examine.judge.linking import Linked
+from abi_pin.examine.judge.stage import Stage
 from abi_pin.examine.judge.verdict import BinaryVerdict, OfVariants, Verdict, listed
 from abi_pin.formats.package_kinds import JAXLIB, NUMPY
 from abi_pin.model.world import World
@@ -35,38 +36,29 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     stage = Stage(package, world, companions)
     case = Case(package, world, stage.process, stage.imported, quick=quick)
     target = world.target
-    reasons: list[Finding] = []
     variants = OfVariants(others=stage.binaries)
     if package.manifests:
         from abi_pin.examine.judge.shipped_variants import judge_variants
 
         variants = judge_variants(case, stage)
-        reasons += variants.reasons
     linked = [each for each in map(stage.link, variants.others) if each]
     choice = alternatives.choose(linked, target)
     unserved = list(_unserved(case, choice))
     if any(reason.is_doubt for reason in unserved):
         choice = alternatives.Choice([each for each in choice.counting if not each.frameworks], {})
-    counting = {each.binary.path for each in choice.counting}
-    rows = (*variants.rows, *(each.row(each.binary.path in counting) for each in linked))
-    rows = built_for.with_built_for(rows, package)
-    rows = gpu_needs.with_architectures(rows, package)
-    used = {*variants.frameworks, *(name for each in choice.counting for name in each.frameworks)}
+    rows = _rows(package, variants, linked, choice.counting)
+    used = set(variants.frameworks).union(*(binary.frameworks for binary in choice.counting))
     names = tuple(name for name in frameworks.NAMES if name in used)
 
-    reasons = [*_of_tags(case, choice.counting), *reasons, *unserved]
+    reasons = [*_of_tags(case, choice.counting), *variants.reasons, *unserved]
     if not any(reason.is_error for reason in unserved):
         reasons += failures(case, choice.counting)
-    for name in names:
-        if frameworks.get(name).needs_evidence and (abi := target.abi(name)) and not package.manifests:
-            reasons += accelerator_labels.objections(case, frameworks.get(name), abi)
-    if not package.binaries and not package.manifests:
-        reasons += framework_names.objections(case)
-    environment = target.environment
+    if not package.manifests:
+        reasons += _of_names(case, names)
     uses = numpy_abi.uses(package, choice.counting)
     reasons += numpy_abi.objections(uses, world.version_of(NUMPY), case.remedy)
     implied = numpy_abi.implied(uses)
-    if is_of_jax := jax_parts.is_part(package, environment):
+    if is_of_jax := jax_parts.is_part(package, target.environment):
         reasons += jax_parts.weigh(package, world, case.remedy)
         implied += jax_parts.implied(package)
     if not world.is_environment:
@@ -80,6 +72,23 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
     return verdict._replace(against=_at_fault(verdict, world, is_of_jax=is_of_jax) or against)
+
+
+def _rows(
+    package: Package, variants: OfVariants, linked: Sequence[Linked], counting: Sequence[Linked]
+) -> tuple[BinaryVerdict, ...]:
+    paths = {outcome.binary.path for outcome in counting}
+    rows = (*variants.rows, *(outcome.row(outcome.binary.path in paths) for outcome in linked))
+    return gpu_needs.with_architectures(built_for.with_built_for(rows, package), package)
+
+
+def _of_names(case: Case, linked: Sequence[str]) -> Iterator[Finding]:
+    """Yield objections from its accelerator's label and, with no binaries, from the names that it uses."""
+    for framework in map(frameworks.get, linked):
+        if framework.needs_evidence and (abi := case.target.abi(framework.name)):
+            yield from accelerator_labels.objections(case, framework, abi)
+    if not case.package.binaries:
+        yield from framework_names.objections(case)
 
 
 def _at_fault(verdict: Verdict, world: World, *, is_of_jax: bool) -> str | None:

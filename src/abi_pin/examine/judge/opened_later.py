@@ -13,7 +13,7 @@ from abi_pin.core.elf import ElfError
 from abi_pin.core.link.search import system_places
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.examine.judge.case import Case
-from abi_pin.examine.judge.linking import Stage
+from abi_pin.examine.judge.stage import Stage
 from abi_pin.examine.judge.verdict import BinaryVerdict
 from abi_pin.formats.package_kinds import is_nvidias
 
@@ -34,7 +34,9 @@ def objections(case: Case, stage: Stage, rows: Sequence[BinaryVerdict]) -> Itera
                     families.setdefault(found[1], {}).setdefault(name, binary)
     for family, openers in families.items():
         wanted = {_major(name) for name in openers}
-        held = {mapped.name for mapped in case.process.loaded.values()} | stage.nvidias_libraries.keys()
+        held = {
+            mapped.name for mapped in case.process.loaded.values()
+        } | stage.layout.nvidias_libraries.keys()
         held |= {binary.name for binary in case.package.binaries}
         others = sorted(name for name in held if name.startswith(family) and _major(name))
         if (

@@ -16,7 +16,8 @@ from abi_pin.core.variants.manifest import Variant
 from abi_pin.examine import remedies
 from abi_pin.examine.judge import causes
 from abi_pin.examine.judge.case import Case
-from abi_pin.examine.judge.linking import Linked, Stage, is_shared_object, unreadable
+from abi_pin.examine.judge.linking import Linked, is_shared_object, unreadable
+from abi_pin.examine.judge.stage import Stage
 from abi_pin.examine.judge.verdict import OfVariants, listed
 
 # A variant that differs only in one of these may still link. It is then unproven, not incompatible.
