@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from abi_pin.core.environment import normalize
 from abi_pin.core.problems import Finding
@@ -44,21 +44,24 @@ class WheelFiles:
         else:
             found = [clash for clash in shared_libraries(after) if after.members[clash.subject].is_planned]
         self.overwriting.update(finding.subject for finding in found if finding.is_error)
+        empty = {member.name for member, wheel in wheels.items() if not wheel.files}
+        once_compiled = self._once_compiled(empty, after)
         for member, wheel in wheels.items():
             is_compiled = self._candidates.listing(member.name).is_compiled_after(member.version)
-            heir_of = None if wheel.files else self._once_compiled(member, after)
+            heir_of = once_compiled.get(member.name)
             for finding in arrivals.emptiness(member, wheel, after, is_compiled=is_compiled, heir_of=heir_of):
                 found.append(finding.about(member.name))
         return found
 
-    def _once_compiled(self, required: Member, after: World) -> Member | None:
-        """Return a new pure wheel that requires this one, and whose project has compiled releases."""
-        pure = (member for member in after.members.values() if member.is_planned and member.is_pure)
+    def _once_compiled(self, names: Collection[str], after: World) -> dict[str, Member]:
+        """Return for each name a new pure wheel that requires it, and whose project has compiled releases."""
+        pure = [member for member in after.members.values() if names and member.is_planned and member.is_pure]
+        owners: dict[str, Member] = {}
         for owner, requirement in after.requirements(pure, lambda _: False):
-            listing = self._candidates.listing(owner.name)
-            if normalize(requirement.name) == required.name and listing.is_compiled_after("0"):
-                return owner
-        return None
+            name = normalize(requirement.name)
+            if name in names and self._candidates.listing(owner.name).is_compiled_after("0"):
+                owners.setdefault(name, owner)
+        return owners
 
     def _read(self, members: Sequence[Member], after: World) -> dict[Member, Footprint]:
         index, scheme = self._search.sources.index, Scheme.of(after.environment)
