@@ -62,13 +62,12 @@ setuptools.setup(name="ext", version="1.0", packages=["ext"], ext_modules=[setup
 """
 
 
-def mended_by(kind, *, slow=False, here=True):
-    """Without `here`, the Fix in the environment is one that the scene cannot serve, and is not tried."""
+def mended_by(kind, *, slow=False, here="slow"):
+    """`here` is the run that tries the Fix in the environment, or None if the scene cannot serve it."""
 
     def register(failure):
         if here:
-            is_sample = failure.__name__.startswith("library_of_")
-            HERE.append(pytest.param(failure, marks=[] if is_sample else [pytest.mark.slow]))
+            HERE.append(pytest.param(failure, marks={"default": [], "slow": [pytest.mark.slow]}[here]))
         marks = [pytest.mark.slow] if slow else []
         FAILURES.append(pytest.param(failure, kind, id=failure.__name__, marks=marks))
         return failure
@@ -258,7 +257,7 @@ def stale_build_in_the_current_folder(user):
 @mended_by(
     "python clean --all && pip install --no-build-isolation --no-deps --force-reinstall .",
     slow=True,
-    here=False,
+    here=None,
 )
 def stale_egg(user):
     """Its folder still has what was compiled then, which setuptools would use again."""
@@ -322,7 +321,7 @@ def isolated_build_that_lacks_a_tool(user):
     return f"pip install ext && {python('import ext')}"
 
 
-@mended_by("pip uninstall && abi-pin resolve --install", slow=True, here=False)
+@mended_by("pip uninstall && abi-pin resolve --install", slow=True, here=None)
 def plugin_that_was_never_built(user):
     publish_source(user)
     code = "raise ImportError(f'Extension ext.torch has not been built: {__path__[0]}/torch/a.so not found')"
@@ -461,7 +460,7 @@ def with_toolkit(user, folder):
     user.system.run("mount", "--bind", folder, "/usr/local/cuda")
 
 
-@mended_by("export CUDA_HOME", slow=True, here=False)
+@mended_by("export CUDA_HOME", slow=True, here=None)
 def toolkit_that_is_elsewhere(user):
     with_toolkit(user, cached("cuda-13").site / "nvidia/cu13")
     user.variables["CUDA_HOME"] = "/opt/gone"
@@ -489,7 +488,7 @@ def link_with_no_driver(user):
 # The system's packages, and conda's
 
 
-@mended_by("apt-get install")
+@mended_by("apt-get install", here="default")
 def library_of_the_system(user):
     statement = breakage.library_of_the_system(user)
     user.system.run("apt-get", "update")
@@ -504,7 +503,7 @@ def header_of_the_system(user):
     return "echo '#include <numa.h>' | g++ -fsyntax-only -x c++ -"
 
 
-@mended_by("dnf install", slow=True)
+@mended_by("dnf install", slow=True, here="default")
 def library_of_fedora(user):
     """Its Python lies in /usr/lib64."""
     statement = breakage.library_of_the_system(user, "dnf")
@@ -535,7 +534,7 @@ def in_conda(user, name, soname, versions):
     return venv
 
 
-@mended_by("conda-install")
+@mended_by("conda-install", here="default")
 def library_of_conda(user):
     in_conda(user, "ffmpeg", "libavcodec.so.99", ("AV_1", "AV_2"))
     return python("import job")

@@ -38,35 +38,38 @@ class Guard:
 
     def texts(self, new: GuardFile | None) -> dict[str, str | None]:
         """Return what each file is to hold, or None if it is to go. With no `new` guard, as it was before."""
-        old = self.file or GuardFile((), ())
-        pips = pip_settings.file_in(self._prefix)
-        pip_conf, pinned = self._own(pips), self._own(PINNED)
-        bare = {
-            pips: guard_marks.without_pips(pip_conf or "", old.inherited),
-            PINNED: _without(pinned or "", old.pinned),
-        }
-        made = [name for name in bare if not bare[name] and (name in old.made or self._own(name) is None)]
-        texts: dict[str, str | None] = {name: None if name in made else text for name, text in bare.items()}
-        texts[guard_file.NAME] = None
-        if new:
-            theirs = pip_settings.configured_constraints(self._prefix)
-            texts[pips] = told = guard_marks.telling_pip(bare[pips], [*theirs, self.address])
-            ours = next(line for line in told.split("\n") if self.address in line).split()
-            inherited = [address for address in theirs if address in ours]
-            pins = [] if self.pixi else self._conda_pins(bare[PINNED])
-            texts[PINNED] = guard_marks.with_lines(bare[PINNED], pins) if pins else texts[PINNED]
-            made = [name for name in made if texts[name] is not None]
-            texts[guard_file.NAME] = new._replace(pinned=pins, made=made, inherited=inherited).text
-        by_path = {os.path.join(self._prefix, name): text for name, text in texts.items()}
-        # A link may lead to a file that other environments share.
-        by_path = {
-            path: text for path, text in by_path.items() if path == self.path or not os.path.islink(path)
-        }
+        by_path = {}
+        for name, text in self._texts_in_prefix(new).items():
+            path = os.path.join(self._prefix, name)
+            if path == self.path or not os.path.islink(path):  # A link may lead to a file that others share.
+                by_path[path] = text
         if self.project:
             by_path[self.project.files[0]] = self._pyproject(self.project, new.bounds if new else ())
         if self.pixi:
             by_path[self.pixi.manifest] = self._manifest(self.pixi, is_guarded=new is not None)
         return by_path
+
+    def _texts_in_prefix(self, new: GuardFile | None) -> dict[str, str | None]:
+        old = self.file or GuardFile((), ())
+        pips = pip_settings.file_in(self._prefix)
+        bare = {
+            pips: guard_marks.without_pips(self._own(pips) or "", old.inherited),
+            PINNED: _without(self._own(PINNED) or "", old.pinned),
+        }
+        made = [name for name in bare if not bare[name] and (name in old.made or self._own(name) is None)]
+        texts: dict[str, str | None] = {**bare, **dict.fromkeys([*made, guard_file.NAME])}
+        if new is None:
+            return texts
+        theirs = pip_settings.configured_constraints(self._prefix)
+        texts[pips] = told = guard_marks.telling_pip(bare[pips], [*theirs, self.address])
+        ours = next(line for line in told.split("\n") if self.address in line).split()
+        inherited = [address for address in theirs if address in ours]
+        pins = [] if self.pixi else self._conda_pins(bare[PINNED])
+        if pins:
+            texts[PINNED] = guard_marks.with_lines(bare[PINNED], pins)
+        made = [name for name in made if texts[name] is not None]
+        texts[guard_file.NAME] = new._replace(pinned=pins, made=made, inherited=inherited).text
+        return texts
 
     def outdated(self, new: GuardFile | None) -> dict[str, str | None]:
         return {path: text for path, text in self.texts(new).items() if text != _text(path)}

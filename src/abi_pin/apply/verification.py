@@ -120,25 +120,33 @@ def verify(done: Plan, world: World, test: ImportTest, trials: Trials) -> list[F
     for change in arrived:
         _link_check(change, world)
     importer, warnings = test.importer(world), []
-    for statement in (statement for statement, trial in trials.open.items() if trial.only is None):
-        if (failure := importer.failure(statement)) and (failure.is_error or statement.folder):
+    for statement, trial in trials.open.items():
+        failure = importer.failure(statement) if trial.only is None else None
+        if failure and (failure.is_error or statement.folder):
             raise FailedTrial(failure)
     for change in asked:
-        linked, is_skipped = _link_check(change, world), test.is_skipped or change.name in trials.names
-        if failure := None if is_skipped else importer.of_package(_installed_name(change), linked):
-            if failure.headline in {known.headline for known in test.known}:
-                failure = Finding.warning(failure.kind, f"{failure.headline}. It failed so before, too")
-            elif failure.is_error:
-                _blame_dependency(failure, arrived, importer)
-                raise FailedRelease(change.name, change.version or "", failure)
-            warnings.append(failure.about(change.name))
+        linked = _link_check(change, world)
+        if test.is_skipped or change.name in trials.names:
+            continue
+        failure = importer.of_package(_installed_name(change), linked)
+        if failure is None:
+            continue
+        if any(failure.headline == known.headline for known in test.known):
+            failure = Finding.warning(failure.kind, f"{failure.headline}. It failed so before, too")
+        elif failure.is_error:
+            _blame_dependency(failure, arrived, importer)
+            raise FailedRelease(change.name, change.version or "", failure)
+        warnings.append(failure.about(change.name))
+    _import_bystanders(test, world, importer)
+    return warnings
+
+
+def _import_bystanders(test: ImportTest, world: World, importer: Importer) -> None:
     staying = [(name, statement) for name, statement in test.bystanders if name in world.members]
-    for (name, _), (failure, _) in zip(
-        staying, importer.outcomes([each for _, each in staying]), strict=True
-    ):
+    outcomes = importer.outcomes([statement for _, statement in staying])
+    for (name, _), (failure, _) in zip(staying, outcomes, strict=True):
         if failure and failure.is_error:
             raise FailedTrial(failure.about(name))
-    return warnings
 
 
 def _blame_dependency(failure: Finding, arrived: Sequence[Change], importer: Importer) -> None:

@@ -77,43 +77,50 @@ def _is_pinned_otherwise(wheel: str, target: Target) -> bool:
 def causes(
     paste: Paste, clues: Sequence[Clue], guesses: Sequence[Cause], world: World, folder: str | None
 ) -> list[Cause]:
-    """What the environment confirms; then the guesses, for what it does not; then its other problems."""
-    target = world.target
-    findings = Speller(target).filled(examine(world, folder=folder).findings)
-    kinds = [guess.kind for guess in guesses]
-    reasons = [
-        reason._replace(detail=f"{inert.quoted(reason.subject)}: {reason.detail}")
-        for reason in sorted(findings, key=lambda finding: not finding.is_error)
-    ]
-    reasons.sort(key=lambda reason: [*kinds, reason.kind].index(reason.kind))
-    unexplained = {clue.name: clue for clue in clues}
-    names = set(unexplained)
-    # Where the loader names what it lacks, a problem that lacks something else is not the one it met.
-    # And a build's log mentions many packages that it never imports.
-    goes_by_name = not clues and Kind.BUILD_FAILURE not in kinds[:1]
-    found = []
-    others = []
-    for reason in reasons:
-        if lacking := reason.lacking & names:
-            found.append(_confirmed(_with_real_fix(reason, guesses), lacking))
-            unexplained = {name: clue for name, clue in unexplained.items() if name not in lacking}
-        elif not reason.is_error:
-            continue
-        elif reason.kind in kinds and reason.kind in (Kind.GPU_ARCH, Kind.DRIVER):
-            choice = next((each.choice for each in guesses if each.kind is reason.kind), None)
-            found.append(_confirmed(_with_real_fix(reason, guesses))._replace(choice=choice))
-        elif goes_by_name and any(_mentions(paste, module) for module in reason.modules):
-            found.append(_confirmed(_with_real_fix(reason, guesses)))
-        else:
+    """Return what the environment confirms, the guesses for what it does not, and then its other problems."""
+    found, others = [], []
+    for reason in _problems(world, folder, guesses):
+        if cause := _as_met(reason, paste, clues, guesses):
+            found.append(cause)
+        elif reason.is_error:
             others.append(Cause(_with_real_fix(reason, ())))
-    for clue in unexplained.values():
-        found += _from_file(clue, world, guesses) or _from_framework(clue, target)
+    explained = {name for cause in found for name in cause.reason.lacking}
+    for clue in {clue.name: clue for clue in clues}.values():
+        if clue.name not in explained:
+            found += _from_file(clue, world, guesses) or _from_framework(clue, world.target)
     found += [guess for guess in guesses if guess.confirmed]
-    found.sort(key=lambda cause: not cause.confirmed)
     if found:
+        found.sort(key=lambda cause: not cause.confirmed)
         return found + [guess for guess in guesses if _is_another_error(guess, found)]
-    alike = [each for each in others if not clues and each.kind in kinds[:1]]
-    return [*alike, *guesses, *(each for each in others if each not in alike)]
+    alike = [other for other in others if guesses and not clues and other.kind is guesses[0].kind]
+    return [*alike, *guesses, *(other for other in others if other not in alike)]
+
+
+def _problems(world: World, folder: str | None, guesses: Sequence[Cause]) -> list[Finding]:
+    """Return `doctor`'s findings in the order of the guesses' kinds, and errors first within each."""
+    findings = Speller(world.target).filled(examine(world, folder=folder).findings)
+    kinds = [guess.kind for guess in guesses]
+    ordered = sorted(
+        findings, key=lambda reason: ([*kinds, reason.kind].index(reason.kind), not reason.is_error)
+    )
+    return [reason._replace(detail=f"{inert.quoted(reason.subject)}: {reason.detail}") for reason in ordered]
+
+
+def _as_met(reason: Finding, paste: Paste, clues: Sequence[Clue], guesses: Sequence[Cause]) -> Cause | None:
+    """Return a problem of the environment as a confirmed cause, if it is what the pasted error met."""
+    if lacking := reason.lacking & {clue.name for clue in clues}:
+        return _confirmed(_with_real_fix(reason, guesses), lacking)
+    if not reason.is_error:
+        return None
+    cause = _confirmed(_with_real_fix(reason, guesses))
+    for guess in guesses:
+        if guess.kind is reason.kind and reason.kind in (Kind.GPU_ARCH, Kind.DRIVER):
+            return cause._replace(choice=guess.choice)
+    if clues:
+        return None  # The loader named what it lacks, and this problem lacks something else.
+    if guesses and guesses[0].kind is Kind.BUILD_FAILURE:
+        return None  # A build's log mentions many packages that it never imports.
+    return cause if any(_mentions(paste, module) for module in reason.modules) else None
 
 
 def _is_another_error(guess: Cause, found: Sequence[Cause]) -> bool:

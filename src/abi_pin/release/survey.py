@@ -44,22 +44,24 @@ def survey(folder: str) -> Survey:
     script, modules = _setup_script(read_text(os.path.join(folder, "setup.py")))
     static = settings.get("project")
     stated = {**_setup_configuration(folder), **script, **(static if isinstance(static, dict) else {})}
-    name, version = (
-        value if isinstance(value := stated.get(key), str) else None for key in ("name", "version")
-    )
+    texts = {key: value for key, value in stated.items() if isinstance(value, str)}
     inits = (re.fullmatch(r"((?:src/|python/)?[A-Za-z_]\w*)/__init__\.py", path) for path in files)
     packages = [match[1] for match in inits if match]
-    for package in packages if version is None else ():
-        assigned = re.search(
-            r"""(?m)^__version__ = ["']([\w.!]+)["']""", read_text(f"{folder}/{package}/__init__.py")
-        )
-        version = version or (assigned[1] if assigned else None)
+    name, version = texts.get("name"), texts.get("version") or _assigned_version(folder, packages)
     sources = [path for path in files if path.endswith(_NATIVE)]
     framework = _framework(
         folder, [path for path in files if path.endswith((*_NATIVE, ".h", ".hpp", ".cuh"))]
     )
     has_backend = "build-system" in settings or "setup.py" in files
     return Survey(settings, name, version, packages, modules, sources, framework, has_backend)
+
+
+def _assigned_version(folder: str, packages: Sequence[str]) -> str | None:
+    for package in packages:
+        code = read_text(f"{folder}/{package}/__init__.py")
+        if assigned := re.search(r"""(?m)^__version__ = ["']([\w.!]+)["']""", code):
+            return assigned[1]
+    return None
 
 
 def _framework(folder: str, native: Sequence[str]) -> Framework | None:

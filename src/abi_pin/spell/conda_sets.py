@@ -42,13 +42,7 @@ def for_pixi(project: PixiProject, edits: Mapping[str, Sequence[Edit]], world: W
 
 def for_environment(file: EnvironmentFile, pip: RequirementsFile, edits: Sequence[Edit], world: World) -> str:
     """A package that conda is to supply leaves pip's list, or pip would install over it."""
-    steps = []
-    for edit in (edit for edit in edits if edit.conda):
-        spec = f"`- {edit.conda}={edit.version}`"
-        lines = [line for line in file.specs if name_in(line.text.rpartition("::")[2]).lower() == edit.conda]
-        places = (f"line {line.number} of" if line.number else f"`{line.text}` in" for line in lines)
-        steps += [f"change {place} {file.path} to {spec}" for place in places]
-        steps += [] if lines else [f"add {spec} to the dependencies of {file.path}"]
+    steps = [step for edit in edits if edit.conda for step in _for_conda(file, edit)]
     of_pip = [edit._replace(specifier=None) if edit.conda else edit for edit in edits]
     first = lines_to_change(f"the pip list of {file.path}", pip, of_pip, world.environment)
     leaving = {edit.name for edit in of_pip if edit.specifier is None}
@@ -56,6 +50,15 @@ def for_environment(file: EnvironmentFile, pip: RequirementsFile, edits: Sequenc
     if is_emptied and not any(edit.specifier and edit.is_needed for edit in of_pip):
         first = f"delete line {file.pip_heading} of {file.path}; {first}"  # mamba refuses an empty list.
     return "; ".join(filter(None, (first, *steps)))
+
+
+def _for_conda(file: EnvironmentFile, edit: Edit) -> list[str]:
+    spec, steps = f"`- {edit.conda}={edit.version}`", []
+    for line in file.specs:
+        if name_in(line.text.rpartition("::")[2]).lower() == edit.conda:
+            place = f"line {line.number} of" if line.number else f"`{line.text}` in"
+            steps.append(f"change {place} {file.path} to {spec}")
+    return steps or [f"add {spec} to the dependencies of {file.path}"]
 
 
 def for_conda_lock(

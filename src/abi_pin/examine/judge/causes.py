@@ -171,23 +171,23 @@ def _foreign_symbols(case: Case, kind: Kind, needs: str, first: Missing, link: L
         lines.append(f"it is from abseil {namespace}")
     if case.quick:
         return Finding.error(kind, inert.lines(*lines), case.remedy)
+
+    def has_it(path: str) -> bool:
+        return _provides(case, path, first.name, first.detail)
+
     for mapped in link.closure[1:]:
-        copies = libraries.other_copies(case, mapped)
-        if better := next((path for path in copies if _provides(case, path, first.name, first.detail)), None):
-            lines += [
-                f"the {mapped.name} that wins is {libraries.which_copy(mapped)}",
-                f"{better} has it, but loses",
-            ]
+        for better in filter(has_it, libraries.other_copies(case, mapped)):
+            lines.append(f"the {mapped.name} that wins is {libraries.which_copy(mapped)}")
+            lines.append(f"{better} has it, but loses")
             return Finding.error(kind, inert.lines(*lines), libraries.replace_copy(case, mapped, better))
-    places = ((each.path, each.location(case.target.environment)) for each in case.package.binaries)
+    environment = case.target.environment
+    siblings = (binary.path for binary in case.package.binaries if has_it(binary.location(environment)))
     if provider := expected_in(first, link):
         lines.append(f"it is expected in {libraries.which_copy(provider)}")
         if not case.owns(provider) and (owner := _owner_of(provider, case)):
             lines.append(f"that is {owner.name} {owner.version}")
             return Finding.error(kind, inert.lines(*lines), case.remedy)._replace(supplier=owner.name)
-    elif sibling := next(
-        (name for name, path in places if _provides(case, path, first.name, first.detail)), None
-    ):
+    elif sibling := next(siblings, None):
         lines[0] = f"{needs} from {sibling}: {_UNLINKED}, such as"
     elif near := symbols.nearest(first.name, (mapped.library for mapped in link.closure)):
         holder = next(mapped for mapped in link.closure if mapped.library.provides(near.symbol))

@@ -48,31 +48,33 @@ def needs(project: Project, build: Build, platform: str) -> Needs:
     chosen = build.python or next(iter(project.pythons), None)
     host = [f"python {chosen}.*" if chosen else python, *build.specs, *own]
     run = [f"python {build.python}.*" if build.python else python]
+    tools = ["abi-pin", *(compiler.format(platform=platform) for compiler in COMPILERS)]
     test, unexported = [], []
-    if build.role in ("base", "whole"):
-        run += own
     if build.role == "base":
-        parts = [each for each in plan.builds(project) if each.role == "part"]
-        run += [_exactly(project, each) for each in parts]
-        test = [spec for each in _first_lines(parts) for spec in each.specs]
+        parts = [other for other in plan.builds(project) if other.role == "part"]
+        run += [*own, *(_exactly(project, part) for part in parts)]
+        test = [spec for part in _first_lines(parts) for spec in part.specs]
     elif build.role == "part":
-        unexported = [MatchSpec.parse(spec).name for spec in build.specs]
+        unexported = _names(build.specs)
     else:
-        base = Build(normalize(project.name), "", "base", ())
-        run += [_exactly(project, base), *own] if build.role == "variant" else []
-        run += [MatchSpec.parse(spec).name for spec in build.specs[:1]]
-        run += ["__cuda"] if build.needs_cuda else []
+        if build.role == "variant":
+            run.append(_exactly(project, Build(normalize(project.name), "", "base", ())))
         test = list(build.specs[:1])
-    if any(carried_loader.imports_abi_pin(code) for code in _smoke_tests(project, build).values()):
+        run += [*own, *_names(test)]
+        if build.needs_cuda:
+            run.append("__cuda")
+    if any(map(carried_loader.imports_abi_pin, _smoke_tests(project, build).values())):
         test.append("abi-pin")
     if build.role == "whole":  # A builder has no index to fetch them from.
         host += ["pip", *plan.specs_for(backend_requirements(project))]
-    named = {MatchSpec.parse(spec).name for spec in host}
-    host += [name for name in _cuda_packages(build) if name not in named]
-    tools = ["abi-pin", *(each.format(platform=platform) for each in COMPILERS)]
-    if build.role == "whole":
         tools += ["cmake", "ninja"]
+    named = _names(host)
+    host += [name for name in _cuda_packages(build) if name not in named]
     return Needs(tools, list(dict.fromkeys(host)), list(dict.fromkeys(run)), test, unexported)
+
+
+def _names(specs: Sequence[str]) -> list[str]:
+    return [MatchSpec.parse(spec).name for spec in specs]
 
 
 def _cuda_packages(build: Build) -> list[str]:
