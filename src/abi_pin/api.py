@@ -150,7 +150,9 @@ def check(
             result = check_wholes(arguments, files, environment, options, progress)
         if packages:
             world = worlds.installed(environment, against)
-            checked = (check_package(each, world, smoke, smoke_timeout, progress) for each in packages)
+            checked = (
+                check_package(argument, world, smoke, smoke_timeout, progress) for argument in packages
+            )
             assumptions = dict.fromkeys((*world.target.assumptions, *result.assumptions))
             result = result._replace(targets=(*checked, *result.targets), assumptions=tuple(assumptions))
         return result._replace(strict=strict)
@@ -436,7 +438,7 @@ def _places(
 def _texts(given: _Paths) -> tuple[str, ...]:
     if isinstance(given, str | os.PathLike):
         return (os.fspath(given),)
-    return tuple(os.fspath(each) for each in given)
+    return tuple(os.fspath(path) for path in given)
 
 
 def _current_folder() -> str | None:

@@ -86,14 +86,16 @@ def _wanted(project: Project, settings: Mapping[str, str | list[str]]) -> list[C
         return []
     wanted = project.wanted(named)
     if named:  # The setting limits what is built, to these and what needs no framework.
-        wanted = [each for each in wanted if each.name in named or each.framework is None]
+        wanted = [component for component in wanted if component.name in named or component.framework is None]
     return wanted
 
 
 def _variants(project: Project, settings: Mapping[str, str | list[str]]) -> list[Variant]:
     # pip isolates the backend through this variable, which would hide the target from a smoke test too.
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    os.environ["PYTHONPATH"] = os.pathsep.join(each for each in inherited if "/pip-build-env-" not in each)
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        folder for folder in inherited if "/pip-build-env-" not in folder
+    )
     environment = Environment.locate(_setting(settings, "python") or sys.executable)
     target, wanted = Target(environment), _wanted(project, settings)
     builder = VariantBuilder(

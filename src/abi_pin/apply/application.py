@@ -144,7 +144,8 @@ class _Application:
         self._warnings += verification.verify(done, self.world, test, self._trials)
         self._keep_files_in_step(done)
         changes = [
-            each._replace(verb=Verb.BUILD) if each.name in self._compiled else each for each in done.changes
+            change._replace(verb=Verb.BUILD) if change.name in self._compiled else change
+            for change in done.changes
         ]
         return done._replace(changes=changes, remarks=list(dict.fromkeys((*done.remarks, *self._warnings))))
 

@@ -140,7 +140,9 @@ def _by_tool(
             sources.progress(f"{tool.name} {verb}: {', '.join(map(name_in, named))}")
             tool.change(verb, [*options, *named], changes.lock)
     if history.exists() and (added := history.read_bytes().removeprefix(before)):
-        asked = {each.conda.name for each in stage if each.conda and (each.is_asked or each.is_delicate)}
+        asked = {
+            change.conda.name for change in stage if change.conda and (change.is_asked or change.is_delicate)
+        }
         entries = _as_asked(
             added.decode(errors="replace"), before.decode(errors="replace"), linked, asked, removed
         )

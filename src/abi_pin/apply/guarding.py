@@ -118,7 +118,9 @@ class Guard:
         if not (is_guarded and builds and project.takes_constraints(environment)):
             return bare
         subdir, lock = environment.platform.conda_subdir, _text(project.files[1]) or ""
-        locked = {each for name in builds for each in re.findall(rf"/{subdir}/({name}-\d[^/\s]*)", lock)}
+        locked = {
+            filename for name in builds for filename in re.findall(rf"/{subdir}/({name}-\d[^/\s]*)", lock)
+        }
         feature = project.sole_feature() or (DEFAULT if len(locked) == len(builds) else None)
         table = feature and project.table(feature, f"target.{subdir}.constraints")
         return (table and guard_marks.telling_pixi(bare, table, builds)) or bare
@@ -131,7 +133,9 @@ class Guard:
             return bare
         lock, platform = project.read_lock(), self._environment.platform
         installs, _ = selections.of_lock(lock, platform)
-        self.left_out = [bound for bound in bounds if any(_breaks(bound, each.packages) for each in installs)]
+        self.left_out = [
+            bound for bound in bounds if any(_breaks(bound, selection.packages) for selection in installs)
+        ]
         if any(frameworks.never_installed(bound.name) for bound in self.left_out):
             return bare  # Its extras choose between builds of the framework, and each bound is for only one.
         kept = [bound for bound in bounds if bound not in self.left_out]
@@ -140,7 +144,9 @@ class Guard:
 
 def _breaks(bound: Bound, packages: Iterable[Locked]) -> bool:
     versions = (package.version for package in packages if package.name == bound.name)
-    return not all(admits(Requirement(bound.name + bound.specifier), each) for each in versions if each)
+    return not all(
+        admits(Requirement(bound.name + bound.specifier), version) for version in versions if version
+    )
 
 
 def _marker(lock: Lock, platform: Platform) -> str:

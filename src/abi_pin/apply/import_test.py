@@ -69,7 +69,7 @@ def modules_in(environment: Environment, name: str) -> list[str]:
 def modules_of(name: str, files: Iterable[str]) -> list[str]:
     """What a user of the distribution `name` imports, given its files from site-packages."""
     found: list[list[str]] = []
-    for path in sorted(files, key=lambda each: each.count("/")):
+    for path in sorted(files, key=lambda dotted: dotted.count("/")):
         *folders, last = path.split("/")
         if last == "__init__.py":
             parts = folders
@@ -99,7 +99,7 @@ class Importer(NamedTuple):
 
     def importing(self, name: str, linked: Sequence[str] = ()) -> Statement:
         """Return what imports it, after the frameworks that it links."""
-        first = [module for each in linked if (module := frameworks.get(each).module)]
+        first = [module for name in linked if (module := frameworks.get(name).module)]
         modules = modules_in(self.world.environment, name)
         return importing(modules, first, lazy_names.code(modules) if self._uses_framework(name) else "")
 
@@ -144,11 +144,11 @@ class Importer(NamedTuple):
 
     def _weigh(self, statement: Statement, run: Run, chain: Sequence[dict[str, Any]]) -> Finding:
         raised, site = _root_of(chain), os.path.join(self.world.environment.site, "")
-        paths = (path.removeprefix(site) for each in chain for path, _ in each["frames"] if site in path)
+        paths = (path.removeprefix(site) for raised in chain for path, _ in raised["frames"] if site in path)
         inside = {re.split(r"\W", path)[0] for path in paths}
         detail = f"{statement.title} failed: {run.failure}"
         has_timed_out = not run.crashed and run.exception is None
-        messages = (raised.message, *(each["message"] for each in chain[:1]))
+        messages = (raised.message, *(raised["message"] for raised in chain[:1]))
         if has_timed_out or any(map(_blames_the_machine, messages)):
             warning = Finding.warning(Kind.RUNTIME_MISMATCH, detail)
             return warning._replace(skew=Skew(statement)).about("", inside)
@@ -182,12 +182,12 @@ def _root_of(chain: Sequence[dict[str, Any]]) -> Raised:
     found, frames = [], list[Frame]()
     for facts in chain:
         matches = filter(None, (re.search(pattern, facts["message"]) for pattern in tracebacks.LACKS))
-        stated = facts if "module" in facts else next((each.groupdict("") for each in matches), {})
+        stated = facts if "module" in facts else next((match.groupdict("") for match in matches), {})
         frames = [*frames, *map(Frame._make, facts["frames"])]
         if not facts["is_cause"]:
             lacking = stated.get("module", ""), stated.get("name", "")
             found.append(Raised(frames, *lacking, facts["used"], facts["error"], facts["message"]))
-    return next((each for each in found if each.module or each.name), found[0] if found else Raised())
+    return next((raised for raised in found if raised.module or raised.name), found[0] if found else Raised())
 
 
 def _blames_the_machine(message: str) -> bool:

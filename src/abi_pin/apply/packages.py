@@ -56,11 +56,13 @@ def verify(chosen: Variants, world: World, sources: Sources) -> None:
         reason = now.reason if now else "it cannot be found"
         raise AbiPinError(f"{request.name} was installed, but would not load: {reason}")
     project = now.base.project
-    variants = {each.component.name: each.offer.variant for each in now.decisions if each.offer}
-    just_tested = {each.component.name for each in chosen.decisions if each.action == "build"}
+    variants = {
+        decision.component.name: decision.offer.variant for decision in now.decisions if decision.offer
+    }
+    just_tested = {decision.component.name for decision in chosen.decisions if decision.action == "build"}
     for component, abi, *_ in now.decisions:
         if component.extra and component.name not in just_tested:
-            linked = [variants[each.name] for each in project.with_links(component.links)]
+            linked = [variants[other.name] for other in project.with_links(component.links)]
             smoke_test(project, variants[component.name], linked, abi, world.target, sources.progress)
 
 

@@ -32,7 +32,9 @@ def lock_for(
 ) -> CondaSet:
     """Ask for these conda packages in the manifest, and return what pixi then locks."""
     statements = project.statements(world.platform.conda_subdir)
-    stated = [MatchSpec.parse(each.spec) for each in statements if each.table == "dependencies"]
+    stated = [
+        MatchSpec.parse(statement.spec) for statement in statements if statement.table == "dependencies"
+    ]
     pins = []
     for change in stage:
         file = change.conda
@@ -66,8 +68,10 @@ def install(
             member = Member(package.name, str(file.version), State.LOCKED, file=file, locked=package)
             with sources.index.open(sources.wheels.located(member)) as stream:
                 arriving.append(Footprint.of(file.filename, Scheme.of(environment), stream))
-    names = {name for name, each in installed.items() if each.installer == _INSTALLER}
-    changes.journal.protect(arriving, removable(names | {each.name for each in locked.wheels}, environment))
+    names = {name for name, distribution in installed.items() if distribution.installer == _INSTALLER}
+    changes.journal.protect(
+        arriving, removable(names | {package.name for package in locked.wheels}, environment)
+    )
     words = ["reinstall", *again] if again else ["install"]
     _run([*words, "--frozen", "--environment", project.environment], project, sources, changes)
 
@@ -85,7 +89,9 @@ def keep_in_step(
     wanted = {change.name for change in wheels if change.is_asked} - own
     for _ in range(2):  # The rest mostly follows what was asked for.
         versions = _versions(locked)
-        differing = [each.name for each in wheels if versions.get(each.name) != world.version_of(each.name)]
+        differing = [
+            change.name for change in wheels if versions.get(change.name) != world.version_of(change.name)
+        ]
         pins = [
             _pin(name, world, sources)
             for name in differing

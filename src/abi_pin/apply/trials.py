@@ -51,7 +51,10 @@ class Trials:
 
     def asking(self, failure: Finding, bounds: Collection[str]) -> Finding:
         by_conda = (bool(self._world.conda_name(required_name(bound))) for bound in bounds)
-        steps = (remedies.replace(bound, by_conda=each) for bound, each in zip(bounds, by_conda, strict=True))
+        steps = (
+            remedies.replace(bound, by_conda=is_condas)
+            for bound, is_condas in zip(bounds, by_conda, strict=True)
+        )
         return failure._replace(remedy=remedies.in_turn(*steps))
 
     def begin(self, failure: Finding, only: Collection[str] | None = None) -> bool:

@@ -96,8 +96,8 @@ def in_find_links(name: str, version: str, world: World, sources: Sources) -> st
     if not sources.places.find_links:
         return None
     files = sources.index.at(find_links=sources.places.find_links).files(name)
-    wheels = usable_files((each for each in files if str(each.version) == version), world.platform).wheels
-    return next((Path(each.path).as_uri() if each.path else each.address for each in wheels), None)
+    wheels = usable_files((file for file in files if str(file.version) == version), world.platform).wheels
+    return next((Path(file.path).as_uri() if file.path else file.address for file in wheels), None)
 
 
 def _variables(places: Places) -> dict[str, str]:

@@ -30,7 +30,7 @@ class FailedRelease(AbiPinError):
         """`tried` are all the versions that failed, where no more are to be tried."""
         problem = f"{name} {version} was installed, but {reason.headline}"
         if tried:
-            titles = ", ".join(f"{name} {each}" for each in tried)
+            titles = ", ".join(f"{name} {tried_version}" for tried_version in tried)
             problem = f"nothing was installed: {titles} each failed. For the last, {reason.headline}"
         if Fact.IMPORT_TEST in reason.facts:
             problem += ". With --no-import, `resolve` or `upgrade` would keep it"
@@ -66,7 +66,7 @@ class ImportTest(NamedTuple):
         statements = {name: importer.importing(name) for name in sorted({*users, *replaced} - {*sparing})}
         outcomes = zip(statements.items(), importer.outcomes(list(statements.values())), strict=True)
         return self._replace(
-            bystanders=[*self.bystanders, *(each for each, ran in outcomes if not ran.failure)]
+            bystanders=[*self.bystanders, *(statement for statement, ran in outcomes if not ran.failure)]
         )
 
     def knowing(self, world: World, names: Iterable[str]) -> ImportTest:
@@ -154,7 +154,7 @@ def _blame_dependency(failure: Finding, arrived: Sequence[Change], importer: Imp
     for change in arrived:
         modules = modules_in(importer.world.environment, _installed_name(change))
         own = importer.failure(
-            importing([each for each in modules if each.partition(".")[0] in failure.modules])
+            importing([module for module in modules if module.partition(".")[0] in failure.modules])
         )
         if own and own.is_error:
             raise FailedRelease(change.name, change.version or "", own)
@@ -166,7 +166,7 @@ def _link_check(change: Change, world: World) -> tuple[str, ...]:
         return ()
     with installed_package(world.environment, _installed_name(change)) as package:
         if not (
-            change.is_asked or any(frameworks.of_libraries(needed_by(each)) for each in package.binaries)
+            change.is_asked or any(frameworks.of_libraries(needed_by(binary)) for binary in package.binaries)
         ):
             return ()
         verdict = judge(package, world)

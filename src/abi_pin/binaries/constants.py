@@ -38,7 +38,7 @@ class Constants(Facts):
     @cached_property
     def numpy(self) -> tuple[bool, bool, str | None] | None:
         """Whether it is for NumPy 1, whether its import checks that, and the oldest NumPy that it names."""
-        imports = {each.name for each in self._tables.imports if not each.weak}
+        imports = {imported.name for imported in self._tables.imports if not imported.weak}
         if "PyCapsule_GetPointer" not in imports or not self._has(b"_ARRAY_API\0"):
             is_module = "PyImport_AddModule" in imports
             return (True, True, None) if is_module and self._has_cythons_numpy_1() else None

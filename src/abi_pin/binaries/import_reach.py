@@ -109,7 +109,7 @@ class ImportReach:
                     package = name if is_package else name.rpartition(".")[0]
                     imported = list(_imported(_TEXT_OR_COMMENT.sub("", code), package))
                     modules.append(code)
-                    pending += [parent for each in imported for parent in _with_parents(each)]
+                    pending += [parent for name in imported for parent in _with_parents(name)]
                     break
         return modules, seen
 
@@ -142,7 +142,7 @@ def _imported(code: str, package: str, depth: int = 0) -> Iterator[str]:
             yield from (f"{base}.{name}" for name in _names(names))
         elif statement.startswith("try:") and depth < _MOST_NESTING:
             following = (statements[later] for later in range(at + 1, len(statements)))
-            if all(map(_raises, takewhile(lambda each: each.startswith("except"), following))):
+            if all(map(_raises, takewhile(lambda line: line.startswith("except"), following))):
                 yield from _imported(_body(statement), package, depth + 1)
 
 
@@ -151,7 +151,7 @@ def _names(listed: str) -> list[str]:
 
 
 def _raises(handler: str) -> bool:
-    return any(re.match(r"raise\b", each) for each in _STATEMENT_START.split(_body(handler)))
+    return any(re.match(r"raise\b", statement) for statement in _STATEMENT_START.split(_body(handler)))
 
 
 def _body(statement: str) -> str:

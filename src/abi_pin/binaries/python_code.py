@@ -93,7 +93,7 @@ class PythonCode(Facts):
     def named_stems(self) -> list[str]:
         """Those of its libraries that a string or a name holds. Nobody asks about its Python's modules."""
         own = tuple(f".cpython-{tag.partition('-')[0].removeprefix('cp')}-" for tag in self._package.tags)
-        others = (each for each in self._package.binaries if not any(mark in each.name for mark in own))
+        others = (binary for binary in self._package.binaries if not any(mark in binary.name for mark in own))
         return sorted({binary.stem for binary in others if self.names(binary)})
 
     @cached_property

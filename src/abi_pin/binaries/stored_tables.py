@@ -62,13 +62,13 @@ class StoredTables(Tables):
         return False
 
     def may_provide(self, hashes: Mapping[Import, int]) -> list[Import]:
-        return [each for each in hashes if each.name in self._names]
+        return [imported for imported in hashes if imported.name in self._names]
 
     def exports(self) -> list[str]:
         return [name for _, _, names in self._exports for name in names]
 
     def names_containing(self, text: str) -> Iterator[str]:
-        names = (*(each.name for each in self.imports), *self.exports())
+        names = (*(imported.name for imported in self.imports), *self.exports())
         return iter(dict.fromkeys(name for name in names if text in name))
 
     @cached_property

@@ -88,7 +88,7 @@ def set_up(project: Survey, target: Target) -> Setup:
     is_for_cpu = bool(abis) and all(abi.runtime == "cpu" for abi in abis)
     if project.has_kernels and not project.requires_cuda and environment.platform.gpus == ():
         setup = _without_cuda(setup, "the machine is said to have no GPU")
-    elif abi := next((each for each in abis if each.runtime.startswith("cuda")), None):
+    elif abi := next((build for build in abis if build.runtime.startswith("cuda")), None):
         setup = _with_cuda(setup, environment, abi)
     elif is_for_cpu and project.requires_cuda:
         problem = f"its setup declares only CUDA code, and {abis[0].title} is a CPU build"

@@ -86,14 +86,14 @@ def _imported(node: ast.AST) -> list[str]:
     if isinstance(node, ast.ImportFrom) and not node.level:
         return [node.module or ""]
     if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
-        return [str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant)]
+        return [str(constant.value) for constant in node.args[:1] if isinstance(constant, ast.Constant)]
     return []
 
 
 def _modules(project: Project) -> list[Path]:
     if project.whole:
         sources = map(Path, project.whole.files)
-        paths = [project.root / each for each in sources if project.package in (*each.parts, each.stem)]
+        paths = [project.root / path for path in sources if project.package in (*path.parts, path.stem)]
     else:
         paths = sorted(Path(project.package_dir).rglob("*"))
     return [path for path in paths if path.suffix == ".py"]

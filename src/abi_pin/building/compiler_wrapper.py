@@ -104,7 +104,7 @@ class Command:
                 by_suffix = language in ("", "none") and (word.endswith(_CXX_SUFFIXES) or is_c_as_cxx)
                 if by_suffix or language in ("c++", "c++-header", "cu", "cuda"):
                     found.append(word)
-        return [each for each in found if not _CMAKE_PROBE.fullmatch(os.path.basename(each))]
+        return [path for path in found if not _CMAKE_PROBE.fullmatch(os.path.basename(path))]
 
     def stated(self, option: str) -> list[str]:
         return [word.removeprefix(option) for word in self.words if word.startswith(option)]
@@ -114,8 +114,8 @@ class Command:
         folders = {option: self.stated(option) for option in _SEARCH_OPTIONS}
         for variable, option in _SEARCH_VARIABLES.items():
             folders[option] += filter(None, self.variables.get(variable, "").split(os.pathsep))
-        quoted, plain, system = ([os.path.realpath(each) for each in group] for group in folders.values())
-        return [*quoted, *(each for each in plain if each not in system), *system]
+        quoted, plain, system = ([os.path.realpath(folder) for folder in group] for group in folders.values())
+        return [*quoted, *(folder for folder in plain if folder not in system), *system]
 
     def put_first(self, folders: Sequence[str]) -> None:
         def is_moved(folder: str) -> bool:
@@ -124,7 +124,7 @@ class Command:
         was_system = any(map(is_moved, self.stated("-isystem")))
         self.words = [word for word in self.words if not (word.startswith("-isystem") and is_moved(word[8:]))]
         if system := self.variables.get("CPLUS_INCLUDE_PATH"):
-            kept = [each for each in system.split(os.pathsep) if not is_moved(each)]
+            kept = [folder for folder in system.split(os.pathsep) if not is_moved(folder)]
             self.variables["CPLUS_INCLUDE_PATH"] = os.pathsep.join(kept)
         if was_system and self.name != NVCC:  # The warnings in those headers are no longer hidden.
             self.words = [word for word in self.words if not word.startswith("-Werror")]
@@ -132,7 +132,7 @@ class Command:
         self.words[:0] = [option + folder for option in options for folder in folders]
 
     def put_last(self, folders: Iterable[str]) -> None:
-        self.words += [f"-isystem{each}" for each in folders if each != _SYSTEM_HEADERS]
+        self.words += [f"-isystem{include}" for include in folders if include != _SYSTEM_HEADERS]
 
     def matches(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
         return [match for word in self.words if _is_option(word, pattern) for match in pattern.finditer(word)]
@@ -205,10 +205,10 @@ def overrule(command: Command, rules: Rules, folder: str) -> None:
     if len(compiled_for) == 1:
         _put_headers_first(command, compiled_for[0])
     if compiled_for:
-        _raise_standard(command, max(compiled_for, key=lambda each: _year(each.standard)), rules)
+        _raise_standard(command, max(compiled_for, key=lambda framework: _year(framework.standard)), rules)
     # Code that never sees the framework is still linked with code that does, and hands it strings.
-    linked_with = compiled_for or [each for each in rules.frameworks if each.is_used]
-    if len({each.cxx11_abi for each in linked_with}) == 1:
+    linked_with = compiled_for or [framework for framework in rules.frameworks if framework.is_used]
+    if len({framework.cxx11_abi for framework in linked_with}) == 1:
         _set_cxx11_flag(command, linked_with[0])
 
 
@@ -218,17 +218,17 @@ def _frameworks_of(command: Command, frameworks: Sequence[FrameworkRules]) -> li
     A build for two frameworks may search both, as when it takes Eigen from TensorFlow for its torch code.
     """
     searched = command.search_path()
-    theirs = {folder for each in frameworks for folder in each.include_dirs}
-    tops = _included_folders(command.sources, [each for each in searched if each not in theirs])
-    named = [each for each in frameworks if each.include_dirs[0] in searched]
-    likely = [each for each in frameworks if each in named or each.is_used]
-    return [each for each in likely if not tops.isdisjoint(each.header_folders)] or named
+    theirs = {folder for framework in frameworks for folder in framework.include_dirs}
+    tops = _included_folders(command.sources, [folder for folder in searched if folder not in theirs])
+    named = [framework for framework in frameworks if framework.include_dirs[0] in searched]
+    likely = [framework for framework in frameworks if framework in named or framework.is_used]
+    return [framework for framework in likely if not tops.isdisjoint(framework.header_folders)] or named
 
 
 def _included_folders(sources: Sequence[str], searched: Sequence[str]) -> set[str]:
     """The first folder of each `#include`, in the sources and in the project's own headers."""
     tops = set()
-    files = [os.path.abspath(each) for each in sources]
+    files = [os.path.abspath(source) for source in sources]
     for path in files:
         with open(path, errors="replace") as file:
             included = re.findall(r'(?m)^[ \t]*#[ \t]*include[ \t]*([<"])([^">\n]+)', file.read())
@@ -238,7 +238,7 @@ def _included_folders(sources: Sequence[str], searched: Sequence[str]) -> set[st
             if mark == "<" or len(files) > _MOST_HEADERS:
                 continue
             places = (
-                os.path.normpath(os.path.join(each, name)) for each in (os.path.dirname(path), *searched)
+                os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), *searched)
             )
             header = next(filter(os.path.isfile, places), None)
             if header and header not in files:
@@ -249,7 +249,7 @@ def _included_folders(sources: Sequence[str], searched: Sequence[str]) -> set[st
 def _put_headers_first(command: Command, framework: FrameworkRules) -> None:
     """A framework bundles abseil, protobuf or pybind11, and any other copy gives other symbol names."""
     searched = command.search_path()
-    missing = [each for each in framework.include_dirs if each not in searched]
+    missing = [folder for folder in framework.include_dirs if folder not in searched]
     rivals = {}
     for own in framework.include_dirs:
         names = _names_in(own)
@@ -322,18 +322,20 @@ def _include_one_toolkit(command: Command, rules: Rules, *, is_frameworks: bool)
     if not rules.cuda_include_dirs:
         return
     searched = command.search_path()
-    toolkits = [each for each in searched if os.path.exists(os.path.join(each, "cuda_runtime_api.h"))]
+    toolkits = [folder for folder in searched if os.path.exists(os.path.join(folder, "cuda_runtime_api.h"))]
     if toolkits and toolkits[0] not in rules.cuda_include_dirs:
         command.put_first(rules.cuda_include_dirs)
         command.changes.append(f"put the headers of {rules.cuda_title} ahead of {toolkits[0]}")
     elif toolkits or is_frameworks:  # NVIDIA's wheels spread one toolkit's headers over several folders.
-        command.put_last(each for each in rules.cuda_include_dirs if each not in searched)
+        command.put_last(folder for folder in rules.cuda_include_dirs if folder not in searched)
 
 
 def _link_one_toolkit(command: Command, rules: Rules) -> None:
     if not rules.cuda_library_dir or not command.stated("-lcudart"):
         return
-    toolkits = [each for each in command.stated("-L") if any("libcudart" in name for name in _names_in(each))]
+    toolkits = [
+        folder for folder in command.stated("-L") if any("libcudart" in name for name in _names_in(folder))
+    ]
     if toolkits and _is_same_file(toolkits[0], rules.cuda_library_dir):
         return
     command.words.insert(0, f"-L{rules.cuda_library_dir}")
@@ -374,7 +376,7 @@ def _link_stand_in(command: Command, packed: str, folder: str) -> None:
 
 def names_host_compiler(variables: Mapping[str, str]) -> bool:
     """Return whether they name a compiler for nvcc alone, as is done where the usual one is too new."""
-    flags = " ".join(variables.get(f"NVCC_{each}_FLAGS", "") for each in ("PREPEND", "APPEND"))
+    flags = " ".join(variables.get(f"NVCC_{side}_FLAGS", "") for side in ("PREPEND", "APPEND"))
     return bool(variables.get("NVCC_CCBIN") or re.search(r"-ccbin|--compiler-bindir", flags))
 
 
@@ -388,7 +390,7 @@ def _name_host_compiler(command: Command, folder: str) -> None:
 def _read_rules(path: str) -> Rules:
     with open(path) as file:
         rules = Rules(*json.load(file))
-    return rules._replace(frameworks=[FrameworkRules(*each) for each in rules.frameworks])
+    return rules._replace(frameworks=[FrameworkRules(*framework) for framework in rules.frameworks])
 
 
 def _rewritten(
@@ -401,7 +403,7 @@ def _rewritten(
     before = list(command.words)
     overrule(command, rules, folder)
     _tell(REPORT, command.changes)
-    _tell(STEP, [os.path.basename(each) for each in command.sources])
+    _tell(STEP, [os.path.basename(source) for source in command.sources])
     return (arguments if command.words == before else list(command.arguments())), command.variables
 
 
@@ -429,7 +431,9 @@ def main(rules_file: str, name: str, *given: str) -> None:
         if "-c" in arguments and not _is_run_by_cache():
             compiler = [*rules.launcher, *compiler]
     # ccache and mpicxx look for the compiler on PATH, and must not find this one.
-    path = [each for each in variables.get("PATH", os.defpath).split(os.pathsep) if each != f"{folder}/bin"]
+    path = [
+        entry for entry in variables.get("PATH", os.defpath).split(os.pathsep) if entry != f"{folder}/bin"
+    ]
     variables |= {"PATH": os.pathsep.join(path), _INSIDE: rules_file}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the compiler would inherit that.
     os.execve(compiler[0], [*compiler, *arguments], variables)

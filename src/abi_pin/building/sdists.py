@@ -92,7 +92,7 @@ def _edited_pyproject(project: Project, version: str) -> bytes:
     text = re.sub(its_version, rf"\g<1>{version}", path.read_text("utf-8-sig"), count=1)
     if not project.whole:
         stated = wanted.get("build-system", {}).get("requires", [])
-        others = [each for each in stated if normalize(name_in(each)) not in ("abi-pin", "tomli")]
+        others = [line for line in stated if normalize(name_in(line)) not in ("abi-pin", "tomli")]
         wanted["build-system"] = table = {
             "requires": [*others, _TOML_READER],
             "build-backend": "abi_pin.backend",
@@ -108,7 +108,10 @@ def _edited_pyproject(project: Project, version: str) -> bytes:
 
 def source_files(project: Project) -> dict[str, bytes]:
     """All that building the project reads, by its path from the project's root."""
-    paths = {"pyproject.toml", *(path for each in project.components.values() for path in each.files)}
+    paths = {
+        "pyproject.toml",
+        *(path for component in project.components.values() for path in component.files),
+    }
     paths.update(wheels.licence_files(project))
     files = {}
     if not project.whole:

@@ -53,7 +53,11 @@ def survey(source: str, files: Iterable[str] | None = None) -> Survey:
         if _BUILD_SCRIPT.search(file.as_posix()):
             variables.update(_VARIABLE.findall(read_text(path)))
         elif file.suffix in (*CXX_SUFFIXES, ".cu", *_HEADERS):
-            used = {each.name for each in frameworks.included_by(read_text(path)) if each.is_imported}
+            used = {
+                framework.name
+                for framework in frameworks.included_by(read_text(path))
+                if framework.is_imported
+            }
             included |= used
             if file.suffix not in _HEADERS:
                 for framework in sorted(used):

@@ -62,7 +62,7 @@ def stubs(project: Project, component: Component, sample: Variant | None) -> dic
             continue
         folders = (str(folder) for folder in reversed(PurePosixPath(path).parents[:-1]))
         inits = (f"{folder}/__init__.py" for folder in folders)
-        place = own if name == project.package else next((each for each in inits if each in paths), None)
+        place = own if name == project.package else next((init for init in inits if init in paths), None)
         file = Path(sample.folder, path)
         if not place and (path.endswith(".py") or (path.endswith(".so") and b"PyInit_" in file.read_bytes())):
             place = f"{path.removesuffix(file.name)}{file.name.partition('.')[0]}.py"
@@ -124,7 +124,7 @@ def info_files(
     for field in replaced:
         del message[field]
     fields = []
-    for field, value in (*message.items(), *(each for each in replaced.items() if each[1])):
+    for field, value in (*message.items(), *(pair for pair in replaced.items() if pair[1])):
         if field.lower() == "requires-dist":
             value = str(unpinned(_requirement(value, sample)))
         fields.append((field, value))
@@ -138,7 +138,7 @@ def info_files(
 def requirements(variant: Variant) -> list[str]:
     """What the backend says that the package needs, but for frameworks."""
     stated = header_values(read_text(f"{variant.folder}/{INFO}METADATA"), "Requires-Dist")
-    return [each for each in stated if not frameworks.of_distribution(_requirement(each, variant).name)]
+    return [line for line in stated if not frameworks.of_distribution(_requirement(line, variant).name)]
 
 
 def data_files(sample: Variant, stem: str) -> dict[str, bytes]:
@@ -148,7 +148,7 @@ def data_files(sample: Variant, stem: str) -> dict[str, bytes]:
 
 def unpinned(requirement: Requirement) -> Requirement:
     """Without whatever would make an installer replace a newer framework."""
-    floors = [each for each in requirement.specifier if each.operator in (">=", ">", "!=")]
+    floors = [clause for clause in requirement.specifier if clause.operator in (">=", ">", "!=")]
     if len(floors) == len(requirement.specifier) or not frameworks.of_distribution(requirement.name):
         return requirement
     loosened = Requirement(str(requirement))

@@ -77,19 +77,19 @@ class VariantBuilder:
         chain: dict[str, Variant] = {}
         if component.variables:
             target = Target(for_component(target.environment, component))
-        for each in (*self.project.with_links(component.links), component):
-            own_abi, is_asked = abi if each.framework else None, each.name == component.name
-            linked = [chain[link.name] for link in self.project.with_links(each.links)]
-            key = each.name, "stable" if stable and is_asked else _line_of(each, own_abi, target)
+        for part in (*self.project.with_links(component.links), component):
+            own_abi, is_asked = abi if part.framework else None, part.name == component.name
+            linked = [chain[link.name] for link in self.project.with_links(part.links)]
+            key = part.name, "stable" if stable and is_asked else _line_of(part, own_abi, target)
             with self._lock(key):
                 if is_asked and not stable:
-                    self._require_one_setting(key, each, own_abi)
+                    self._require_one_setting(key, part, own_abi)
                 if key not in self._made:
-                    variant = self._build(each, own_abi, target, linked, stable and is_asked)
+                    variant = self._build(part, own_abi, target, linked, stable and is_asked)
                     if own_abi is None or not is_asked:
                         self._test(variant, linked, own_abi, target)
                     self._made[key] = variant
-            chain[each.name] = self._made[key]
+            chain[part.name] = self._made[key]
         *linked, variant = chain.values()
         if before_test:
             before_test(variant)
@@ -180,8 +180,8 @@ def smoke_test(
 ) -> None:
     """Run the component's smoke test on exactly this variant, in a subprocess. Nothing is installed."""
     chooser = Chooser(target, abi)
-    for each in (*linked, variant):
-        if doubt := chooser.among([each]).no_driver:
+    for loaded in (*linked, variant):
+        if doubt := chooser.among([loaded]).no_driver:
             progress(f"{variant.label} is link-checked, but not run: {doubt.detail}")
             return
     test = project.component(variant.component).smoke_test if operation else None

@@ -56,7 +56,9 @@ def one_variant_wheels(
 
     The label is in the file's name, so pip and uv pass over it: https://peps.python.org/pep-0825/
     """
-    optional = [each for each in variants if each.framework and project.component(each.component).extra]
+    optional = [
+        variant for variant in variants if variant.framework and project.component(variant.component).extra
+    ]
     distribution, found = normalize(project.name), []
     for label in sorted({variant.label for variant in optional}):
         omitted = [variant for variant in optional if variant.label != label]
@@ -70,9 +72,12 @@ def one_variant_wheels(
 
 def for_each_python(variants: Sequence[Variant]) -> list[list[Variant]]:
     """Return what each wheel of a release holds. An installer takes the one whose tag fits best."""
-    for_any = [each for each in variants if each.python in ANY_PYTHON]
-    pythons = sorted({str(each.python) for each in variants if each not in for_any})
-    groups = [[each for each in variants if each in for_any or each.python == python] for python in pythons]
+    for_any = [variant for variant in variants if variant.python in ANY_PYTHON]
+    pythons = sorted({str(variant.python) for variant in variants if variant not in for_any})
+    groups = [
+        [variant for variant in variants if variant in for_any or variant.python == python]
+        for python in pythons
+    ]
     return [for_any, *groups] if for_any else groups
 
 
@@ -219,6 +224,6 @@ def variant_files(variants: Iterable[Variant], distribution: str) -> dict[str, b
 def _tag(variants: Sequence[Variant], platform: str | None) -> str:
     if not variants and not platform:
         return PURE
-    python = next((each.python for each in variants if each.python not in ANY_PYTHON), None)
+    python = next((variant.python for variant in variants if variant.python not in ANY_PYTHON), None)
     interpreter = f"{python.rstrip('tm')}-{python}" if python else "py3-none"
     return f"{interpreter}-{platform or this_platform().tag}"

@@ -84,7 +84,7 @@ def _rules(tools: Tools, target: Target, path: str) -> Rules:
 def _framework_rules(abi: ABI, is_used: bool) -> FrameworkRules:
     framework = frameworks.get(abi.name)
     flags = framework.flags(abi)
-    folders = [os.path.realpath(each) for each in flags.include_dirs]
+    folders = [os.path.realpath(folder) for folder in flags.include_dirs]
     packed = [os.path.realpath(path) for path in unlinkable_libraries(abi, flags).values()]
     standard = framework.least_standard(abi).removeprefix("c++")
     headers = framework.header_folders
@@ -140,7 +140,7 @@ def _make_stand_ins(folder: str, rules: Rules, toolchain: Toolchain) -> None:
 
 def _toolkit_links(cuda: Cuda) -> dict[str, str]:
     """The layout that builds expect of CUDA_HOME. NVIDIA's wheels have no `libcudart.so` for `-lcudart`."""
-    headers = next(each for each in cuda.include_dirs if os.path.exists(f"{each}/cuda_runtime_api.h"))
+    headers = next(folder for folder in cuda.include_dirs if os.path.exists(f"{folder}/cuda_runtime_api.h"))
     links = {name: os.path.join(cuda.root, name) for name in list_folder(cuda.root) if name != "bin"}
     links |= {"include": headers, "lib": "lib64"}
     programs = os.path.dirname(cuda.nvcc) if cuda.nvcc else os.path.join(cuda.root, "bin")

@@ -66,7 +66,9 @@ def command(source: str, only_list: bool, only_entries: bool, as_json: bool, **f
         rows = [(r.name, r.entry, ", ".join(r.labels), r.status, f"{r.seconds:.0f}") for r in release.results]
         output.table(("build", "against", "variant", "result", "seconds"), rows)
         output.say()
-    if errors := list({str(each.error): each.error for each in release.results if each.error}.values()):
+    if errors := list(
+        {str(result.error): result.error for result in release.results if result.error}.values()
+    ):
         for other in errors[1:]:
             output.error(other, as_json=False)
         raise errors[0]
@@ -75,7 +77,10 @@ def command(source: str, only_list: bool, only_entries: bool, as_json: bool, **f
     if as_json:
         output.emit_json(release.to_json())
     else:
-        files = [(os.path.basename(each.path), each.kind, _held(each)) for each in release.artifacts]
+        files = [
+            (os.path.basename(artifact.path), artifact.kind, _held(artifact))
+            for artifact in release.artifacts
+        ]
         output.table(("file", "kind", "variants"), files)
     return 0
 

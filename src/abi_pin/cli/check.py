@@ -67,9 +67,9 @@ def command(targets: tuple[str, ...], verbose: bool, as_json: bool, **flags: Any
     if as_json:
         output.emit_json(result.to_json())
     else:
-        for each in result.targets:
-            if each.whole is None:
-                _render(each.verdict, verbose)
+        for row in result.targets:
+            if row.whole is None:
+                _render(row.verdict, verbose)
         if result.wholes:
             _render_wholes(result, verbose)
     return int(not result.ok)
@@ -127,7 +127,9 @@ def _render_scope(result: CheckResult, verdicts: Sequence[Verdict]) -> list[str]
 
 def _conclusion(verdicts: Sequence[Verdict], result: CheckResult) -> str:
     failing = [
-        each for each in verdicts if rule.problems(each) or (result.strict and each.verdict != COMPATIBLE)
+        verdict
+        for verdict in verdicts
+        if rule.problems(verdict) or (result.strict and verdict.verdict != COMPATIBLE)
     ]
     if failing:
         return f"{counted(len(_titles(failing)), 'problem')}: {listed(_titles(failing), 6)}."
@@ -140,7 +142,7 @@ def _conclusion(verdicts: Sequence[Verdict], result: CheckResult) -> str:
 
 
 def _titles(verdicts: Sequence[Verdict]) -> list[str]:
-    return list(dict.fromkeys(" ".join(map(quoted, filter(None, each[:2]))) for each in verdicts))
+    return list(dict.fromkeys(" ".join(map(quoted, filter(None, verdict[:2]))) for verdict in verdicts))
 
 
 def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -148,10 +150,10 @@ def _stopped_by_framework(verdicts: Sequence[Verdict]) -> list[Verdict]:
     told: set[str] = set()
     found = []
     for verdict in verdicts:
-        errors = [each for each in verdict.reasons if each.is_error]
-        if errors and all(each.detail in told for each in errors):
+        errors = [reason for reason in verdict.reasons if reason.is_error]
+        if errors and all(error.detail in told for error in errors):
             found.append(verdict)
-        told |= {each.detail for each in errors if Fact.OF_FRAMEWORK in each.facts}
+        told |= {error.detail for error in errors if Fact.OF_FRAMEWORK in error.facts}
     return found
 
 

@@ -123,7 +123,7 @@ def which(symbol: str, against: tuple[str, ...], as_json: bool) -> int:
     exports = exporters(symbol, records)
     exporting = {record.id for export in exports for record in export.builds}
     if as_json:
-        symbols = [{**each._asdict(), "builds": [record.id for record in each.builds]} for each in exports]
+        symbols = [{**found._asdict(), "builds": [record.id for record in found.builds]} for found in exports]
         builds = [record.to_json() for record in records if record.id in exporting]
         output.emit_json({"builds": builds, "symbols": symbols})
     elif not exports:
@@ -197,7 +197,7 @@ def table(
     from abi_pin.commands.table import ON_WINDOWS, PLATFORM, tabulate
 
     form = _form(form, out, as_json)
-    usual = [each for each in _selected(("torch>=2@pip", "tensorflow@pip")) if each.source == "shipped"]
+    usual = [record for record in _selected(("torch>=2@pip", "tensorflow@pip")) if record.source == "shipped"]
     is_for_windows = (platform or this_platform().tag) == WINDOWS
     sections = tabulate(
         names, _selected(against) if against else usual, ON_WINDOWS if is_for_windows else PLATFORM
@@ -235,7 +235,7 @@ def matrix(
 
     form = _form(form, out, as_json)
     environment = described(environments.find(machine.pop("python"), output.note), **machine)
-    records = [each for each in _selected(against) if each.machine == environment.platform.architecture]
+    records = [record for record in _selected(against) if record.machine == environment.platform.architecture]
     table = tabulate(targets, records, environment)
     if not table.rows:
         raise AbiPinError("no build that these targets could use is recorded", fix="abi-pin db add")
@@ -337,7 +337,7 @@ def history(as_json: bool) -> int:
 
     past = outcomes.history()
     if as_json:
-        output.emit_json({"outcomes": [each._asdict() for each in past], "seen": outcomes.seen()})
+        output.emit_json({"outcomes": [outcome._asdict() for outcome in past], "seen": outcomes.seen()})
     elif past:
         rows = [(o.time, o.kind, o.package, o.label, "ok" if o.ok else "failed", o.detail[:80]) for o in past]
         output.table(("time", "kind", "package", "label", "outcome", "detail"), rows)

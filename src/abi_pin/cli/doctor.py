@@ -73,11 +73,11 @@ def command(build: str | None, verbose: bool, as_json: bool, **options: Any) -> 
 
 def _render_findings(report: DoctorResult, *, with_fixes: bool, is_brief: bool = False) -> None:
     # Where the repair has tried a Fix and it found nothing, what stood in its way takes its place.
-    tried = {each.subject for each in report.obstacles}
+    tried = {obstacle.subject for obstacle in report.obstacles}
     for reasons, prefix, colour in ((report.problems, "", "red"), (report.warnings, "Warning: ", "yellow")):
         for (package, fix), group in groupby(reasons, lambda reason: (reason.subject, reason.fix)):
             same = list(group)
-            kinds = ", ".join(dict.fromkeys(each.kind for each in same))
+            kinds = ", ".join(dict.fromkeys(finding.kind for finding in same))
             output.say(inert(f"{prefix}{quoted(package)}: {kinds}"), fg=colour, bold=True)
             for text in [same[0].headline] if is_brief else [reason.detail for reason in same]:
                 output.detail(text)

@@ -77,7 +77,10 @@ def html_verdict(verdict: str, summary: str, why: str, reasons: Iterable[str]) -
 
 
 def html_legend(meanings: dict[str, str]) -> str:
-    keys = (f'<span class="key {each}">{MARKS[each]} {each}</span> {meanings[each]}' for each in meanings)
+    keys = (
+        f'<span class="key {verdict}">{MARKS[verdict]} {verdict}</span> {meanings[verdict]}'
+        for verdict in meanings
+    )
     return f"<ul>{''.join(f'<li>{key}</li>' for key in keys)}</ul>"
 
 

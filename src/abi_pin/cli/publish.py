@@ -54,14 +54,14 @@ def command(
     publication = Publication(items, place, allow_unproven=allow_unproven, progress=output.note)
     for note in publication.notes:
         output.note(f"note: {note}")
-    for each in publication.objections:
-        fix = f". Fix: {each.fix}" if each.fix else ""
-        output.note(f"{each.subject} is refused: {each.detail}{fix}".replace("\n", " "))
+    for objection in publication.objections:
+        fix = f". Fix: {objection.fix}" if objection.fix else ""
+        output.note(f"{objection.subject} is refused: {objection.detail}{fix}".replace("\n", " "))
     if verified := not (no_verify or publication.objections):
         publication.try_out(channels, trial, skip_index)
     if publishes := not (dry_run or publication.objections):
         publication.carry_out()
-    addresses = [each.address for each, _ in publication.destinations]
+    addresses = [channel.address for channel, _ in publication.destinations]
     if as_json:
         described = [
             {
@@ -70,7 +70,11 @@ def command(
                 "variants": labels,
                 "sha256": item.sha256,
                 "action": action,
-                "reasons": [each.detail for each in publication.objections if each.subject == item.file_name],
+                "reasons": [
+                    objection.detail
+                    for objection in publication.objections
+                    if objection.subject == item.file_name
+                ],
             }
             for item, labels, action in publication.steps
         ]

@@ -57,7 +57,7 @@ def command(
     if as_json:
         hashes = {str((out / name).absolute()): hashlib.sha256(text.encode()) for name, text in files.items()}
         artifacts = [
-            {"path": path, "variant": None, "sha256": each.hexdigest()} for path, each in hashes.items()
+            {"path": path, "variant": None, "sha256": digest.hexdigest()} for path, digest in hashes.items()
         ]
         changes = [{"path": str((out / name).absolute()), "state": state} for name, state in changed.items()]
         output.emit_json({"artifacts": artifacts, "changes": changes})

@@ -39,18 +39,18 @@ _BY_KIND = {
 def show(outcome: ResolveResult, *, verbose: bool) -> None:
     plain = []
     failing: dict[str, list[Resolution]] = {}
-    for each in outcome.resolutions:
-        if each.action == "none":
-            failing.setdefault(each.reason, []).append(each)
+    for row in outcome.resolutions:
+        if row.action == "none":
+            failing.setdefault(row.reason, []).append(row)
         else:
-            _show_success(each, done=outcome.installed, verbose=verbose)
+            _show_success(row, done=outcome.installed, verbose=verbose)
     for group in failing.values():
         _show_failure(group, verbose=verbose)
-    for each in outcome.dependencies:
-        if each.variant or each.replaces or each.action == "build":
-            _show_success(each, done=outcome.installed, verbose=verbose)
+    for row in outcome.dependencies:
+        if row.variant or row.replaces or row.action == "build":
+            _show_success(row, done=outcome.installed, verbose=verbose)
         else:
-            plain.append(f"{each.name} {each.version}")
+            plain.append(f"{row.name} {row.version}")
     if len(plain) > _MOST_NAMED and not verbose:
         output.say(f"Also {_VERBS['pick'][outcome.installed]} {len(plain)} dependencies, which -v lists")
     elif plain:
@@ -67,7 +67,7 @@ def show_next_step(outcome: ResolveResult, *, pin: str | None, can_install: bool
         return
     if pin:
         output.note(f"Wrote {pin}, for pip or uv. Nothing was installed.")
-    elif all(each.action == "keep" for each in (*outcome.resolutions, *outcome.dependencies)):
+    elif all(row.action == "keep" for row in (*outcome.resolutions, *outcome.dependencies)):
         return
     elif outcome.command:
         output.say(f"To carry this out: {outcome.command}")
@@ -90,7 +90,7 @@ def _show_success(resolution: Resolution, *, done: bool, verbose: bool) -> None:
 def _show_failure(group: Sequence[Resolution], *, verbose: bool) -> None:
     """These fail for one reason."""
     first = group[0]
-    output.say(f"{listed([each.name for each in group], _MOST_NAMED)}: nothing fits", bold=True, fg="red")
+    output.say(f"{listed([row.name for row in group], _MOST_NAMED)}: nothing fits", bold=True, fg="red")
     output.say(f"  {first.reason}")
     for resolution in group:
         if verbose:
@@ -106,9 +106,9 @@ def _show_failure(group: Sequence[Resolution], *, verbose: bool) -> None:
         output.say(f"  Or {change}" if number else f"  {change[0].upper()}{change[1:]}")
     for resolution in group:
         _show_prebuilt(resolution)
-    for fix in dict.fromkeys(each.fix for each in group if each.fix):
+    for fix in dict.fromkeys(row.fix for row in group if row.fix):
         output.say(f"  Fix: {fix}")
-    for choice in dict.fromkeys(each.choice for each in group if each.choice):
+    for choice in dict.fromkeys(row.choice for row in group if row.choice):
         output.say(f"  Your choice, since it changes the framework: {choice}")
 
 
@@ -144,7 +144,7 @@ def _show_details(resolution: Resolution) -> None:
 def _by_reason(rejected: Sequence[Finding]) -> dict[str, list[Finding]]:
     """In each group, those whose binaries were read come first."""
     groups: dict[str, list[Finding]] = {}
-    for reason in sorted(rejected, key=lambda each: Fact.UNEXAMINED in each.facts):
+    for reason in sorted(rejected, key=lambda finding: Fact.UNEXAMINED in finding.facts):
         by_fact = (words for fact, words in _BY_FACT.items() if fact in reason.facts)
         words = next(by_fact, _BY_KIND.get(reason.kind, "that would not load"))
         groups.setdefault(words, []).append(reason)

@@ -31,9 +31,14 @@ def with_commands(world: World, found: DoctorResult, choosing: Choosing) -> Doct
     except AbiPinError as error:  # The report is worth having with no index too.
         choosing.progress(f"Warning: no release could be chosen: {error}")
         return found
-    command, left = command_for(planned.plan, environment), {each.subject for each in planned.obstacles}
+    command, left = (
+        command_for(planned.plan, environment),
+        {obstacle.subject for obstacle in planned.obstacles},
+    )
     problems = (
-        each._replace(fix=command) if command and each.is_curable and each.subject not in left else each
-        for each in planned.problems
+        problem._replace(fix=command)
+        if command and problem.is_curable and problem.subject not in left
+        else problem
+        for problem in planned.problems
     )
     return planned._replace(problems=tuple(problems))

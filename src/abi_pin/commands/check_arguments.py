@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
                 found.projects.append(argument)
             else:
                 found._list_for(argument).append(argument)
-        is_whole = any(frameworks.of_distribution(name_in(each)) for each in found.requirements)
+        is_whole = any(frameworks.of_distribution(name_in(line)) for line in found.requirements)
         for argument in list(found.packages) if found.requirements else ():
             if not re.fullmatch(_NAME, argument) or os.path.exists(argument) or argument.endswith(_FILES):
                 continue

@@ -54,7 +54,7 @@ class CondaSets:
             raise InputError(
                 f"{self._path} is conda's, and those are judged only for Linux", "add --platform linux_x86_64"
             )
-        every = [each for each in self._sets() if each]
+        every = [package_set for package_set in self._sets() if package_set]
         if not every:
             subdir = self._platform.conda_subdir
             raise InputError(f"there is nothing to check: {self._path} has no conda Python for {subdir}")
@@ -144,7 +144,7 @@ class CondaSets:
             return None
         reader, channels = (
             self._reader,
-            self._channels(found.channels or [each.channel for each in found.files]),
+            self._channels(found.channels or [file.channel for file in found.files]),
         )
         environment = elsewhere.with_conda(
             reader.environment, found.present, SuppliedLibraries(found.files, channels)
@@ -182,7 +182,9 @@ def _for_one(project: PixiProject, edits: Sequence[Edit], world: World) -> str:
 
 def _stays(member: Member, wanted: Wanted, named: Collection[str | None]) -> bool:
     name = member.name
-    is_met = all(admits(each, member.version) and not each.url for each in wanted.of_name(name))
+    is_met = all(
+        admits(requirement, member.version) and not requirement.url for requirement in wanted.of_name(name)
+    )
     return is_met and (name not in named or wanted.is_pinned(name))
 
 
@@ -228,17 +230,21 @@ def _require_current(project: PixiProject, found: CondaSet, platform: Platform) 
     versions = {package.name: package.version for package in found.wheels}
     names = {name for file in found.files for name in (distribution_of(file), *file.distributions)}
     has_overrides = "dependency-overrides" in read_text(project.manifest)
-    for each in (each for each in project.statements(platform.conda_subdir) if each.is_plain):
-        spec, name = MatchSpec.parse(each.spec), normalize(each.name)
-        if each.is_condas:
-            present = found.present.get(each.name)
+    for statement in (
+        statement for statement in project.statements(platform.conda_subdir) if statement.is_plain
+    ):
+        spec, name = MatchSpec.parse(statement.spec), normalize(statement.name)
+        if statement.is_condas:
+            present = found.present.get(statement.name)
             holds = (
-                spec.matches(*present) if present else each.table == "constraints" or each.name[:2] == "__"
+                spec.matches(*present)
+                if present
+                else statement.table == "constraints" or statement.name[:2] == "__"
             )
         elif version := versions.get(name):
             holds = spec.matches(version.partition("+")[0]) or spec.matches(version) or has_overrides
         else:  # A conda package may stand for a wheel.
             holds = name in versions or name in names
         if not holds:
-            why = f"it lacks {each.name}{each.versions}, which {project.manifest} asks for"
+            why = f"it lacks {statement.name}{statement.versions}, which {project.manifest} asks for"
             raise InputError(f"{project.files[1]} is out of date: {why}", fix=pixi(project, "lock"))

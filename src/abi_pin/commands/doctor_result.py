@@ -102,7 +102,7 @@ class DoctorResult(NamedTuple):
             problems=described(self.problems),
             warnings=described(self.warnings),
             assumptions=self.assumptions,
-            plan=[each._asdict() for each in self.plan],
+            plan=[row._asdict() for row in self.plan],
             applied=self.applied,
             repaired=described(self.repaired),
             obstacles=described(self.obstacles),
@@ -113,8 +113,8 @@ class DoctorResult(NamedTuple):
 
 def described(findings: Iterable[Finding]) -> list[dict[str, Any]]:
     return [
-        {"package": each.subject, "kind": each.kind.value, "detail": each.detail, "fix": each.fix}
-        for each in findings
+        {"package": finding.subject, "kind": finding.kind.value, "detail": finding.detail, "fix": finding.fix}
+        for finding in findings
     ]
 
 

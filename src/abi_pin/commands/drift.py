@@ -25,7 +25,7 @@ def drift(path: str, environment: Environment) -> list[Finding]:
     commands = Commands(environment)
     fix = commands.pip("install", "-r", path)
     found = []
-    for requirement in (each for each in requirements if applies(each, environment.platform)):
+    for requirement in (pin for pin in requirements if applies(pin, environment.platform)):
         name = normalize(requirement.name)
         installed = environment.distributions.get(name)
         if installed is None:
@@ -36,7 +36,9 @@ def drift(path: str, environment: Environment) -> list[Finding]:
         else:
             continue
         found.append(Finding.error(kind, f"{path} pins {requirement}, {state}")._replace(fix=fix).about(name))
-    drifted = {framework.name for each in found if (framework := frameworks.of_distribution(each.subject))}
+    drifted = {
+        framework.name for finding in found if (framework := frameworks.of_distribution(finding.subject))
+    }
     for name, label in labels:
         if name in frameworks.NAMES and name not in drifted:
             found += _other_build(path, label, target.abis(name), commands)

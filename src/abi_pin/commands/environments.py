@@ -68,7 +68,7 @@ def _of_project(folder: str) -> str | None:
     except FileNotFoundError:  # The current folder has been removed.
         return None
     manifests = ("pyproject.toml", "pixi.toml")
-    projects = (each for each in start.parents if any(os.path.isfile(each / name) for name in manifests))
+    projects = (path for path in start.parents if any(os.path.isfile(path / name) for name in manifests))
     for project in (start, *projects):
         for name in (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv", ".pixi/envs/default"):
             prefix = project / name

@@ -57,7 +57,7 @@ class GuardResult(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         def described(findings: Sequence[Finding]) -> list[dict[str, str | None]]:
-            return [{"detail": each.detail, "fix": each.fix} for each in findings]
+            return [{"detail": finding.detail, "fix": finding.fix} for finding in findings]
 
         return report(
             frameworks=self.frameworks,
@@ -210,7 +210,9 @@ def _of_pixi(project: PixiProject, environment: Environment) -> Iterator[Finding
     world = worlds.installed(environment)
     speller, is_held = Speller(world.target), guard_marks.MARK in read_text(project.manifest)
     exact = {
-        each.name for each in project.statements(world.platform.conda_subdir) if each.versions[:2] == "=="
+        statement.name
+        for statement in project.statements(world.platform.conda_subdir)
+        if statement.versions[:2] == "=="
     }
     for abi in world.target.imported_abis:
         if not (abi.distribution in exact or (is_held and abi.origin == "conda")):

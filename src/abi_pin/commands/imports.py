@@ -109,14 +109,18 @@ def _without_false_alarms(result: DoctorResult, loaded: Sequence[frozenset[str]]
         failing = [row for row in verdict.binaries if row.counts and not row.loads]
         if failing and all(row.missing_libraries and row.path in endings for row in failing):
             cleared.add(verdict.name)
-    left = (each for each in result.problems if not (each.subject in cleared and each.lacking))
+    left = (problem for problem in result.problems if not (problem.subject in cleared and problem.lacking))
     return result._replace(problems=tuple(left))
 
 
 def _is_a_part(name: str, importer: Importer) -> bool:
     """Whether it imports after the package that it is named for and required by. It may insist on that."""
     environment, members = importer.world.environment, importer.world.members.values()
-    users = [each.name for each in members if each.name != name and name in map(required_name, each.requires)]
+    users = [
+        member.name
+        for member in members
+        if member.name != name and name in map(required_name, member.requires)
+    ]
     own = modules_in(environment, name)
     firsts = filter(None, (modules_in(environment, user) for user in users if name.startswith(user)))
     return any(not importer.failure(importing(own, first)) for first in firsts)
@@ -164,7 +168,7 @@ def _to_be_tried(problem: Finding, world: World, *options: str) -> Finding:
     """Which release cures it takes the index and a trial to tell, so the remedy is only an outline."""
     skew: Skew = problem.skew
     movable = (
-        each.name for each in (skew.importer, skew.provider) if not frameworks.never_installed(each.name)
+        party.name for party in (skew.importer, skew.provider) if not frameworks.never_installed(party.name)
     )
     remedy = remedies.replace(*(skew.unmet or list(filter(None, movable))[:1]))
     return problem._replace(remedy=remedy, fix=Speller(world.target).abi_pin("doctor", *options, "--fix"))

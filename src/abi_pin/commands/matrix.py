@@ -27,7 +27,7 @@ class Row(NamedTuple):
     @property
     def standing(self) -> list[int]:
         """It sorts first the builds with the fewest targets that are incompatible, and then unproven."""
-        found = [each.verdict for each in self.verdicts if each]
+        found = [verdict.verdict for verdict in self.verdicts if verdict]
         return [found.count(INCOMPATIBLE), found.count(UNPROVEN)]
 
 
@@ -45,10 +45,10 @@ class Matrix(NamedTuple):
 def tabulate(targets: Sequence[str], records: Sequence[Record], environment: Environment) -> Matrix:
     """`environment` supplies the Python and the system's libraries. Its own framework plays no part."""
     with ExitStack() as stack:
-        packages = [stack.enter_context(open_target(each, environment)) for each in targets]
+        packages = [stack.enter_context(open_target(target, environment)) for target in targets]
         concerns = [_frameworks_of(package, environment) for package in packages]
         here, rows = worlds.installed(environment), []
-        for record in sorted(records, key=lambda each: (each.name, each.origin != "pip", *_age(each))):
+        for record in sorted(records, key=lambda build: (build.name, build.origin != "pip", *_age(build))):
             asked = [not names or record.name in names for names in concerns]
             if any(asked):
                 world = worlds.with_build(here, worlds.member_of(record))
@@ -77,6 +77,6 @@ def _frameworks_of(package: Package, environment: Environment) -> set[str]:
         if not binary.vendored:
             with suppress(ElfError):  # The verdict will say what is wrong with it.
                 linked.update(frameworks_of(binary))
-    found = [each for each in known if each in linked]
-    found = found or [each for each in known if claims.pin_of(package, each, environment)]
+    found = [framework for framework in known if framework in linked]
+    found = found or [framework for framework in known if claims.pin_of(package, framework, environment)]
     return {framework.name for framework in found}

@@ -37,7 +37,7 @@ def detected() -> tuple[tuple[str, ...] | None, str | None]:
         if nvml.nvmlInit_v2():
             return None, None  # A stub, or a library that does not match the kernel's module.
         try:
-            gpus = ("sm_{}{}".format(*each.capability) for each in _visible(list(_devices(nvml))))
+            gpus = ("sm_{}{}".format(*device.capability) for device in _visible(list(_devices(nvml))))
             return tuple(dict.fromkeys(gpus)) or None, _driver(nvml)
         finally:
             nvml.nvmlShutdown()
@@ -76,10 +76,12 @@ def _devices(nvml: CDLL) -> Iterator[_Device]:
 def _visible(devices: list[_Device]) -> list[_Device]:
     """NVML ignores `CUDA_VISIBLE_DEVICES`. Where that names none of them, they all count."""
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":  # CUDA numbers the fastest first.
-        devices = sorted(devices, key=lambda each: each.capability, reverse=True)
+        devices = sorted(devices, key=lambda device: device.capability, reverse=True)
     names = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
     uuids = tuple(name for name in names if name.startswith("GPU-"))
-    named = [each for index, each in enumerate(devices) if str(index) in names or each.uuid.startswith(uuids)]
+    named = [
+        device for index, device in enumerate(devices) if str(index) in names or device.uuid.startswith(uuids)
+    ]
     return named or devices
 
 

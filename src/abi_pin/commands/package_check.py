@@ -71,18 +71,16 @@ class CheckResult(NamedTuple):
 
     @property
     def ok(self) -> bool:
-        verdicts = [each.verdict for each in self.targets]
-        if any(map(rule.problems, verdicts)) or any(
-            each.smoke and not each.smoke.ok for each in self.targets
-        ):
+        verdicts = [row.verdict for row in self.targets]
+        if any(map(rule.problems, verdicts)) or any(row.smoke and not row.smoke.ok for row in self.targets):
             return False
         return not self.strict or all(verdict.verdict == COMPATIBLE for verdict in verdicts)
 
     def to_json(self) -> dict[str, Any]:
         return report(
-            targets=[each.to_json() for each in self.targets],
+            targets=[row.to_json() for row in self.targets],
             assumptions=self.assumptions,
-            wholes=[each._asdict() for each in self.wholes],
+            wholes=[whole._asdict() for whole in self.wholes],
         )
 
 
@@ -109,7 +107,12 @@ def with_fixes(verdict: Verdict, world: World) -> Verdict:
 
 def _framework_in(package: Package) -> Framework | None:
     return next(
-        (each for each in frameworks.every() if each.is_imported and each.is_named(package.name)), None
+        (
+            framework
+            for framework in frameworks.every()
+            if framework.is_imported and framework.is_named(package.name)
+        ),
+        None,
     )
 
 
@@ -145,11 +148,12 @@ def _of_framework(package: Package, framework: Framework, world: World) -> Verdi
 def _with_history(verdict: Verdict, package: Package, world: World) -> Verdict:
     """Add the recorded builds that it links against, where nothing else says what it was built for."""
     if package.manifests or not any(
-        each.is_error and each.kind in _OF_ANOTHER_BUILD for each in verdict.reasons
+        reason.is_error and reason.kind in _OF_ANOTHER_BUILD for reason in verdict.reasons
     ):
         return verdict
     if any(
-        each.severity is Severity.NOTE and each.kind is Kind.FRAMEWORK_VERSION for each in verdict.reasons
+        reason.severity is Severity.NOTE and reason.kind is Kind.FRAMEWORK_VERSION
+        for reason in verdict.reasons
     ):
         return verdict
     from abi_pin.examine.judge import recorded_builds
@@ -188,5 +192,5 @@ def _with_loader(verdict: Verdict, package: Package, world: World) -> Verdict:
 
     environment = world.environment
     if project := installed_project(environment.distributions.get(normalize(package.name)), environment):
-        return verdict.with_reasons(*(each.about("") for each in unserved(project, world.target)))
+        return verdict.with_reasons(*(finding.about("") for finding in unserved(project, world.target)))
     return verdict

@@ -140,5 +140,5 @@ def _is_hidden(file: IndexFile, sources: Sources) -> bool:
         return False
     for url in sources.places.extra_index_urls:
         if listed := sources.index.at([url]).offered(file.name):
-            return all(each.filename != file.filename for each in listed)
+            return all(other.filename != file.filename for other in listed)
     return False

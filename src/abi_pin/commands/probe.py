@@ -59,7 +59,7 @@ class Build(NamedTuple):
             fields["lowest_driver"] = kernels.lowest_driver
             fields["gpu_fit"] = tuple(gpu_fit.with_advice(gpu_fit.of_framework(target, abi), target, abi))
         return cls(**fields)._replace(
-            libraries=tuple(Library(**each) for each in fields["libraries"]),
+            libraries=tuple(Library(**library) for library in fields["libraries"]),
             extras=tuple(fields["extras"].items()),
             compile_flags=tuple(fields["compile_flags"]),
             link_flags=tuple(fields["link_flags"]),
@@ -96,4 +96,4 @@ class ProbeResult(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         environment = {"prefix": self.prefix, "python": self.python, "gpus": self.gpus, "driver": self.driver}
-        return report(environment=environment, frameworks=[each.to_json() for each in self.frameworks])
+        return report(environment=environment, frameworks=[build.to_json() for build in self.frameworks])

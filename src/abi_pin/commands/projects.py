@@ -90,8 +90,12 @@ def why_stale(lock: Lock, project: Declarations, policy: Policy, platform: Platf
     from abi_pin.formats.requirements import admits, applicable, required_name
 
     locked = lock.locked()
-    names = {normalize(each.project.get("name", "")) for each in project.with_workspace}
-    asked = [(each.line, each.origin, False) for each in policy.constraints if "-dependencies" in each.origin]
+    names = {normalize(member.project.get("name", "")) for member in project.with_workspace}
+    asked = [
+        (stated.line, stated.origin, False)
+        for stated in policy.constraints
+        if "-dependencies" in stated.origin
+    ]
     scoped = {name for rewrite in policy.rewrites for name in rewrite.dropped or ()}
     asked += [(line, origin, False) for origin, line in policy.overrides if required_name(line) not in scoped]
     for member in project.with_workspace:
@@ -126,7 +130,10 @@ def python_range(requires_python: str | None) -> list[str]:
         return []
     rising = (f"3.{minor}.{patch}" for minor in range(6, 40) for patch in range(30))
     falling = ("4.0.0", *(f"3.{minor}.0" for minor in range(39, 5, -1)))
-    ends = (next(filter(partial(admits_python, requires_python), each), None) for each in (rising, falling))
+    ends = (
+        next(filter(partial(admits_python, requires_python), versions), None)
+        for versions in (rising, falling)
+    )
     return list(filter(None, ends))
 
 

@@ -137,9 +137,13 @@ class _Repair:
         plan = mending.mend(self._world, [problem], self._goal, self._sources, self._choosing.channels)
         # The user's own packages do not go back by a major version for the sake of a guess, or to an sdist.
         users = self._world.users_of(problem.remedy_packages) - problem.remedy_packages
-        moved = (each for each in plan.moves if each.name in users and each.version and each.replaces)
-        is_drastic = any(numbers(each.version or "")[:1] < numbers(each.replaces or "")[:1] for each in moved)
-        is_built = any(each.name in users and each.verb is Verb.BUILD for each in plan.moves)
+        moved = (
+            change for change in plan.moves if change.name in users and change.version and change.replaces
+        )
+        is_drastic = any(
+            numbers(change.version or "")[:1] < numbers(change.replaces or "")[:1] for change in moved
+        )
+        is_built = any(change.name in users and change.verb is Verb.BUILD for change in plan.moves)
         return bool(plan.moves) and not (plan.unmet or is_drastic or is_built)
 
     def _replan(self, world: World, done: Plan) -> Plan:
@@ -163,7 +167,9 @@ class _Repair:
             self._problems += [problem for problem in problems if not mending.is_of_framework(problem)]
         removed = {change.name for change in done.moves if change.verb is Verb.REMOVE}
         begun = [
-            each for each in self._problems if mending.is_exchange(each) and each.remedy_packages & removed
+            problem
+            for problem in self._problems
+            if mending.is_exchange(problem) and problem.remedy_packages & removed
         ]
         plan = self._plan(world, [*map(_second_half, begun), *filter(self._may_follow, problems)])
         for unmet in plan.unmet:
@@ -184,12 +190,16 @@ class _Repair:
 
     def _plan(self, world: World, problems: Sequence[Finding]) -> Plan:
         open_ones = [
-            each for each in problems if not each.skew and each.remedy_packages.isdisjoint(self._given_up)
+            problem
+            for problem in problems
+            if not problem.skew and problem.remedy_packages.isdisjoint(self._given_up)
         ]
         open_ones += self._trials.problems
         plan = mending.mend(world, open_ones, self._goal, self._sources, self._choosing.channels)
         if world is self._world:
-            of_ground = {each.subject for each in problems if not all(map(needs_verdicts, each.remedy))}
+            of_ground = {
+                problem.subject for problem in problems if not all(map(needs_verdicts, problem.remedy))
+            }
             self._unavailable = [unmet for unmet in plan.unmet if unmet.name in of_ground]
         return plan._replace(unmet=[*self._given_up.values(), *plan.unmet])
 
@@ -202,12 +212,14 @@ class _Repair:
                 raise FailedTrial(problem)
         # The build that comes back lacked the system's libraries before, too.
         again = {
-            step.package for each in self._problems for step in each.remedy if step.verb is Verb.REINSTALL
+            step.package for known in self._problems for step in known.remedy if step.verb is Verb.REINSTALL
         }
         new = (
-            each for each in after.problems if not (each.subject in again and Fact.NO_SUPPLIER in each.facts)
+            problem
+            for problem in after.problems
+            if not (problem.subject in again and Fact.NO_SUPPLIER in problem.facts)
         )
-        require_no_new((each for each in new if not each.skew), self._problems)
+        require_no_new((finding for finding in new if not finding.skew), self._problems)
         self._after = after
 
     def _described(self, found: DoctorResult, plan: Plan, world: World) -> DoctorResult:
@@ -216,7 +228,7 @@ class _Repair:
         if self._project and not changed.isdisjoint(self._locked):
             rows.append(PlanRow.of_project(self._project.files))
         if (pixi := PixiProject.of(world.environment)) and any(
-            each.verb in (*_OF_THE_LOCK, Verb.INSTALL) for each in plan.moves
+            change.verb in (*_OF_THE_LOCK, Verb.INSTALL) for change in plan.moves
         ):
             rows.append(PlanRow.of_project(pixi.files))
         rows += [row for row in outline(found.problems, world) if row.action == "manual"]
@@ -226,13 +238,15 @@ class _Repair:
             obstacles[unmet.name] = _about(unmet, unmet.reason[:1].upper() + unmet.reason[1:], fix)
         choices = list(self._choices([unmet for unmet in plan.unmet if unmet.would_work_with], found, world))
         lost = [
-            each
-            for each in found.problems
-            if each.skew and each.fix and each.skew.statement in self._trials.lost
+            problem
+            for problem in found.problems
+            if problem.skew and problem.fix and problem.skew.statement in self._trials.lost
         ]
-        supplied = [each for each in found.problems if each.supplier and each.subject in obstacles]
-        obstacles |= {each.subject: self._in_vain(each) for each in lost}
-        choices += filter(None, (self._choice_for(each, world) for each in (*lost, *supplied)))
+        supplied = [
+            problem for problem in found.problems if problem.supplier and problem.subject in obstacles
+        ]
+        obstacles |= {finding.subject: self._in_vain(finding) for finding in lost}
+        choices += filter(None, (self._choice_for(finding, world) for finding in (*lost, *supplied)))
         return found._replace(plan=tuple(rows), obstacles=tuple(obstacles.values()), choices=tuple(choices))
 
     def _in_vain(self, problem: Finding) -> Finding:
@@ -246,9 +260,9 @@ class _Repair:
         bound = advice.later_supplier(problem, world, self._sources) if problem.supplier else None
         if problem.skew:
             bound = next(Cures(problem.skew, world, self._sources).of_provider())
-            if any(bound in each.values() for each in self._trials.lost[problem.skew.statement].tried):
+            if any(bound in bounds.values() for bounds in self._trials.lost[problem.skew.statement].tried):
                 return None
-        parts = {part.name for each in frameworks.every() for part in world.parts_of(each)}
+        parts = {part.name for framework in frameworks.every() for part in world.parts_of(framework)}
         command = None
         if bound and required_name(bound) in parts and not frameworks.never_installed(required_name(bound)):
             command = Speller(world.target).pin(bound)
@@ -261,9 +275,11 @@ class _Repair:
 
     def _choices(self, unmet: Sequence[Unmet], found: DoctorResult, world: World) -> Iterator[Finding]:
         solved = self._solved_choice(world, found.problems) if unmet else None
-        for each in unmet:
-            if command := solved or NextSteps(world, self._sources).unsolved_choice(each):
-                yield _about(each, f"A release of it works with {' or '.join(each.would_work_with)}", command)
+        for failure in unmet:
+            if command := solved or NextSteps(world, self._sources).unsolved_choice(failure):
+                yield _about(
+                    failure, f"A release of it works with {' or '.join(failure.would_work_with)}", command
+                )
 
     def _solved_choice(self, world: World, problems: Sequence[Finding]) -> str | None:
         steps = NextSteps(world, self._sources)
@@ -284,7 +300,7 @@ def _about(unmet: Unmet, detail: str, fix: str | None) -> Finding:
 def _frameworks_of(world: World) -> set[tuple[str, str, str]]:
     """Return those that are whole enough to be read."""
     found = set()
-    for framework in (each for each in frameworks.every() if each.is_never_installed):
+    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
         with suppress(ElfError):
             found |= {(abi.title, abi.label, abi.origin) for abi in world.target.abis(framework.name)}
     return found

@@ -50,7 +50,7 @@ def taken(
         is_whole or _is_closed([*packages, *wanted.from_sources], wanted, wheels, held)
     ):
         question = (
-            [str(each) for each in wanted.requirements],
+            [str(requirement) for requirement in wanted.requirements],
             sorted({*held, *(package.name for package in wanted.from_sources)}),
             _circumstances(wanted, wanted.names, wheels),
         )
@@ -70,8 +70,8 @@ def _is_overruled(names: Sequence[str], wanted: Wanted, wheels: Wheels) -> bool:
     policy = wheels.index.settings.policy
     if not policy.overridden.isdisjoint(names):
         return True
-    for constraint in applicable((each.line for each in policy.constraints), wheels.environment.platform):
-        pins = (clause for each in wanted.of_name(normalize(constraint.name)) for clause in each.specifier)
+    for constraint in applicable((stated.line for stated in policy.constraints), wheels.environment.platform):
+        pins = (clause for bound in wanted.of_name(normalize(constraint.name)) for clause in bound.specifier)
         if any(constraint.url or not admits(constraint, pin.version) for pin in pins if is_exact([pin])):
             return True
     return False
@@ -87,7 +87,7 @@ def newest(name: str, wanted: Wanted, wheels: Wheels) -> Locked:
     """The best release that the requirements on `name` admit, whatever it requires itself."""
     if direct := _direct(name, wanted):
         return direct
-    specifier = SpecifierSet(",".join(str(each.specifier) for each in wanted.of_name(name)))
+    specifier = SpecifierSet(",".join(str(requirement.specifier) for requirement in wanted.of_name(name)))
     hashes = wanted.hashes.get(name, [])
 
     def ask() -> list[Any]:
@@ -115,14 +115,14 @@ def _best(name: str, specifier: SpecifierSet, hashes: downloads.Hashes, wheels: 
             return file
     if in_order:
         raise InputError(f"{in_order[0].filename} has none of the hashes that are given for {name}")
-    if refusal := next((each for each in usable.refused.items() if " " not in each[0]), None):
+    if refusal := next((pair for pair in usable.refused.items() if " " not in pair[0]), None):
         raise NoFile(f"an installer would not take {refusal[0]}: {refusal[1]}")
     return next((file for file in files if suits(file.filename, wheels.environment.platform)), files[0])
 
 
 def _has_one_of(file: IndexFile, hashes: downloads.Hashes, wheels: Wheels) -> bool:
     algorithms = {algorithm for algorithm, _ in hashes}
-    if comparable := [each for each in file.hashes if each[0] in algorithms]:
+    if comparable := [pair for pair in file.hashes if pair[0] in algorithms]:
         return not set(comparable).isdisjoint(hashes)
     if not hashes:
         return True
@@ -145,8 +145,8 @@ def _is_closed(packages: Sequence[Locked], wanted: Wanted, wheels: Wheels, held:
             ).requires
 
     parallel.each(read, packages)
-    present = {*(each.name for each in packages), *held, *_UNFROZEN}
-    pending = [(normalize(each.name), frozenset(each.extras)) for each in wanted.requirements]
+    present = {*(package.name for package in packages), *held, *_UNFROZEN}
+    pending = [(normalize(stated.name), frozenset(stated.extras)) for stated in wanted.requirements]
     for name, extras in pending:
         for requirement in applicable(requires.get(name, ()), wheels.environment.platform, extras):
             needed = normalize(requirement.name), frozenset(requirement.extras)
@@ -168,12 +168,16 @@ def _solved(wanted: Wanted, wheels: Wheels, places: Places, held: Sequence[str])
     plan = _insisting(requests, World(wheels.environment, [], Basis.REQUIREMENTS), sources)
     if plan.unmet:
         first = plan.unmet[0]
-        refusals = (each for name in (first.name, *first.related) for each in plan.rejected.get(name, ()))
+        refusals = (
+            finding for name in (first.name, *first.related) for finding in plan.rejected.get(name, ())
+        )
         is_for_elsewhere = any(Fact.UNUSABLE in refusal.facts for refusal in refusals)
         raise (NoFile if is_for_elsewhere else Unsolvable)(first.reason)
     members = [change.member for change in plan.changes if change.member]
     files = [_stored(member.file) if member.file else [member.name, "", []] for member in members]
-    has_other_sources = sources.own_indexes or sources.explicit.asked or any(each.source for each in members)
+    has_other_sources = (
+        sources.own_indexes or sources.explicit.asked or any(member.source for member in members)
+    )
     names = sources.index.asked
     return [files, names, None if has_other_sources else sources.index.fingerprint(names)]
 
@@ -224,7 +228,7 @@ def _locked(name: str, version: str, files: Sequence[Any]) -> Locked:
 
 
 def _direct(name: str, wanted: Wanted) -> Locked | None:
-    url = next((each.url for each in wanted.of_name(name) if each.url), None)
+    url = next((requirement.url for requirement in wanted.of_name(name) if requirement.url), None)
     file = listing.from_url(url) if url else None
     if file is None:
         return None

@@ -172,6 +172,8 @@ def _met(change: Change, rejected: Sequence[Finding]) -> Resolution:
 
 
 def _with_variants(row: Resolution, variants: Variants) -> Resolution:
-    parts = tuple(Part(each.component.name, each.action, each.label) for each in variants.decisions)
+    parts = tuple(
+        Part(decision.component.name, decision.action, decision.label) for decision in variants.decisions
+    )
     others = (refusal for refusal in row.rejected if refusal.detail != variants.reason)
     return row._replace(file=variants.filename, components=parts, rejected=(*others, *variants.rejected))

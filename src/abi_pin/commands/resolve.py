@@ -56,7 +56,9 @@ def resolve(arguments: Sequence[str], environment: Environment, options: Options
         if plan.unmet:
             return view.of(plan)
         if environment.platform.is_windows and not environment.is_imagined:
-            command = steps.speller.by_hand((each.verb, each.name, each.version) for each in plan.moves)
+            command = steps.speller.by_hand(
+                (change.verb, change.name, change.version) for change in plan.moves
+            )
             if options.install and command:
                 from abi_pin.commands.by_hand import refusal
 
@@ -97,7 +99,11 @@ def _question(
         progress(f"Warning: there is no requirement in {' or '.join(files)}")
     houses = (house for request in requests for house in request.wheelhouses)
     places = choosing.places._replace(find_links=list(dict.fromkeys((*choosing.places.find_links, *houses))))
-    folders = [folder for each in requests if (folder := each.project.root if each.project else each.folder)]
+    folders = [
+        folder
+        for request in requests
+        if (folder := request.project.root if request.project else request.folder)
+    ]
     settings = listed.applied_to(settings_of(here, folders))
     sources = choosing._replace(places=places).sources(environment, cleanup, settings, listed.places)
     sources.require_supported(installs=options.install, pins=bool(options.pin))

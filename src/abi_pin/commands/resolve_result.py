@@ -66,15 +66,15 @@ class Resolution(NamedTuple):
             **self._asdict(),
             "rejected": [
                 {
-                    "candidate": each.subject,
-                    "reason": each.detail,
-                    "examined": Fact.UNEXAMINED not in each.facts,
+                    "candidate": finding.subject,
+                    "reason": finding.detail,
+                    "examined": Fact.UNEXAMINED not in finding.facts,
                 }
-                for each in self.rejected
+                for finding in self.rejected
             ],
             "would_work_with": list(self.would_work_with),
-            "components": [each._asdict() for each in self.components],
-            "relax": [each._asdict() for each in self.relax],
+            "components": [part._asdict() for part in self.components],
+            "relax": [relaxation._asdict() for relaxation in self.relax],
             "build": self.build
             and {**self.build._asdict(), "gpu_architectures": list(self.build.gpu_architectures)},
         }
@@ -98,16 +98,17 @@ class ResolveResult(NamedTuple):
 
     @property
     def ok(self) -> bool:
-        return all(each.action != "none" for each in self.resolutions)
+        return all(row.action != "none" for row in self.resolutions)
 
     def to_json(self) -> dict[str, Any]:
         return report(
-            resolutions=[each.to_json() for each in self.resolutions],
-            dependencies=[each.to_json() for each in self.dependencies],
+            resolutions=[row.to_json() for row in self.resolutions],
+            dependencies=[row.to_json() for row in self.dependencies],
             installed=self.installed,
             command=self.command,
             assumptions=list(self.assumptions),
             warnings=[
-                {"package": each.subject, "kind": each.kind, "detail": each.detail} for each in self.warnings
+                {"package": warning.subject, "kind": warning.kind, "detail": warning.detail}
+                for warning in self.warnings
             ],
         )

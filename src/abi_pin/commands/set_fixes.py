@@ -68,7 +68,9 @@ def of(
         question += [member.title, member.locked, member.is_skipped, member.record and member.record.id]
         question.append(answers.circumstances(index, [name], world.platform))
     question.append(conda)
-    has_folders = conda is not None and any(each.startswith(("file:", "/", ".")) for each in conda.channels)
+    has_folders = conda is not None and any(
+        channel.startswith(("file:", "/", ".")) for channel in conda.channels
+    )
     try:
         fix, choice, unmet = wheels.remembered(
             question,
@@ -79,7 +81,7 @@ def of(
     except (DownloadLimitError, ExternalError) as error:
         wheels.index.progress(f"Warning: no other release could be looked for: {error}")
         return Mending()
-    return Mending([Edit(*each) for each in fix], [Edit(*each) for each in choice], dict(unmet))
+    return Mending([Edit(*edit) for edit in fix], [Edit(*edit) for edit in choice], dict(unmet))
 
 
 def _solved(
@@ -108,7 +110,10 @@ def _solved(
     unmet = []
     for name, *_ in plan.unmet:
         unmet.append(
-            [name, [each.subject for each in plan.rejected.get(name, ()) if Fact.UNREAD in each.facts]]
+            [
+                name,
+                [finding.subject for finding in plan.rejected.get(name, ()) if Fact.UNREAD in finding.facts],
+            ]
         )
     choice = list(_edits(other, world, problems, sources)) if other else []
     return [list(_edits(plan, world, problems, sources)), choice, unmet]
@@ -192,8 +197,8 @@ def _specifier(change: Change, problems: Sequence[Finding]) -> str:
     if change.name == NUMPY:
         bounds = [
             step.wanted.removeprefix(NUMPY)
-            for each in problems
-            for step in each.remedy
+            for problem in problems
+            for step in problem.remedy
             if step.package == NUMPY
         ]
         bounds += [str(change.cause.requirement.specifier)] if change.cause else []

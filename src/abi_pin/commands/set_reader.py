@@ -84,9 +84,16 @@ class SetReader:
         pythons = projects.python_range(lock.requires_python)[: 2 if isinstance(lock, PoetryLock) else 1]
         every = [
             PackageSet(
-                titled(path, each), each.packages, wheels, Basis.LOCK, command, assumptions, (), pythons
+                titled(path, selection),
+                selection.packages,
+                wheels,
+                Basis.LOCK,
+                command,
+                assumptions,
+                (),
+                pythons,
             )
-            for each in found
+            for selection in found
         ]
         return aimed(self.judged(every), path)
 
@@ -178,7 +185,7 @@ class SetReader:
         """With no `chosen` lists, they are for a requirements file that lies in the project."""
         if not (is_for_uv or project.is_for_uv or is_managed_by_uv(self.here)):
             return settings_of(self.here)
-        members = [each.folder for each in project.with_workspace]
+        members = [member.folder for member in project.with_workspace]
         return self.of_uv(project.folder, environment, chosen or (), members, locks=chosen is not None)
 
     def of_uv(
@@ -234,7 +241,7 @@ def _beside(world: World, text: str, locked: Locked, wheels: Wheels) -> Checked:
     member = Member(locked.name, locked.version or "", State.LOCKED, wheels, file, locked=locked)
     if package := member.needs():
         package.source = text
-        stale = (Finding.note(Kind.ASSUMPTION, f"Assumed: {each}") for each in wheels.assumptions)
+        stale = (Finding.note(Kind.ASSUMPTION, f"Assumed: {assumption}") for assumption in wheels.assumptions)
         return Checked(text, with_fixes(verdict_on_package(package, world).with_reasons(*stale), world))
     fix = Speller(world.target).resolve(text if file else locked.name)
     return Checked(text, with_fix(without_wheel(member, world), fix))

@@ -50,7 +50,7 @@ class PackageSet(NamedTuple):
     def contents(self) -> list[str]:
         files = self.conda.files if self.conda else ()
         return sorted(
-            [*(each.title.replace(" ", "==") for each in self.packages), *(each.spec for each in files)]
+            [*(package.title.replace(" ", "==") for package in self.packages), *(file.spec for file in files)]
         )
 
 
@@ -68,41 +68,48 @@ class _Mended(NamedTuple):
 def judged(
     every: Sequence[PackageSet], places: Places, against: Member | None, skipped: Collection[str]
 ) -> Report:
-    examined = [_examined(each, against, skipped) for each in every]
+    examined = [_examined(package_set, against, skipped) for package_set in every]
     (default, found), *others = examined
     if not (default.stand_ins or every[0].conda) and any(world.stand_ins for world, _ in others):
         examined[0] = default, _without_extensions(found)
     mended = _mended(every, examined, places)
     rows: dict[object, Checked] = {}
     wholes = []
-    for each, (world, found), (mending, fix, choice) in zip(every, examined, mended, strict=True):
-        for row in _rows(each, world, found, mending, fix):
+    for package_set, (world, found), (mending, fix, choice) in zip(every, examined, mended, strict=True):
+        for row in _rows(package_set, world, found, mending, fix):
             name, version, _, against_what, reasons, *_ = row.verdict
             rows.setdefault((name, version, against_what, *(reason.detail for reason in reasons)), row)
         members = world.members.values()
         unread = tuple(sorted(member.name for member in members if member.must_be_built))
         unjudged = [f"{member.title} fits, since --skip names it" for member in members if member.is_skipped]
-        assumptions = (*each.assumptions, *each.wheels.assumptions, *found.assumptions, *unjudged)
-        contents = each.contents
-        wholes.append(Whole(each.title, len(contents), unread, assumptions, fix, choice, tuple(contents)))
+        assumptions = (
+            *package_set.assumptions,
+            *package_set.wheels.assumptions,
+            *found.assumptions,
+            *unjudged,
+        )
+        contents = package_set.contents
+        wholes.append(
+            Whole(package_set.title, len(contents), unread, assumptions, fix, choice, tuple(contents))
+        )
     return Report(list(rows.values()), wholes)
 
 
 def _examined(
-    each: PackageSet, against: Member | None, skipped: Collection[str]
+    package_set: PackageSet, against: Member | None, skipped: Collection[str]
 ) -> tuple[World, Examination]:
-    overridden = each.wheels.index.settings.policy.overridden
-    overridden |= {package.name for package in each.packages if package.is_overridden}
+    overridden = package_set.wheels.index.settings.policy.overridden
+    overridden |= {package.name for package in package_set.packages if package.is_overridden}
     world = worlds.locked(
-        each.packages,
-        each.wheels,
-        each.basis,
+        package_set.packages,
+        package_set.wheels,
+        package_set.basis,
         against=against,
         skipped=skipped,
         overridden=lambda: overridden,
-        beneath=each.beneath,
+        beneath=package_set.beneath,
     )
-    return world, examine(world, asked=each.named)
+    return world, examine(world, asked=package_set.named)
 
 
 def _without_extensions(found: Examination) -> Examination:
@@ -126,7 +133,9 @@ def _mended(
     every: Sequence[PackageSet], examined: Sequence[tuple[World, Examination]], places: Places
 ) -> list[_Mended]:
     """A set that is part of another shares its Fix, which has to suit the packages of both."""
-    contents = [{*one.contents, *((each.title, each.options) for each in one.packages)} for one in every]
+    contents = [
+        {*one.contents, *((package.title, package.options) for package in one.packages)} for one in every
+    ]
     problems = [{problem.detail for problem in found.problems} for _, found in examined]
 
     def is_part(at: int, other: int) -> bool:
@@ -161,7 +170,7 @@ def _with_one_fix(
 
 
 def _rows(
-    each: PackageSet, world: World, found: Examination, mending: Mending, fix: str | None
+    package_set: PackageSet, world: World, found: Examination, mending: Mending, fix: str | None
 ) -> Iterator[Checked]:
     for verdict in sorted(
         found.verdicts, key=lambda one: (not frameworks.never_installed(one.name), one.name)
@@ -170,9 +179,11 @@ def _rows(
             if " @ " in constraint:
                 detail = "Only its pure wheel fits, so the Fix names that. It lacks the compiled code"
                 verdict = verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))
-            yield Checked(each.title, with_fix(verdict, fix), whole=each.title, constraint=constraint)
-        elif verdict.name in each.named or _matters(verdict):
-            yield Checked(each.title, _unmended(verdict, mending, world), whole=each.title)
+            yield Checked(
+                package_set.title, with_fix(verdict, fix), whole=package_set.title, constraint=constraint
+            )
+        elif verdict.name in package_set.named or _matters(verdict):
+            yield Checked(package_set.title, _unmended(verdict, mending, world), whole=package_set.title)
 
 
 def _matters(verdict: Verdict) -> bool:
@@ -193,11 +204,19 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
     """Only a library of the system's has a Fix then."""
     name = verdict.name
     if not rule.problems(verdict):
-        lacks = (each.remedy for each in verdict.reasons if each.is_doubt and Fact.NO_SUPPLIER in each.facts)
+        lacks = (
+            reason.remedy
+            for reason in verdict.reasons
+            if reason.is_doubt and Fact.NO_SUPPLIER in reason.facts
+        )
         remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
         return with_fix(verdict, Speller(world.target).spell(remedy))
     every = world.requirements(world.members.values(), lambda _: False)
-    demands = [(owner.name, each.specifier) for owner, each in every if normalize(each.name) == name]
+    demands = [
+        (owner.name, requirement.specifier)
+        for owner, requirement in every
+        if normalize(requirement.name) == name
+    ]
     if not any(problem.remedy or problem.facts for problem in rule.problems(verdict)):
         cause = f"It is there for {listed(sorted(dict(demands)))}. " if demands else ""
         detail = f"{cause}To go on with it, add --skip {name}"
@@ -220,6 +239,6 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
 def with_fix(verdict: Verdict, fix: str | None) -> Verdict:
     """The judge's own commands are for an environment."""
     reasons: list[Finding] = [
-        each._replace(fix=fix if each.is_error or each.is_doubt else None) for each in verdict.reasons
+        reason._replace(fix=fix if reason.is_error or reason.is_doubt else None) for reason in verdict.reasons
     ]
     return verdict._replace(reasons=tuple(reasons))

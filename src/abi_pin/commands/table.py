@@ -53,10 +53,12 @@ def tabulate(names: Sequence[str], records: Sequence[Record], platform: Platform
     projects = list(filter(None, (extensions.project(name, machine) for name in names)))
     sections = []
     for framework in sorted({project.framework for project in projects}, reverse=True):
-        builds = [each for each in records if (each.name, each.machine) == (framework, machine)]
+        builds = [build for build in records if (build.name, build.machine) == (framework, machine)]
         builds.sort(key=lambda record: (record.origin == "pip", numbers(record.version)), reverse=True)
         known = known_releases.shipped(framework, platform)
-        cells: dict[str, list[Cell]] = {each.name: [] for each in projects if each.framework == framework}
+        cells: dict[str, list[Cell]] = {
+            project.name: [] for project in projects if project.framework == framework
+        }
         for record in builds:
             world = world_of(record)
             for name, row in cells.items():

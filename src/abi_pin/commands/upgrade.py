@@ -153,7 +153,7 @@ class _Upgrade:
         plan = self._replan(self._world, Plan())
         test = test.knowing(self._world, (request.name for request in self._goal.wanted[1:]))
         done = apply(plan, self._world, self._sources, self._replan, test, self._require_no_harm)
-        warnings = [each for each in done.remarks if each.kind is not Kind.ASSUMPTION]
+        warnings = [remark for remark in done.remarks if remark.kind is not Kind.ASSUMPTION]
         for name in self._own:
             stale = Finding.warning(Kind.STALE_BUILD, "Its installed metadata is that of before the upgrade")
             warnings.append(stale._replace(fix="uv sync --inexact").about(name))
@@ -180,7 +180,7 @@ class _Upgrade:
             tried.append((goal, solve(self._world, goal, self._sources)))
             if not tried[-1][1].unmet:
                 break
-        self._goal, plan = next((each for each in tried if not each[1].unmet), tried[0])
+        self._goal, plan = next((attempt for attempt in tried if not attempt[1].unmet), tried[0])
         return plan
 
     def _replan(self, world: World, done: Plan) -> Plan:
@@ -202,7 +202,8 @@ class _Upgrade:
 
     def _require_no_harm(self, world: World) -> None:
         require_no_new(
-            (each for each in examine(world).problems if each.subject not in self._own), self._problems
+            (problem for problem in examine(world).problems if problem.subject not in self._own),
+            self._problems,
         )
 
     def _described(self, plan: Plan) -> UpgradeResult:
@@ -231,7 +232,7 @@ class _Upgrade:
         index, label = self._sources.index_for(name), version.partition("+")[2] or None
         has_its_kind = any(listed.local == label for listed in index.releases(name))
         place = index_of_label(name, version)
-        is_asked = not place or place[1].rstrip("/") in {each.rstrip("/") for each in index.places}
+        is_asked = not place or place[1].rstrip("/") in {listed.rstrip("/") for listed in index.places}
         if self._may_stay and has_its_kind and is_asked:
             return []
         kind = f" with the label +{label}" if label else ""

@@ -77,8 +77,8 @@ def run_smoke(
         abis = filter(None, map(world.target.abi, verdict.frameworks or world.target.importable))
         pairs = [(abi, binary) for abi in abis for binary in tested]
         kept = [
-            record("smoke", package.name, abi.label, each.sha256, abi, run.failure, progress, "passed")
-            for abi, each in pairs
+            record("smoke", package.name, abi.label, binary.sha256, abi, run.failure, progress, "passed")
+            for abi, binary in pairs
         ]
         return any(kept)
 
@@ -100,7 +100,9 @@ def _calls_something(code: str) -> bool:
     except (SyntaxError, ValueError) as error:
         raise InputError(f"the smoke test is not Python: {error}") from error
     called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return any(getattr(each, "attr", getattr(each, "id", "")) not in _NO_OPERATION for each in called)
+    return any(
+        getattr(function, "attr", getattr(function, "id", "")) not in _NO_OPERATION for function in called
+    )
 
 
 def _real_path(binary: Binary, environment: Environment, mirror: str) -> str:

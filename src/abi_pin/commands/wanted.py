@@ -82,10 +82,10 @@ class Wanted:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(normalize(each.name) for each in self.requirements))
+        return list(dict.fromkeys(normalize(requirement.name) for requirement in self.requirements))
 
     def of_name(self, name: str) -> list[Requirement]:
-        return [each for each in self.requirements if normalize(each.name) == name]
+        return [requirement for requirement in self.requirements if normalize(requirement.name) == name]
 
     def request_for(self, name: str) -> Request:
         merged, url = Requirement(name), None
@@ -96,19 +96,19 @@ class Wanted:
         return Request(merged, file=url)
 
     def is_pinned(self, name: str) -> bool:
-        return any(each.url or is_exact(each.specifier) for each in self.of_name(name))
+        return any(requirement.url or is_exact(requirement.specifier) for requirement in self.of_name(name))
 
 
 def lines_of_lock(path: str, environment: Environment) -> Iterator[Listed]:
     """Yield what `-r pylock.toml` asks for: its default install, each package by the address of its file."""
     lock, platform = read_lock(path), environment.platform
     for package in lock.select(platform, lock.choices(platform).default) or ():
-        named = (listing.from_name(each.filename, each.url or "") for each in package.files or ())
+        named = (listing.from_name(file.filename, file.url or "") for file in package.files or ())
         wheels, sdists, _ = usable_files(filter(None, named), platform)
         if not (wheels or sdists):
             raise InputError(f"{path} has no wheel or sdist of {package.title} for this machine")
         best = (wheels or sdists)[0]
-        hashes = next(each.hashes for each in package.files or () if each.filename == best.filename)
+        hashes = next(file.hashes for file in package.files or () if file.filename == best.filename)
         yield Listed(f"{package.name} @ {best.url}", path, 0, hashes[:1])
 
 

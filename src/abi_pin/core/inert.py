@@ -9,8 +9,8 @@ class Lines(str):
     __slots__ = ()
 
 
-def lines(*each: str) -> Lines:
-    return Lines("\n".join(map(inert, each)))
+def lines(*texts: str) -> Lines:
+    return Lines("\n".join(map(inert, texts)))
 
 
 def inert(text: str) -> str:
@@ -27,7 +27,7 @@ def one_line(text: str) -> str:
     """`text` with line ends and all other control characters spelt out."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def quoted(name: str) -> str:

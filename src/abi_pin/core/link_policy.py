@@ -75,20 +75,20 @@ def faults(link: Link, tolerance: Tolerance, target: Target, elsewhere: Collecti
         return follows_from_library(symbol.name, link, of_framework=bool(frameworks.of_symbol(symbol.name)))
 
     return link._replace(
-        missing_libraries=tuple(each for each in link.missing_libraries if not is_tolerated(each)),
-        missing_symbols=tuple(each for each in link.missing_symbols if not is_explained(each)),
+        missing_libraries=tuple(missing for missing in link.missing_libraries if not is_tolerated(missing)),
+        missing_symbols=tuple(missing for missing in link.missing_symbols if not is_explained(missing)),
     )
 
 
 def with_driver(link: Link) -> Link:
     """`link` as it would be on a machine that has NVIDIA's driver."""
-    absent = [each for each in link.missing_libraries if is_driver(each.name) and not each.detail]
+    absent = [missing for missing in link.missing_libraries if is_driver(missing.name) and not missing.detail]
     if not absent:
         return link
     return link._replace(
-        missing_libraries=tuple(each for each in link.missing_libraries if each not in absent),
+        missing_libraries=tuple(missing for missing in link.missing_libraries if missing not in absent),
         missing_symbols=tuple(
-            each for each in link.missing_symbols if not re.match(DRIVER_SYMBOLS, each.name)
+            missing for missing in link.missing_symbols if not re.match(DRIVER_SYMBOLS, missing.name)
         ),
     )
 
@@ -102,7 +102,7 @@ def no_driver(needs: str) -> Finding:
 
 def follows_from_library(symbol: str, link: Link, *, of_framework: bool) -> bool:
     """Whether a library that is missing altogether may be what would have exported `symbol`."""
-    absent = [each.name for each in link.missing_libraries]
+    absent = [missing.name for missing in link.missing_libraries]
     if not absent or link.closure[0].library.machine == WINDOWS:  # There, each import names its DLL.
         return False
     if of_framework:
@@ -113,7 +113,7 @@ def follows_from_library(symbol: str, link: Link, *, of_framework: bool) -> bool
 
 
 def _of_recorded_framework(link: Link, target: Target) -> Link:
-    (framework,) = (each for each in frameworks.every() if target.is_recorded(each.name))
+    (framework,) = (framework for framework in frameworks.every() if target.is_recorded(framework.name))
     present = {name for mapped in link.closure for name in (mapped.name, mapped.library.soname)}
     # A record leaves out conda's other packages, such as abseil, and any symbol may be theirs.
     is_complete = all(present.issuperset(mapped.library.all_needed) for mapped in link.closure)
@@ -122,5 +122,5 @@ def _of_recorded_framework(link: Link, target: Target) -> Link:
         is_machines = symbol.detail is not None or symbol.name.startswith(("Py", "_Py"))
         return framework.owns_symbol(symbol.name) or (is_complete and not is_machines)
 
-    libraries = tuple(each for each in link.missing_libraries if framework.owns_library(each.name))
+    libraries = tuple(missing for missing in link.missing_libraries if framework.owns_library(missing.name))
     return Link(link.closure, libraries, (), tuple(filter(is_frameworks, link.missing_symbols)))

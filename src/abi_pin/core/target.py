@@ -55,7 +55,11 @@ class Target:
     @property
     def importable(self) -> list[str]:
         """The frameworks here that are Python packages."""
-        return [each.name for each in frameworks.every() if each.is_imported and self.abis(each.name)]
+        return [
+            framework.name
+            for framework in frameworks.every()
+            if framework.is_imported and self.abis(framework.name)
+        ]
 
     @property
     def imported_abis(self) -> list[ABI]:

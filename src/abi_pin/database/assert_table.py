@@ -56,7 +56,7 @@ class AssertTable:
         with self._reading():
             head = json.loads(self._line_from(0))
             require_database_format(head["format"], FORMAT, where)
-            self.releases = [Release(*each) for each in head["releases"]]
+            self.releases = [Release(*release) for release in head["releases"]]
 
     def release(self, version: str) -> Release | None:
         """The one that stands for `version`. None for a newer series, a nightly or another pre-release.
@@ -67,9 +67,9 @@ class AssertTable:
         if not re.fullmatch(r"[\d.]+", public):
             return None
         nearest = None
-        for each in self.releases:
-            if each.series == minor_series(public) and numbers(each.version) <= numbers(public):
-                nearest = each
+        for release in self.releases:
+            if release.series == minor_series(public) and numbers(release.version) <= numbers(public):
+                nearest = release
         return nearest
 
     def releases_with(self, asserts: Iterable[Assert]) -> list[Release]:
@@ -78,7 +78,7 @@ class AssertTable:
         Empty if nothing is left to go by, or if the headers were no release's in this table.
         """
         with self._reading():
-            masks = [self._having(each) for each in asserts if self._lines(each.header)]
+            masks = [self._having(assertion) for assertion in asserts if self._lines(assertion.header)]
         if not masks:
             return []
         fitting = reduce(and_, masks)
@@ -127,9 +127,9 @@ def write(by_version: Mapping[str, Headers]) -> bytes:
     versions = sorted(by_version, key=numbers)
     headers: dict[str, _Lines] = {}
     for bit, version in enumerate(versions):
-        for each in by_version[version].asserts:
-            conditions = headers.setdefault(each.header, {}).setdefault(str(each.line), {})
-            conditions[each.condition] = conditions.get(each.condition, 0) | 1 << bit
+        for assertion in by_version[version].asserts:
+            conditions = headers.setdefault(assertion.header, {}).setdefault(str(assertion.line), {})
+            conditions[assertion.condition] = conditions.get(assertion.condition, 0) | 1 << bit
     head = {"format": FORMAT, "releases": list(_releases(versions, by_version))}
     rows = [head, *sorted(headers.items())]
     return "".join(json.dumps(row, separators=(",", ":"), sort_keys=True) + "\n" for row in rows).encode()

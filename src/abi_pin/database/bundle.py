@@ -53,10 +53,16 @@ def write(snapshots: Iterable[Snapshot], *, thorough: bool = False) -> dict[str,
     """The files, by name, with the index last. The same records always give the same bytes."""
     from abi_pin.database import symbols
 
-    ordered = sorted(snapshots, key=lambda each: order(each.build))
-    files = {f"builds/{each.build['id']}.json": _readable(each.contents, "files") for each in ordered}
-    for name in dict.fromkeys(_table_of(each.build) for each in ordered):
-        exports = {each.build["id"]: each.exports for each in ordered if _table_of(each.build) == name}
+    ordered = sorted(snapshots, key=lambda snapshot: order(snapshot.build))
+    files = {
+        f"builds/{snapshot.build['id']}.json": _readable(snapshot.contents, "files") for snapshot in ordered
+    }
+    for name in dict.fromkeys(_table_of(snapshot.build) for snapshot in ordered):
+        exports = {
+            snapshot.build["id"]: snapshot.exports
+            for snapshot in ordered
+            if _table_of(snapshot.build) == name
+        }
         files[f"symbols/{name}.bin"] = symbols.pack(exports, thorough=thorough)
     return {**files, INDEX: _readable({"format": FORMAT, "builds": [s.build for s in ordered]}, "builds")}
 

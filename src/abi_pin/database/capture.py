@@ -23,9 +23,9 @@ def recordable(environment: Environment) -> list[ABI]:
     """The builds that are Python packages. A record's paths start from site-packages."""
     return [
         abi
-        for each in frameworks.every()
-        if each.is_recordable_for(environment.platform.architecture)
-        for abi in each.builds_in(environment)
+        for framework in frameworks.every()
+        if framework.is_recordable_for(environment.platform.architecture)
+        for abi in framework.builds_in(environment)
     ]
 
 
@@ -57,7 +57,9 @@ def capture(abi: ABI, artifacts: Sequence[Artifact] = ()) -> Snapshot:
         process = of_windows("loader").WindowsProcess(process.files, WINDOWS, "")
     framework.load(abi, process)
     loaded = [
-        os.path.normpath(each.path) for each in process.loaded.values() if isinstance(each.library, File)
+        os.path.normpath(mapped.path)
+        for mapped in process.loaded.values()
+        if isinstance(mapped.library, File)
     ]
     paths_of: dict[File, list[str]] = {}
     for path in sorted({*abi.libraries, *loaded, *_neighbours(site, loaded, folders)}, key=relative):

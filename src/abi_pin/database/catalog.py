@@ -55,7 +55,9 @@ def added() -> list[Record]:
 def builds(name: str | None = None, architecture: str | None = None) -> list[Record]:
     """Every known build, or those of one framework and for one machine, oldest first."""
     unique = {record.id: record for record in (*added(), *shipped())}.values()
-    found = (each for each in unique if name in (None, each.name) and architecture in (None, each.machine))
+    found = (
+        record for record in unique if name in (None, record.name) and architecture in (None, record.machine)
+    )
     return sorted(found, key=lambda record: bundle.order(record.build))
 
 
@@ -80,13 +82,15 @@ def for_release(
     A label such as `+cpu`, or a pre-release, names a build of its own, which no other stands in for.
     """
     known = builds() if among is None else list(among)
-    known = [each for each in known if (each.machine, each.origin) == (architecture, origin)]
-    known = [each for each in known if each.distribution == normalize(name)]
-    if exact := [each for each in known if each.version == version]:
+    known = [record for record in known if (record.machine, record.origin) == (architecture, origin)]
+    known = [record for record in known if record.distribution == normalize(name)]
+    if exact := [record for record in known if record.version == version]:
         return exact[-1]
     final = r"\d+(\.\d+)*(\.post\d+)?"
     alike = [
-        each for each in known if each.series == minor_series(version) and re.fullmatch(final, each.version)
+        record
+        for record in known
+        if record.series == minor_series(version) and re.fullmatch(final, record.version)
     ]
     return alike[-1] if alike and re.fullmatch(final, version) else None
 
@@ -196,7 +200,9 @@ def _not_recorded(spec: str) -> InputError:
     import shlex
 
     name, origin, _ = _parse(spec)
-    versions = list(dict.fromkeys(each.version for each in builds(name) if origin in (None, each.origin)))
+    versions = list(
+        dict.fromkeys(record.version for record in builds(name) if origin in (None, record.origin))
+    )
     wanted = numbers(re.sub(r"^[^<>=!~]*\D*", "", spec))
     near = [version for version in versions if numbers(version)[:2] == wanted[:2]] or versions[-3:]
     channel = ["--channel", "conda-forge"] if origin == "conda" else []

@@ -82,7 +82,7 @@ def _unzipped(path: str, name: str) -> Exported:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{name} is not a file that `abi-pin db export` wrote")
     with archives.open_zip(path) as archive:
-        sizes = {each.filename: each.file_size for each in archive.infolist()}
+        sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
 
         def member(wanted: str) -> bytes:
             if sizes.get(wanted, _LARGEST) >= _LARGEST:
@@ -91,10 +91,10 @@ def _unzipped(path: str, name: str) -> Exported:
                 return archive.read(wanted)
 
         found = Exported(list(bundle.unpack(bundle.read(member, name, name))), {})
-        for each in sizes:
-            if each.startswith(_NEEDS) and each.endswith(needs_record.SUFFIX):
-                content = member(each)
-                sha256 = needs_record.parse(content, f"{each} in {name}", thorough=True)["sha256"]
+        for stored in sizes:
+            if stored.startswith(_NEEDS) and stored.endswith(needs_record.SUFFIX):
+                content = member(stored)
+                sha256 = needs_record.parse(content, f"{stored} in {name}", thorough=True)["sha256"]
                 found.needs[sha256] = content
         return found
 

@@ -122,9 +122,9 @@ def for_python(stored: Mapping[str, Any], python_abi: str) -> dict[str, Any]:
 
 
 def write(framework: str, series: Sequence[str], records: Sequence[Mapping[str, Any]]) -> bytes:
-    wheels = [{key: value for key, value in each.items() if key not in _BULKY} for each in records]
+    wheels = [{key: value for key, value in record.items() if key not in _BULKY} for record in records]
     rows = [{"format": FORMAT, "framework": framework, "series": series, "wheels": wheels}]
-    rows += [{"binaries": _trimmed(each["binaries"]), "code": each["code"]} for each in records]
+    rows += [{"binaries": _trimmed(record["binaries"]), "code": record["code"]} for record in records]
     text = "".join(json.dumps(row, separators=(",", ":"), sort_keys=True) + "\n" for row in rows)
     return lzma.compress(text.encode(), preset=6 | lzma.PRESET_EXTREME)
 

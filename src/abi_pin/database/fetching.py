@@ -61,7 +61,7 @@ class WheelRecorder:
             if fits and not yank_refusal(file, specifier):
                 files.append(file)
         admitted = set(specifier.filter({file.version for file in files}))
-        spelt = {each.version for each in specifier}
+        spelt = {clause.version for clause in specifier}
         own = "cp" + self._python.replace(".", "")
 
         def rank(file: IndexFile) -> tuple[object, ...]:
@@ -176,8 +176,8 @@ class CondaRecorder:
         with tempfile.TemporaryDirectory(prefix="abi-pin-", ignore_cleanup_errors=True) as folder:
             prefix = Prefix(folder, self._machine._replace(python=f"3.{named[1]}" if named else self._python))
             waiting, taken = [package], set()
-            for each in waiting:
-                with self._fetched(each) as path:
+            for file in waiting:
+                with self._fetched(file) as path:
                     self._channels.progress(f"Reading {os.path.basename(path)}")
                     index = prefix.add_conda_package(path)
                 taken.add(index["name"])
@@ -208,7 +208,7 @@ class CondaRecorder:
             if name == spec.name and fits(version, build):
                 beside.append((build.endswith(f"_{number}"), path))
         if beside:
-            return max(beside, key=lambda each: (each[0], str(each[1])))[1]
+            return max(beside, key=lambda pair: (pair[0], str(pair[1])))[1]
         found = [file for file in self.packages(spec.text) if fits(file.version, file.build)]
         if not found:
             raise AbiPinError(

@@ -37,7 +37,7 @@ def verify(environment: Environment) -> Verification:
                 if record.describes(abi):
                     compared[abi] = record.id
                     found = disagreements(snapshots[record.id], installed[abi])
-                    problems += [f"{record.id}: {each}" for each in found]
+                    problems += [f"{record.id}: {problem}" for problem in found]
         except InputError as error:
             problems.append(str(error))
     return Verification(len(records), [(abi, compared.get(abi)) for abi in installed], problems)

@@ -36,7 +36,9 @@ def record_for(wheel: IndexFile, records: Sequence[Record], *, borrows: bool = T
         return next(filter(None, (_of_release(name, wheel.version, records) for name in names)), None)
     if path:
         return None  # Reading it costs no download, and tells for certain.
-    if own := _of_release(wheel.name, wheel.version, [each for each in records if each.source != "shipped"]):
+    if own := _of_release(
+        wheel.name, wheel.version, [build for build in records if build.source != "shipped"]
+    ):
         is_rebuilt = digest and own.artifact and own.artifact.filename == wheel.filename
         return None if is_rebuilt else own
     # PyTorch's own index also has PyPI's build, under the label of its CUDA release.
@@ -54,7 +56,7 @@ def record_for_conda(file: CondaFile, architecture: str) -> Record | None:
     framework = frameworks.of_conda_package(file.name)
     if framework is None or not framework.is_recordable:
         return None
-    records = [each for each in catalog.builds(framework.name, architecture) if each.origin == "conda"]
+    records = [build for build in catalog.builds(framework.name, architecture) if build.origin == "conda"]
     for record in records:
         if (
             record.artifact
@@ -64,8 +66,8 @@ def record_for_conda(file: CondaFile, architecture: str) -> Record | None:
             return record
     if framework.unbundled or not (file.channel.endswith("/conda-forge") and file.build.startswith("cpu")):
         return None
-    alike = [each for each in records if each.source == "shipped" and each.accelerator == "cpu"]
-    return next((each for each in alike if each.series == minor_series(file.version)), None)
+    alike = [build for build in records if build.source == "shipped" and build.accelerator == "cpu"]
+    return next((build for build in alike if build.series == minor_series(file.version)), None)
 
 
 def is_special(wheel: IndexFile) -> bool:

@@ -60,7 +60,7 @@ def alias(*origin: object) -> str:
 def age(key: str) -> float:
     """Return the seconds since the newest record of this name was kept."""
     paths = (
-        os.path.join(each, FOLDER, key + needs_record.SUFFIX) for each in home.readable_homes(FOLDER, "")
+        os.path.join(folder, FOLDER, key + needs_record.SUFFIX) for folder in home.readable_homes(FOLDER, "")
     )
     return time.time() - max(map(os.path.getmtime, filter(os.path.exists, paths)), default=0)
 
@@ -97,7 +97,9 @@ def add(records: Mapping[str, bytes]) -> int:
 
 def sha256_of(key: str) -> str | None:
     """For a wheel whose index states none. `key` is its name in the download cache."""
-    found = (read_text(os.path.join(each, FOLDER, f"{key}.txt")) for each in home.readable_homes(FOLDER, ""))
+    found = (
+        read_text(os.path.join(folder, FOLDER, f"{key}.txt")) for folder in home.readable_homes(FOLDER, "")
+    )
     return next(filter(_SHA256.fullmatch, found), None)
 
 

@@ -177,7 +177,7 @@ class Record:
         started = _started(environment, self.name)
         process = started.copy(started.files.with_overlay(overlay))
         absent = _drop_absent_needs(
-            {place(each.name): each for each in openers}, process, overlay, environment
+            {place(opener.name): opener for opener in openers}, process, overlay, environment
         )
         process.offer({os.path.basename(path): path for path in overlay})
         for path, globally in self.contents["opened"]:
@@ -246,7 +246,11 @@ class RecordedLibrary:
 
     @property
     def needed_versions(self) -> Sequence[tuple[str, str]]:
-        return [(name, each) for name, versions in self._file["needed_versions"].items() for each in versions]
+        return [
+            (name, version)
+            for name, versions in self._file["needed_versions"].items()
+            for version in versions
+        ]
 
     @property
     def export_count(self) -> int:
@@ -288,20 +292,24 @@ def _drop_absent_needs(
     A conda build names some 80 libraries of other packages. Searching for each, on every load and
     every check, was a third of the time of `db matrix`.
     """
-    searching = {(os.path.dirname(path), each.rpath, each.runpath): path for path, each in libraries.items()}
+    searching = {
+        (os.path.dirname(path), library.rpath, library.runpath): path for path, library in libraries.items()
+    }
     folders = {
         os.path.normpath(place)
         for path in searching.values()
         for place in process.places("", Mapped(libraries[path], path, None, "", True))
     }
     present = [_names_in(environment, folder) for folder in folders]
-    present.append({*map(os.path.basename, paths), *(each.soname or "" for each in libraries.values())})
+    present.append({*map(os.path.basename, paths), *(library.soname or "" for library in libraries.values())})
     absent = {
         name
         for name in {name for library in libraries.values() for name in library.needed}
         if not (any(name in names for names in present) or "/" in name or _is_on_system(environment, name))
     }
-    dropped: dict[Library, set[str]] = {each: absent.intersection(each.needed) for each in libraries.values()}
+    dropped: dict[Library, set[str]] = {
+        library: absent.intersection(library.needed) for library in libraries.values()
+    }
     for library in libraries.values():
         library.needed = [name for name in library.needed if name not in absent or process.named(name)]
     return dropped

@@ -63,7 +63,9 @@ class SymbolTable:
         require_database_format(found, FORMAT, name)
         try:
             directory = json.loads(self._text(_HEADER.size, _HEADER.size + size))
-            self._records = {record: list(map(chr, each)) for record, each in directory["records"].items()}
+            self._records = {
+                record: list(map(chr, numbers)) for record, numbers in directory["records"].items()
+            }
             self._bounds: list[str] = list(map(str, directory["bounds"]))
             self._offsets = list(accumulate(map(int, directory["sizes"]), initial=_HEADER.size + size))
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -109,8 +111,8 @@ class SymbolTable:
             for name, exporters in zip(names, groups, strict=True):
                 if exporters not in lists:
                     lists[exporters] = [names_of[group] for group in exporters if group in names_of]
-                for each in lists[exporters]:
-                    each.append(name)
+                for exported in lists[exporters]:
+                    exported.append(name)
         return {record: [names_of[group] for group in self.groups_of(record)] for record in records}
 
     def _decode(self, number: int) -> tuple[list[str], list[str]]:

@@ -71,7 +71,9 @@ class Prefix:
         try:
             found = recordable(environment)
             if not found:
-                known = ", ".join(each.name for each in frameworks.every() if each.is_recordable)
+                known = ", ".join(
+                    framework.name for framework in frameworks.every() if framework.is_recordable
+                )
                 raise InputError(f"it holds no framework (known: {known})")
             return capture(found[0], self._artifacts)
         except InputError as error:

@@ -48,7 +48,7 @@ def cautions(plan: Plan, world: World) -> Iterator[Finding]:
     wheels = [change for change in plan.moves if not change.by_conda]
     # NVIDIA's wheels are not judged, but their names tell which CUDA they are for.
     by_major = {
-        major: each.name for each in wheels for major in cuda_majors([f"{each.name}=={each.version}"])
+        major: wheel.name for wheel in wheels for major in cuda_majors([f"{wheel.name}=={wheel.version}"])
     }
     for major, name in by_major.items():
         for objection in Kernels({}, (major,)).objections(name, world.platform):

@@ -52,7 +52,7 @@ class Bounds:
             if old and old.builds == self.builds and name not in named:
                 found += [bound for bound in old.bounds if bound.name == name]
             elif wheels and (fits := known_releases.from_index(name, self.world, wheels)):
-                linked = {each for fit in fits if fit.verdict for each in fit.verdict.frameworks}
+                linked = {name for fit in fits if fit.verdict for name in fit.verdict.frameworks}
                 abi = next((abi for abi in self.abis if abi.name in linked), self.abis[0])
                 found.append(self._of_project(fits, abi, is_whole=False))
             else:
@@ -137,7 +137,9 @@ class Bounds:
         member, verdict = self.world.members.get(name), self._verdicts.get(name)
         if verdict is None or not verdict.binaries:
             return member if may_be_pure and not rule.problems(verdict) else None
-        faults = (each for each in rule.problems(verdict) if each.kind not in (Kind.GPU_ARCH, Kind.DRIVER))
+        faults = (
+            problem for problem in rule.problems(verdict) if problem.kind not in (Kind.GPU_ARCH, Kind.DRIVER)
+        )
         return None if any(faults) else member
 
 

@@ -96,9 +96,9 @@ def shipped(framework: str, platform: Platform) -> dict[str, list[Member]]:
     machine = platform.architecture
     projects = filter(None, (extensions.project(name, machine) for name in extensions.names(machine)))
     return {
-        each.name: Shipped(each, platform.python_abi).releases
-        for each in projects
-        if each.framework == framework
+        project.name: Shipped(project, platform.python_abi).releases
+        for project in projects
+        if project.framework == framework
     }
 
 
@@ -112,7 +112,7 @@ def from_index(name: str, world: World, wheels: Wheels) -> list[Fit]:
         fit = fit_of(Member(name, str(version), State.PLANNED, wheels, usable[0]), world)
         found.insert(0, fit)
         is_no_extension = fit.standing == COMPATIBLE and fit.verdict and not fit.verdict.frameworks
-        if (is_no_extension and len(found) == 1) or sum(1 for each in found if each.verdict) == _MOST_READ:
+        if (is_no_extension and len(found) == 1) or sum(1 for known in found if known.verdict) == _MOST_READ:
             break
     return _without_stand_ins(found)
 
@@ -141,7 +141,7 @@ def fit_of(release: Member, world: World) -> Fit:
     package = release.needs()
     assert package is not None
     # What it requires would come with it. Of that, only NVIDIA's wheels are known to bring libraries.
-    required = {normalize(each.name) for each in applicable(release.requires, world.platform)}
+    required = {normalize(requirement.name) for requirement in applicable(release.requires, world.platform)}
     absent = {
         name for name in required - world.members.keys() - set(TIED) if not frameworks.of_distribution(name)
     }
@@ -156,7 +156,7 @@ def fit_of(release: Member, world: World) -> Fit:
     with_kernels = [row.counts for row in verdict.binaries if row.gpu_architectures]
     if with_kernels and not any(with_kernels) and any(abi.accelerator.startswith("cuda") for abi in abis):
         return Fit(release, UNPROVEN, "None of its CUDA builds is for this CUDA", 0, verdict)
-    telling = next((each for each in verdict.reasons if not _is_the_systems(each)), verdict.reasons[0])
+    telling = next((reason for reason in verdict.reasons if not _is_the_systems(reason)), verdict.reasons[0])
     if rule.is_unproven(verdict):
         return Fit(release, UNPROVEN, telling.headline, 0, verdict)
     return Fit(
@@ -185,7 +185,10 @@ def by_record(release: Member, abi: ABI) -> Fit | None:
 
 
 def _leaning(series: Iterable[str], abi: ABI) -> int:
-    sides = {1 if numbers(each) > numbers(abi.series) else -1 if each != abi.series else 0 for each in series}
+    sides = {
+        1 if numbers(built_for) > numbers(abi.series) else -1 if built_for != abi.series else 0
+        for built_for in series
+    }
     return sides.pop() if len(sides) == 1 else 0
 
 

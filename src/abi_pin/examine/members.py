@@ -32,7 +32,7 @@ def verdict_on(member: Member, world: World, *, is_asked: bool = False) -> Verdi
     # The rest would only say the same less firmly.
     said = (Kind.EVIDENCE, *(refusal.kind for refusal in refusals))
     return verdict._replace(
-        reasons=tuple(each for each in verdict.reasons if each.kind not in said)
+        reasons=tuple(reason for reason in verdict.reasons if reason.kind not in said)
     ).with_reasons(*refusals)
 
 

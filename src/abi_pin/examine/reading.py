@@ -165,7 +165,9 @@ class Wheels:
         framework, platform = frameworks.of_distribution(build.name), self.environment.platform
         assert framework is not None and build.file is not None
         known = [
-            each for each in catalog.builds(framework.name, platform.architecture) if each.origin == "pip"
+            recorded
+            for recorded in catalog.builds(framework.name, platform.architecture)
+            if recorded.origin == "pip"
         ]
         if record := record_for(build.file, known, borrows=False):
             return record

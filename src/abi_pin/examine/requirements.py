@@ -91,12 +91,16 @@ def of_framework(build: Member, world: World) -> Iterator[Finding]:
         elif not is_installed:
             yield Finding.warning(Kind.DEPENDENCY_SKEW, detail)
     absent = [
-        each for each in stated if normalize(each.name) in build.companions.keys() - world.members.keys()
+        required
+        for required in stated
+        if normalize(required.name) in build.companions.keys() - world.members.keys()
     ]
     if absent:
-        detail = f"It requires {listed([each.name for each in absent])}, and would be installed without"
+        detail = (
+            f"It requires {listed([required.name for required in absent])}, and would be installed without"
+        )
         advice = "It imports only if the system has those libraries"
-        remedy = remedies.install(*(f"{each.name}{each.specifier}" for each in absent))
+        remedy = remedies.install(*(f"{required.name}{required.specifier}" for required in absent))
         yield Finding.doubt(Kind.DEPENDENCY_SKEW, f"{detail}. {advice}", remedy)
 
 
@@ -128,7 +132,7 @@ def unmet(package: Package, world: World) -> list[str]:
 def unmet_by(owner: Member, world: World) -> list[str]:
     """Return what it requires and lacks, and so on through all that it takes with extras."""
     found: dict[str, str] = {}
-    for _, requirement in world.requirements([owner], lambda each: bool(each.extras), of_absent=True):
+    for _, requirement in world.requirements([owner], lambda required: bool(required.extras), of_absent=True):
         name = normalize(requirement.name)
         version = world.version_of(name)
         if not frameworks.never_installed(name) and (version is None or not admits(requirement, version)):

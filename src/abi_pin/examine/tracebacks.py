@@ -126,16 +126,16 @@ def _of_module(module: str, environment: Environment) -> Party | None:
     """Several distributions may share a namespace, so the one with the most of its dotted name has it."""
     parts = module.split(".")
     near = [
-        each
-        for each in environment.distributions.values()
-        if f"\n{parts[0]}" in "\n" + (each.read("RECORD") or each.read("top_level.txt"))
+        distribution
+        for distribution in environment.distributions.values()
+        if f"\n{parts[0]}" in "\n" + (distribution.read("RECORD") or distribution.read("top_level.txt"))
     ]
     for count in range(len(parts), 0, -1):
         stem = "/".join(parts[:count])
         for starts in ((f"{stem}/__init__.py", f"{stem}."), (f"{stem}/",)):
-            for each in near:
-                if any(path.startswith(starts) and "-info/" not in path for path in files_of(each)):
-                    return Party(each.name, each.version, module)
+            for distribution in near:
+                if any(path.startswith(starts) and "-info/" not in path for path in files_of(distribution)):
+                    return Party(distribution.name, distribution.version, module)
     return None
 
 

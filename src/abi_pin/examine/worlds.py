@@ -53,8 +53,8 @@ def installed(environment: Environment, build: str | None = None) -> World:
 
     reader = Installed(environment)
     members = (
-        Member(name, each.version, State.INSTALLED, reader)
-        for name, each in environment.distributions.items()
+        Member(name, distribution.version, State.INSTALLED, reader)
+        for name, distribution in environment.distributions.items()
     )
     world = World(environment, members, overridden=tuple if environment.is_imagined else overridden)
     return with_build(world, recorded(build, environment)) if build else world
@@ -103,15 +103,15 @@ def locked(
         member = Member(package.name, package.version or "", State.LOCKED, Declared(), wheels.chosen(package))
         members.append(member._replace(locked=package, is_skipped=package.name in skipped))
     world = World(wheels.environment, members, basis, overridden)
-    for framework in (each for each in frameworks.every() if each.is_never_installed):
+    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
         own = [
-            each._replace(reader=wheels)
-            for each in world.members_of(framework)
-            if each.file and each.file.is_wheel
+            part._replace(reader=wheels)
+            for part in world.members_of(framework)
+            if part.file and part.file.is_wheel
         ]
         world = world.with_members(own)
         # A framework may come as a wheel that only requires another, which has its libraries.
-        inner = [each for each in own if not set(own).intersection(world.required_by([each]))]
+        inner = [part for part in own if not set(own).intersection(world.required_by([part]))]
         if (
             inner
             and framework.is_recordable_for(world.platform.architecture)
@@ -123,7 +123,9 @@ def locked(
     parts = (world.members[name] for name in world.recorded_parts if not is_nvidias(name))
     world = world.with_members(_with_requirements(part, wheels) for part in parts if not part.stands_in_for)
     unread = (
-        each for each in world.members.values() if not (each.name in world.recorded_parts or each.conda)
+        member
+        for member in world.members.values()
+        if not (member.name in world.recorded_parts or member.conda)
     )
     rest = [member._replace(reader=wheels) for member in unread if member.state is State.LOCKED]
     wheels.fetch(rest)
@@ -153,6 +155,9 @@ def _extras(member: Member, world: World) -> frozenset[str]:
             continue
         required = applicable(lines, world.platform, [extra])
         versions = [world.version_of(normalize(requirement.name)) for requirement in required]
-        if all(version and admits(each, version) for each, version in zip(required, versions, strict=True)):
+        if all(
+            version and admits(requirement, version)
+            for requirement, version in zip(required, versions, strict=True)
+        ):
             found.add(extra)
     return frozenset(found)

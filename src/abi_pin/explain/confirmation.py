@@ -126,14 +126,14 @@ def _as_met(reason: Finding, paste: Paste, clues: Sequence[Clue], guesses: Seque
 def _is_another_error(guess: Cause, found: Sequence[Cause]) -> bool:
     """Whether it is about a complaint of the loader that the environment has not explained."""
     explained = {name for cause in found for name in cause.reason.lacking}
-    return bool(guess.reason.lacking - explained) and all(guess.kind is not each.kind for each in found)
+    return bool(guess.reason.lacking - explained) and all(guess.kind is not cause.kind for cause in found)
 
 
 def _with_real_fix(reason: Finding, guesses: Sequence[Cause]) -> Finding:
     """A command that only helps to look gives way to the text's own Fix, if it has one."""
     if reason.fix and Fact.NO_DRIVER not in reason.facts:
         return reason
-    alike = (each for each in guesses if each.kind is reason.kind or each.reason.lacking & reason.lacking)
+    alike = (cause for cause in guesses if cause.kind is reason.kind or cause.reason.lacking & reason.lacking)
     return reason._replace(fix=next((guess.fix for guess in alike), None))
 
 
@@ -161,13 +161,13 @@ def _from_file(clue: Clue, world: World, guesses: Sequence[Cause]) -> list[Cause
         raise
     except InputError:
         return []
-    if not any(clue.name in (*each.missing_symbols, *each.missing_versions) for each in verdict.binaries):
+    if not any(clue.name in (*row.missing_symbols, *row.missing_versions) for row in verdict.binaries):
         return []
     # A bare file's verdict cannot say how to replace it, and its path may.
     errors = [
-        each._replace(fix=fix) if each.remedy == replacement else each
-        for each in verdict.reasons
-        if each.is_error
+        reason._replace(fix=fix) if reason.remedy == replacement else reason
+        for reason in verdict.reasons
+        if reason.is_error
     ]
     errors = list(Speller(target).filled(errors))
     if fix is None and "local" in reading.of_path(path):  # The user built it, and a flag may mend the build.

@@ -33,10 +33,10 @@ class ExplainResult(NamedTuple):
     def with_fixes(self, fixes: Mapping[str, str | None]) -> ExplainResult:
         """Return it with these in place of its own, by package."""
         reasons = (
-            each.reason._replace(fix=fixes.get(each.reason.subject) or each.fix) for each in self.causes
+            cause.reason._replace(fix=fixes.get(cause.reason.subject) or cause.fix) for cause in self.causes
         )
         return self._replace(
-            causes=tuple(each._replace(reason=new) for each, new in zip(self.causes, reasons, strict=True))
+            causes=tuple(cause._replace(reason=new) for cause, new in zip(self.causes, reasons, strict=True))
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -57,14 +57,14 @@ def explain(text: str, target: Target | None = None, folder: str | None = None) 
     findings = [loader_errors.finding(clue, paste, known) for clue in complaints]
     world = worlds.installed(target.environment) if target else None
     findings += (*missing_name.signs(paste, known, world), *wordings.findings(paste, known))
-    findings = [gpus.with_fit(each, target) for each in _in_order(findings, paste)]
+    findings = [gpus.with_fit(sign, target) for sign in _in_order(findings, paste)]
     if target is None or world is None:
         causes = _guesses(findings, None)
         has_clue = bool(causes)
     else:
         from abi_pin.explain import confirmation
 
-        findings = [each._replace(facts=confirmation.facts_here(each.facts, target)) for each in findings]
+        findings = [sign._replace(facts=confirmation.facts_here(sign.facts, target)) for sign in findings]
         guesses = _guesses(findings, target)
         has_clue = bool(guesses)
         causes = confirmation.causes(paste, complaints, guesses, world, folder)
@@ -77,7 +77,7 @@ def likeliest_cause(text: str, target: Target) -> Cause | None:
 
     paste = Paste(text)
     findings = sorted(wordings.findings(paste, facts.of_text(paste, None)), key=lambda finding: finding.rank)
-    findings = [each._replace(facts=confirmation.facts_here(each.facts, target)) for each in findings]
+    findings = [sign._replace(facts=confirmation.facts_here(sign.facts, target)) for sign in findings]
     return next(iter(_guesses(findings, target)), None)
 
 
@@ -101,18 +101,18 @@ def _guesses(findings: Sequence[Sign], target: Target | None) -> list[Cause]:
         elif _adds_to(likeliest, causes[0], finding.rank):
             likeliest.append(causes[0])
     for cause in others:
-        if all(cause.kind is not each.kind for each in likeliest):
+        if all(cause.kind is not other.kind for other in likeliest):
             likeliest.append(cause)
     return likeliest
 
 
 def _adds_to(shown: Sequence[Cause], cause: Cause, rank: Rank) -> bool:
     """A message often matches several wordings, but each of the loader's complaints is another error."""
-    alike = sum(each.kind is cause.kind for each in shown)
+    alike = sum(other.kind is cause.kind for other in shown)
     if rank is Rank.LOADER:
         return alike < _MOST_OF_A_KIND
     headline = cause.detail.partition("\n")[0]
-    return rank < Rank.SYMPTOM and not alike and not any(each.detail.startswith(headline) for each in shown)
+    return rank < Rank.SYMPTOM and not alike and not any(other.detail.startswith(headline) for other in shown)
 
 
 def _cause(name: str, finding: Sign, target: Target | None) -> Cause:
@@ -120,7 +120,7 @@ def _cause(name: str, finding: Sign, target: Target | None) -> Cause:
     known = torch_builds.with_builds(finding.facts)
     if table["kind"] in (Kind.GPU_ARCH, Kind.DRIVER):
         known |= gpus.of_recorded_builds(known, target)
-    sentences = [each.format_map(known) for each in applicable(table["words"], known)]
+    sentences = [sentence.format_map(known) for sentence in applicable(table["words"], known)]
     fix = fixes.first(table.get("fix", ()), known, target)
     if fix and {".", "setup.py"} & set(fix.split()):
         sentences.append("Run the Fix in the folder that has its setup.py.")

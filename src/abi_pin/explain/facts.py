@@ -169,7 +169,11 @@ def _of_known_extension(words: str) -> dict[str, str]:
 
 
 def of_module(module: str) -> dict[str, str]:
-    held = [each.module for each in frameworks.every() if each.is_imported and each.is_never_installed]
+    held = [
+        framework.module
+        for framework in frameworks.every()
+        if framework.is_imported and framework.is_never_installed
+    ]
     if module in (*held, "nvidia", "tensorflow_core", "jax", "jaxlib"):
         return {"module": module, "of_framework": "yes"}
     if not re.fullmatch(r"[A-Za-z][\w-]*", module):
@@ -213,7 +217,7 @@ def _framework(paste: Paste) -> dict[str, str]:
         found = list(paste.find(contrast))[:1]
         if not found:
             stated = paste.find(rf"{name}(?:\.__version__| version)? (?:==|:|=|-|is)? {_VERSION}")
-            found = [each for each in stated if not _is_wanted(paste, each.start())]
+            found = [match for match in stated if not _is_wanted(paste, match.start())]
         if len({match[1] for match in found}) == 1:
             label = next((match[2] for match in found if match[2]), "")
             return {"framework": framework.name, "version": found[0][1], "label": label}

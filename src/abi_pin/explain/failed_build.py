@@ -22,5 +22,5 @@ def explaining(target: Target) -> Iterator[None]:
         if cause is None:
             raise
         _quoted_error, *sentences = cause.detail.split("\n")
-        reading = " ".join(each.strip() for each in sentences).rstrip(".")
+        reading = " ".join(sentence.strip() for sentence in sentences).rstrip(".")
         raise ExternalError(f"{error}. {reading}" if reading else str(error), cause.fix) from error

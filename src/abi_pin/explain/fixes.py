@@ -28,7 +28,7 @@ def first(templates: Iterable[str], facts: Facts, target: Target | None) -> str 
     for template in applicable(templates, facts):
         if template not in shared:
             parts = map(shlex.split, template.split(" && "))
-            commands = [_command([word.format_map(facts) for word in each], facts, target) for each in parts]
+            commands = [_command([word.format_map(facts) for word in part], facts, target) for part in parts]
             return commands[0] if len(commands) == 1 else in_turn(*commands)
         if fix := first(shared[template], facts, target):
             return fix

@@ -50,7 +50,7 @@ def of_recorded_builds(facts: Facts, target: Target | None) -> dict[str, str]:
         return {}
     fitting = gpu_fit.fitting_builds("torch", platform, target.platform.python if target else None)
     # The release that failed is no answer, whatever its record says.
-    fitting = [each for each in fitting if each.series != minor_series(facts.get("version", ""))]
+    fitting = [record for record in fitting if record.series != minor_series(facts.get("version", ""))]
     if not (best := gpu_fit.nearest(fitting, facts.get("version"))):
         return {}
     return {"fitting_builds": recorded_builds.span(fitting), "fitting_build": best.requirement}

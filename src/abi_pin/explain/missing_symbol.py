@@ -60,7 +60,9 @@ def _of_abseil(symbol: str, release: str, framework: Framework | None, facts: di
     if framework is not tensorflow:
         return ["other-abseil"]
     facts["owner"] = tensorflow.name
-    having = [each for each in recorded_builds.recorded(tensorflow) if each.extras.get("abseil") == release]
+    having = [
+        record for record in recorded_builds.recorded(tensorflow) if record.extras.get("abseil") == release
+    ]
     if having:
         facts["abseil_builds"] = recorded_builds.span(having)
     if recorded_builds.exporting(tensorflow, symbol):
@@ -90,7 +92,7 @@ def _of_framework(symbol: str, file: str, framework: Framework, facts: dict[str,
             found.append("not-linked")
         # A released wheel would have been imported once. A plugin among several is compiled on install.
         is_built_here = "local" in facts or f"/{framework.name}/" in file
-        if is_built_here and all(each.exports(symbol) for each in recorded_builds.recorded(framework)):
+        if is_built_here and all(record.exports(symbol) for record in recorded_builds.recorded(framework)):
             found = ["not-linked", "other-framework"]
     elif not recorded_builds.exporting(framework, symbol) or _is_in_every_build(symbol, cxx11_abi, framework):
         # A name that every build of its string ABI exports can be missing only from a build of the other ABI.
@@ -191,8 +193,8 @@ def _of_unknown_library(clue: Clue, facts: dict[str, str]) -> list[str]:
 
 def _takes_a_frameworks_type(symbol: str) -> bool:
     """Then it is likely to be the framework's, in a namespace that is not known to be."""
-    imported = [each for each in frameworks.every() if each.is_imported]
-    return any(f"N{len(name)}{name}" in symbol for each in imported for name in each.namespaces)
+    imported = [framework for framework in frameworks.every() if framework.is_imported]
+    return any(f"N{len(name)}{name}" in symbol for framework in imported for name in framework.namespaces)
 
 
 def _seems_the_packages_own(clue: Clue) -> bool:

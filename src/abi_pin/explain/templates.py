@@ -23,7 +23,9 @@ def applicable(templates: Iterable[str], facts: Facts) -> Iterator[str]:
     """Those that apply, without their conditions, and not yet filled in."""
     for template in templates:
         *conditions, body = template.split("? ")
-        are_met = all((each.lstrip("!") in facts) != each.startswith("!") for each in conditions)
+        are_met = all(
+            (condition.lstrip("!") in facts) != condition.startswith("!") for condition in conditions
+        )
         if are_met and all(name in facts for name in re.findall(r"\{(\w+)\}", body)):
             yield body
 

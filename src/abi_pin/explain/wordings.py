@@ -52,6 +52,6 @@ def _facts_of(paste: Paste, match: re.Match[str], facts: Facts) -> Facts:
 def _names_a_labelled_library(line: str) -> bool:
     """Such as `libops_pt25.so`."""
     for name in re.findall(r"(?<![\w.+-])[\w.+-]+\.(?:so|dylib|dll)", line):
-        if any(claims.read_label(name, each) for each in frameworks.every()):
+        if any(claims.read_label(name, framework) for framework in frameworks.every()):
             return True
     return False

@@ -149,7 +149,7 @@ def from_record(kind: str, source: str, record: dict[str, Any]) -> Package:
 
 
 def _is_text_list(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _binary(name: str, content: bytes | mmap.mmap) -> Binary:

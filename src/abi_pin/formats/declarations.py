@@ -125,7 +125,7 @@ class Declarations:
         """It, and the other projects of its workspace."""
         root, own = self.workspace, os.path.abspath(self.folder)
         others = (folder for folder in (root.folder, *root._member_folders) if os.path.abspath(folder) != own)
-        return [self, *(each for each in map(Declarations, others) if each.lists)]
+        return [self, *(member for member in map(Declarations, others) if member.lists)]
 
     @property
     def poetry_groups(self) -> dict[str, dict[str, Any]]:
@@ -165,7 +165,7 @@ class Declarations:
 
     def _address(self, name: str, source: Mapping[str, Any]) -> str | None:
         if source.get("workspace"):
-            by_name = {normalize(each.project.get("name", "")): each for each in self.with_workspace}
+            by_name = {normalize(member.project.get("name", "")): member for member in self.with_workspace}
             return by_name[normalize(name)].line.text if normalize(name) in by_name else None
         if "path" in source:
             return Path(os.path.abspath(os.path.join(self.folder, str(source["path"])))).as_uri()
@@ -177,14 +177,16 @@ class Declarations:
 
         def matching(key: str) -> set[str]:
             patterns = map(str, self._uv.get("workspace", {}).get(key, ()))
-            found = (glob.glob(os.path.join(glob.escape(self.folder), each)) for each in patterns)
+            found = (glob.glob(os.path.join(glob.escape(self.folder), pattern)) for pattern in patterns)
             return {os.path.normpath(folder) for folders in found for folder in folders}
 
         return sorted(filter(os.path.isdir, matching("members") - matching("exclude")))
 
     @cached_property
     def _groups(self) -> dict[str, list[Any]]:
-        groups = {normalize(name): each for name, each in self.document.get("dependency-groups", {}).items()}
+        groups = {
+            normalize(name): group for name, group in self.document.get("dependency-groups", {}).items()
+        }
         if "dev-dependencies" in self._uv:
             groups["dev"] = [*groups.get("dev", ()), *self._uv["dev-dependencies"]]
         return groups

@@ -56,7 +56,7 @@ def telling_pip(text: str, addresses: Sequence[str]) -> str:
     section = list(_section(lines, header))
     for at in section:
         if re.match(r"(?i)\s*(--)?constraint\s*[=:]", lines[at]):
-            stated = re.split(r"[\s=]", " ".join(lines[each] for each in section))
+            stated = re.split(r"[\s=]", " ".join(lines[number] for number in section))
             lacking = (address for address in addresses if address not in stated)
             return with_lines(text, _marked(f"{_indent(lines[at])}    {' '.join(lacking)}"), at)
     # A line that is indented more deeply than ours would continue it.
@@ -112,7 +112,9 @@ def telling_pixi(text: str, table: str, builds: Mapping[str, tuple[str, str]]) -
     headers = re.finditer(rf"(?m)^\s*?\[{re.escape(table)}\]", text)
     attempts = [with_lines(text, entries, text.count("\n", 0, header.end())) for header in headers]
     attempts.append(with_lines(text, [f"[{table}]  {MARK}", *entries]))
-    return next((each for each in attempts if _meaning(each) and without_pixis(each) == text), None)
+    return next(
+        (attempt for attempt in attempts if _meaning(attempt) and without_pixis(attempt) == text), None
+    )
 
 
 def without_pixis(text: str) -> str:
@@ -162,7 +164,7 @@ def _meaning(text: str) -> dict[str, Any]:
 
 def _marked(*lines: str) -> list[str]:
     """pip's format has no comment at the end of a line."""
-    return [each for line in lines for each in (_ADDED + line.strip(), line)]
+    return [written for line in lines for written in (_ADDED + line.strip(), line)]
 
 
 def _is_built_on(lines: Sequence[str], at: int) -> bool:

@@ -58,7 +58,9 @@ class MatchSpec(NamedTuple):
         """With no `build`, whether some build of this version would do."""
         if build is not None and not fnmatch.fnmatchcase(build, self.build):
             return False
-        return any(each.contains(nearest_version(version), prereleases=True) for each in self.specifiers)
+        return any(
+            specifier.contains(nearest_version(version), prereleases=True) for specifier in self.specifiers
+        )
 
 
 def in_force(requires: Iterable[str], environment: Environment, virtual: Present | None = None) -> list[str]:

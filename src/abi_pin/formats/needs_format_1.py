@@ -25,7 +25,8 @@ def add_code(package: Package, code: Mapping[str, Any]) -> None:
     """The facts that rest on its imports are extracted from the sources that it kept."""
     sources = {path: text.encode(errors="replace") for path, text in code["sources"].items()}
     files = [
-        {word for number, word in enumerate(code["words"]) if number in each} for each in code["mentions"]
+        {word for number, word in enumerate(code["words"]) if number in numbers}
+        for numbers in code["mentions"]
     ]
     anywhere = set[str]().union(*files)
     tests = (

@@ -102,7 +102,7 @@ class RecordedPackage(Package):
         self.built = stored.get("built")
         add_labels_of_name(self, filename)
         self.manifests = {path: text.encode("latin-1") for path, text in stored["manifests"].items()}
-        self.binaries = [_RecordedBinary(each, whole) for each in stored["binaries"]]
+        self.binaries = [_RecordedBinary(binary, whole) for binary in stored["binaries"]]
         self.recorded_code = stored.get("code", {})
         self.may_mislead = False
         """Whether the wheel should be read again, if it can be had."""
@@ -160,7 +160,7 @@ def _describe(binary: Binary) -> dict[str, Any]:
     try:
         library = binary.file()
     except ElfError as error:
-        kind = next(word for word, each in _ERRORS.items() if isinstance(error, each))
+        kind = next(word for word, error_type in _ERRORS.items() if isinstance(error, error_type))
         return {"path": binary.path, "error": [kind, str(error)]}
     try:
         gpu_code: object = binary.gpu_code.to_json()

@@ -162,8 +162,10 @@ def _from_conda(environment: Environment, name: str) -> tuple[Package, dict[str,
             infos.add(os.path.join(environment.prefix, file))
     stated: Any = record.get("paths_data") if infos else None
     paths = stated["paths"] if shapes.misfit(stated, {"paths": list}) is None else ()
-    lists = (each for each in paths if isinstance(each, dict) and str(each.get("_path")).endswith("/RECORD"))
-    digests = {each["_path"].split("/")[-2]: each.get("sha256") for each in lists}
+    lists = (
+        entry for entry in paths if isinstance(entry, dict) and str(entry.get("_path")).endswith("/RECORD")
+    )
+    digests = {entry["_path"].split("/")[-2]: entry.get("sha256") for entry in lists}
     own = (info for info in infos if os.path.dirname(info) == environment.site)
     return package, {info: digests.get(os.path.basename(info)) for info in own}
 
@@ -234,8 +236,10 @@ def _shared_object(path: str) -> Package:
     folder, name = os.path.split(os.path.abspath(path))
     package = Package("file", path, name)
     package.binaries = [Binary(name, folder, name)]
-    beside = [each for each in list_folder(folder) if is_library_name(each) and each != name]
-    package.neighbours = [Binary(each, folder, each) for each in beside]
+    beside = [
+        neighbour for neighbour in list_folder(folder) if is_library_name(neighbour) and neighbour != name
+    ]
+    package.neighbours = [Binary(neighbour, folder, neighbour) for neighbour in beside]
     if is_manifest_name(manifest := os.path.join(folder, "variant.json")) and os.path.isfile(manifest):
         package.manifests["variant.json"] = _read_bytes(manifest)
     return package

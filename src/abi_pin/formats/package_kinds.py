@@ -32,7 +32,9 @@ def cuda_majors(requires: Iterable[str]) -> frozenset[int]:
                 found.add(int(suffix[1]))
             elif name in ("nvidia-cuda-runtime", "cuda-toolkit"):
                 floors = (
-                    each.version for each in requirement.specifier if each.operator in ("==", "~=", ">=")
+                    clause.version
+                    for clause in requirement.specifier
+                    if clause.operator in ("==", "~=", ">=")
                 )
                 found.update(major for floor in floors for major in numbers(floor)[:1])
     return frozenset(found)

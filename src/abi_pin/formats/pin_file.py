@@ -67,4 +67,4 @@ def read(path: str) -> tuple[list[Requirement], list[tuple[str, str]]]:
             requirements.append(Requirement(line))
         except InvalidRequirement as error:
             raise InputError(f"{path} is not a pin file: {line[:80]!r} is not a requirement") from error
-    return sorted(requirements, key=lambda each: normalize(each.name)), labels
+    return sorted(requirements, key=lambda requirement: normalize(requirement.name)), labels

@@ -112,8 +112,10 @@ class PixiProject(NamedTuple):
             stated = [*_of_python(document, feature), *_of_tables(tables, feature, "")]
             for target in ("unix", "linux", subdir):
                 stated += _of_tables(tables.get("target", {}).get(target, {}), feature, target)
-            for each in stated:
-                found[feature, each.table if each.is_condas else "", normalize(each.name)] = each
+            for statement in stated:
+                found[feature, statement.table if statement.is_condas else "", normalize(statement.name)] = (
+                    statement
+                )
         return list(found.values())
 
     def steps(self, pins: Sequence[Pin], subdir: str) -> list[Step]:
@@ -131,8 +133,16 @@ class PixiProject(NamedTuple):
             steps.append(((verb, *options), text))
 
         for pin in pins:
-            wheels = [each for each in statements if not each.is_condas and normalize(each.name) == pin.name]
-            own = [each for each in statements if each.table == "dependencies" and each.name == pin.conda]
+            wheels = [
+                statement
+                for statement in statements
+                if not statement.is_condas and normalize(statement.name) == pin.name
+            ]
+            own = [
+                statement
+                for statement in statements
+                if statement.table == "dependencies" and statement.name == pin.conda
+            ]
             unstated = [Statement(pin.name, "", "", next(iter(self._features(pixi)), DEFAULT))]
             for place in (own or wheels or unstated) if pin.conda and pin.version else ():
                 command("add", place, place.moved_to(pin))
@@ -179,7 +189,7 @@ class PixiProject(NamedTuple):
         """Return a feature of its environment that no other environment has."""
         pixi = self._read()[1]
         others = {DEFAULT, *pixi.get("environments", ())} - {self.environment}
-        shared = {each for name in others for each in self._replace(environment=name)._features(pixi)}
+        shared = {feature for name in others for feature in self._replace(environment=name)._features(pixi)}
         return next((feature for feature in self._features(pixi) if feature not in shared), None)
 
     def _features(self, pixi: dict[str, Any]) -> list[str]:

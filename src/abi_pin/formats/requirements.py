@@ -80,7 +80,7 @@ def _parsed(line: str) -> Requirement | None:
 
 
 def is_exact(clauses: Iterable[Specifier]) -> bool:
-    return any(each.operator in ("==", "===") and "*" not in each.version for each in clauses)
+    return any(clause.operator in ("==", "===") and "*" not in clause.version for clause in clauses)
 
 
 def is_pin(clauses: Iterable[Specifier]) -> bool:

@@ -78,7 +78,7 @@ class WheelArchive:
     def site_members(self) -> dict[str, ZipInfo]:
         """What goes into site-packages, by its path there, in the order in which it lies in the file."""
         found = {}
-        for member in sorted(self.members.values(), key=lambda each: each.header_offset):
+        for member in sorted(self.members.values(), key=lambda entry: entry.header_offset):
             root, path = destination(member.filename)
             if root == "site":
                 found[path] = member

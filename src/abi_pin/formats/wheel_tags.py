@@ -23,7 +23,7 @@ def expand(text: str) -> list[Tag]:
     parts = [part.split(".") for part in text.split("-")]
     if len(parts) != 3:
         return []
-    return [Tag(*each) for each in itertools.product(*parts)]
+    return [Tag(*triple) for triple in itertools.product(*parts)]
 
 
 def in_file_name(name: str) -> str | None:

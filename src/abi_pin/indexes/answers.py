@@ -70,7 +70,7 @@ def circumstances(index: Index, names: Iterable[str], platform: Platform) -> obj
             path = local_path(place) if place.startswith(("/", ".")) or os.path.exists(place) else None
             inside = (path, os.path.join(path, name), os.path.join(path, name, "index.html")) if path else ()
             stamps.append(
-                (path or place, [os.stat(each).st_mtime_ns for each in inside if os.path.exists(each)])
+                (path or place, [os.stat(entry).st_mtime_ns for entry in inside if os.path.exists(entry)])
             )
     return stamps, index.settings.strategy, index.settings.policy, platform
 

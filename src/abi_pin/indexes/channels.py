@@ -71,7 +71,8 @@ class Channels:
         """Return each of these as its channel lists it, or as it is if none does."""
         records = self._records({file.name for file in files}, platform) if files else []
         listed = {
-            (each.name.normalized, str(each.version), str(each.build)): each for each in reversed(records)
+            (record.name.normalized, str(record.version), str(record.build)): record
+            for record in reversed(records)
         }
         found = (listed.get((file.name, file.version, file.build)) for file in files)
         return [CondaFile.of(record) if record else file for record, file in zip(found, files, strict=True)]
@@ -209,14 +210,14 @@ class Channels:
 
         # Each sort keeps the order of the one before it among equals.
         ordered = sorted(
-            records, key=lambda each: (each.version, each.build_number, each.file_name), reverse=True
+            records, key=lambda record: (record.version, record.build_number, record.file_name), reverse=True
         )
-        ordered.sort(key=lambda each: rank_of(each.channel))
+        ordered.sort(key=lambda record: rank_of(record.channel))
         priority = self._settings.channel_priority
         if priority is Priority.DISABLED:
-            ordered.sort(key=lambda each: each.version, reverse=True)
+            ordered.sort(key=lambda record: record.version, reverse=True)
         elif priority is Priority.STRICT:
-            ordered = [each for each in ordered if rank_of(each.channel) == rank_of(ordered[0].channel)]
+            ordered = [record for record in ordered if rank_of(record.channel) == rank_of(ordered[0].channel)]
         # Asked for a version and a build, conda takes the first channel's, so no other copy can be had.
         firsts: dict[tuple[str, str], RepoDataRecord] = {}
         for record in ordered:

@@ -135,10 +135,14 @@ def virtual_packages(platform: Platform) -> Mapping[str, tuple[str, str]]:
     from rattler import VirtualPackage, VirtualPackageOverrides
 
     try:
-        detected = [each.into_generic() for each in VirtualPackage.detect(VirtualPackageOverrides.from_env())]
+        detected = [
+            package.into_generic() for package in VirtualPackage.detect(VirtualPackageOverrides.from_env())
+        ]
     except Exception as error:
         raise InputError(f"cannot tell conda's virtual packages; see CONDA_OVERRIDE_*: {error}") from None
-    found = {each.name.normalized: (str(each.version), str(each.build_string)) for each in detected}
+    found = {
+        package.name.normalized: (str(package.version), str(package.build_string)) for package in detected
+    }
     if not platform.has_this_system:
         found |= {"__glibc": (platform.glibc or "0", "0"), "__archspec": ("1", platform.architecture)}
     return found

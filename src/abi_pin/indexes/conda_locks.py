@@ -71,8 +71,8 @@ def of_pixi(path: str, platform: Platform) -> list[CondaSet]:
             environments = LockFile.from_path(clean).environments()
         except Exception as error:  # rattler's exceptions share no base class.
             raise InputError(f"{path} is not a valid pixi lock: {without_credentials(str(error))}") from None
-    for name, environment in sorted(environments, key=lambda each: (each[0] != DEFAULT, each[0])):
-        for locked in (each for each in environment.platforms() if str(each.subdir) == subdir):
+    for name, environment in sorted(environments, key=lambda pair: (pair[0] != DEFAULT, pair[0])):
+        for locked in (candidate for candidate in environment.platforms() if str(candidate.subdir) == subdir):
             records = environment.conda_repodata_records_for_platform(locked) or ()
             files = [CondaFile.of(record, is_locked=True) for record in records]
             wheels = []
@@ -85,7 +85,7 @@ def of_pixi(path: str, platform: Platform) -> list[CondaSet]:
                         _wheel(path, wheel.name, wheel.version, url, digest.hex() if digest else "")
                     )
             stated = project._replace(environment=name).statements(subdir) if project else []
-            specs = [each.spec for each in stated if each.is_condas]
+            specs = [statement.spec for statement in stated if statement.is_condas]
             found.append(CondaSet(files, list(map(str, environment.channels())), wheels, specs, name))
     return found
 
@@ -110,7 +110,7 @@ def of_conda_lock(path: str, platform: Platform) -> tuple[CondaSet, list[str]]:
             f"{path} is not a valid conda lock: {flaw.lstrip('.')} is missing or of the wrong type"
         )
     files, wheels = {}, {}  # A package comes once for each of its categories.
-    for entry in (each for each in document["package"] if each["platform"] == platform.conda_subdir):
+    for entry in (package for package in document["package"] if package["platform"] == platform.conda_subdir):
         name, digest = entry["name"], str(entry.get("hash", {}).get("sha256", ""))
         if entry["manager"] == "conda":
             depends = tuple(
@@ -120,9 +120,10 @@ def of_conda_lock(path: str, platform: Platform) -> tuple[CondaSet, list[str]]:
         else:
             wheels[name] = _wheel(path, name, entry["version"], os.path.expandvars(entry["url"]), digest)
     metadata = document["metadata"]
-    channels = [os.path.expandvars(each["url"]) for each in metadata.get("channels", ())]
+    channels = [os.path.expandvars(channel["url"]) for channel in metadata.get("channels", ())]
     sources = [
-        os.path.normpath(os.path.join(os.path.dirname(path), each)) for each in metadata.get("sources", ())
+        os.path.normpath(os.path.join(os.path.dirname(path), source))
+        for source in metadata.get("sources", ())
     ]
     return CondaSet(list(files.values()), channels, list(wheels.values())), sources
 

@@ -70,7 +70,7 @@ def read_condarc(prefix: str | None = None, program: str | None = None) -> Conda
     _merge(merged, _variables(program), "the CONDA_* or MAMBA_* variables", program)
     channels = merged.get("channels", [])
     if "nodefaults" in channels:
-        merged["channels"] = [each for each in channels if each not in ("nodefaults", DEFAULTS)]
+        merged["channels"] = [channel for channel in channels if channel not in ("nodefaults", DEFAULTS)]
     return CondaSettings(**merged)
 
 
@@ -93,7 +93,7 @@ def _files(prefix: str | None, program: str | None) -> list[str]:
     for path in _search_path(prefix, program):
         if os.path.isdir(path):
             found += [
-                os.path.join(path, each) for each in list_folder(path) if each.endswith((".yml", ".yaml"))
+                os.path.join(path, name) for name in list_folder(path) if name.endswith((".yml", ".yaml"))
             ]
         elif os.path.isfile(path):
             found.append(path)

@@ -30,10 +30,10 @@ def settings_of_pixi(project: PixiProject) -> Settings:
     """Its own indexes, searched as uv does. Of pip's settings, only those of a connection count."""
     options, folder = project.pypi_options(), os.path.dirname(project.manifest)
     links = (
-        each.get("url") or os.path.join(folder, each.get("path", ""))
-        for each in options.get("find-links", ())
+        link.get("url") or os.path.join(folder, link.get("path", ""))
+        for link in options.get("find-links", ())
     )
-    strategies = {each.value: each for each in Strategy}
+    strategies = {strategy.value: strategy for strategy in Strategy}
     return read_settings()._replace(
         index_url=options.get("index-url"),
         extra_index_urls=tuple(options.get("extra-index-urls", ())),

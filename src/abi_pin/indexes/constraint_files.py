@@ -56,7 +56,7 @@ def _configured(
     addresses: Sequence[str], kind: str, settings: Settings, progress: Progress
 ) -> tuple[list[Stated], Settings]:
     what = f"{settings.tool}'s {kind} file"
-    found = _read([local_path(each) or each for each in addresses], what, settings, progress)
+    found = _read([local_path(address) or address for address in addresses], what, settings, progress)
     lines = [*found.requirements, *found.constraints]
     for option in found.options:
         settings = _with_option(settings, option, f"{what} {printable(option.file)}")

@@ -52,7 +52,7 @@ class Credentials:
         named = self._named.get(_origin(url))
         if not named:
             return False
-        index_url = max(named, key=lambda each: len(os.path.commonpath([_path(each), _path(url)])))
+        index_url = max(named, key=lambda place: len(os.path.commonpath([_path(place), _path(url)])))
         user, password = self.login_for(url) or (None, "")
         if index_url in self._looked_up or password:
             return False

@@ -80,9 +80,9 @@ def verify(path: str, hashes: Hashes) -> None:
 
 
 def require_one_of(path: str, allowed: Hashes) -> None:
-    for each in allowed:
+    for pair in allowed:
         with suppress(ExternalError):
-            verify(path, [each])
+            verify(path, [pair])
             return
     raise ExternalError(f"{os.path.basename(path)} has none of the hashes in the requirements file")
 

@@ -150,7 +150,7 @@ class Index(Fetcher):
 
     def places_for(self, name: str) -> list[str]:
         return [
-            printable(each) or "the default index" for each in (*self._find_links, *self._indexes_for(name))
+            printable(place) or "the default index" for place in (*self._find_links, *self._indexes_for(name))
         ]
 
     def files(self, name: str) -> list[IndexFile]:
@@ -193,7 +193,9 @@ class Index(Fetcher):
         def read(name: str) -> None:
             answers = (probe._answer(page) for _, page in probe._pages(name))
             found[name] = [
-                each.digest for each in answers if each.digest or each.failure or name in each.by_name
+                answer.digest
+                for answer in answers
+                if answer.digest or answer.failure or name in answer.by_name
             ]
 
         parallel.each(read, names)
@@ -204,7 +206,7 @@ class Index(Fetcher):
     def failure(self, name: str) -> ExternalError | None:
         """Why some place that was asked for `name` could not be read."""
         answers = (self._answer(page) for _, page in self._pages(normalize(name)))
-        return next((each.failure for each in answers if each.failure), None)
+        return next((answer.failure for answer in answers if answer.failure), None)
 
     @property
     def has_servers(self) -> bool:

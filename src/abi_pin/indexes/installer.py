@@ -65,7 +65,7 @@ class Installer:
         if not self._is_uv and is_managed_by_uv(self._owner):
             problem = f"uv's configuration holds for {self._owner.prefix}, and pip would not follow it"
             raise ExternalError(f"cannot install {_titles(requirements)}: {problem}. Put uv on the PATH")
-        self._require_readable(name_in(each) for each in requirements if "/" not in each)
+        self._require_readable(name_in(line) for line in requirements if "/" not in line)
         before = set(self._environment.reread().distributions)
         options = ["--dry-run"] if dry_run else []
         if only_wheels:
@@ -76,8 +76,8 @@ class Installer:
             *policy.build_constraint_files,
             *(_own_uv_constraints() if self._is_uv else ()),
         ]
-        lines = [*constraints, *(each.line for each in policy.build_constraints)]
-        lines += [f"-c {os.path.abspath(path) if (path := local_path(each)) else each}" for each in files]
+        lines = [*constraints, *(stated.line for stated in policy.build_constraints)]
+        lines += [f"-c {os.path.abspath(path) if (path := local_path(file)) else file}" for file in files]
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as scratch:
             if lines:
                 Path(scratch, "held.txt").write_text("\n".join(lines) + "\n")
@@ -136,10 +136,10 @@ class Installer:
         if self._is_uv:
             options = ["--python", self._environment.python, *_past_the_guard(scratch), *options]
         # An address may hold credentials, which any user could read in a command line.
-        if addresses := [each for each in requirements if "://" in each]:
+        if addresses := [line for line in requirements if "://" in line]:
             Path(scratch, "asked.txt").write_text("\n".join(addresses) + "\n")
             options = [*options, "--requirement", os.path.join(scratch, "asked.txt")]
-        named = [each for each in requirements if each not in addresses]
+        named = [line for line in requirements if line not in addresses]
         if stand_in := _project_with_sources(named, self._places.sole_indexes(settings)):
             Path(scratch, "pyproject.toml").write_text(stand_in)
             options, named = [*options, "--requirement", os.path.join(scratch, "pyproject.toml")], []
@@ -217,7 +217,7 @@ def uv_variables(places: Places) -> dict[str, str]:
 
 def _project_with_sources(requirements: Sequence[str], sole_indexes: Mapping[str, str | None]) -> str:
     """Only from a `pyproject.toml` does uv learn a requirement's own index. Empty if none has one."""
-    names = (normalize(Requirement(each).name) for each in requirements if sole_indexes)
+    names = (normalize(Requirement(line).name) for line in requirements if sole_indexes)
     tables = ""
     for name in (name for name in dict.fromkeys(names) if name in sole_indexes):
         if sole_indexes[name] is None:
@@ -232,7 +232,7 @@ def _project_with_sources(requirements: Sequence[str], sole_indexes: Mapping[str
 
 
 def _titles(requirements: Sequence[str]) -> str:
-    names = (os.path.basename(each) if os.path.isabs(each) else each for each in requirements)
+    names = (os.path.basename(line) if os.path.isabs(line) else line for line in requirements)
     return without_credentials(", ".join(names))
 
 

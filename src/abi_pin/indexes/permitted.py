@@ -27,7 +27,7 @@ def _by_hash(file: IndexFile, allowed: Sequence[tuple[str, str]]) -> IndexFile:
     if not allowed:
         return file
     algorithms = {algorithm for algorithm, _ in allowed}
-    comparable = [each for each in file.hashes if each[0] in algorithms]
+    comparable = [pair for pair in file.hashes if pair[0] in algorithms]
     if comparable and not set(comparable) & set(allowed):
         return file._replace(forbidden="its hash is not among those in the requirements file")
     return file._replace(hashes=tuple(comparable)) if comparable else file

@@ -65,7 +65,7 @@ def read_settings(prefix: str | None = None) -> Settings:
         prefix=prefix,
         policy=policy,
         unsupported=tuple(
-            each for each in _UNSUPPORTED if values.get(each.setting, "no").lower() not in _FALSE
+            setting for setting in _UNSUPPORTED if values.get(setting.setting, "no").lower() not in _FALSE
         ),
     )
 
@@ -137,7 +137,7 @@ def _files(prefix: str | None) -> list[str]:
     system = [*(os.path.join(folder, "pip", "pip.conf") for folder in shared), "/etc/pip.conf"]
     if os.name == "nt":
         folders = ("%PROGRAMDATA%", "%USERPROFILE%", "%APPDATA%")
-        everyones, *user = (os.path.expandvars(f"{each}/pip/pip.ini") for each in folders)
+        everyones, *user = (os.path.expandvars(f"{folder}/pip/pip.ini") for folder in folders)
         system = [everyones]
     own_file = [os.path.join(prefix, file_in(prefix))] if prefix else []
     return [*system, *([] if os.path.exists(named) else user), *own_file, named]
@@ -146,7 +146,7 @@ def _files(prefix: str | None) -> list[str]:
 def file_in(prefix: str) -> str:
     """Return the name of an environment's own file."""
     is_windows = any(
-        os.path.isfile(os.path.join(prefix, each)) for each in ("Scripts/python.exe", "python.exe")
+        os.path.isfile(os.path.join(prefix, python)) for python in ("Scripts/python.exe", "python.exe")
     )
     return "pip.ini" if is_windows else "pip.conf"
 

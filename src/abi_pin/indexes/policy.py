@@ -80,11 +80,15 @@ class Policy(NamedTuple):
     @property
     def overridden(self) -> set[str]:
         """The packages on which the user has overruled somebody's requirement."""
-        stated = {normalize(name_in(each.line)) for each in (*self.overrides, *self.excludes)}
+        stated = {normalize(name_in(overruled.line)) for overruled in (*self.overrides, *self.excludes)}
         return stated.union(*(rewrite.dropped or () for rewrite in self.rewrites))
 
     def rewrites_of(self, name: str, version: str) -> list[Rewrite]:
-        return [each for each in self.rewrites if each.name == name and each.version in (None, version)]
+        return [
+            rewrite
+            for rewrite in self.rewrites
+            if rewrite.name == name and rewrite.version in (None, version)
+        ]
 
     def build_of(self, name: str) -> BuildSettings:
         common, own = (self.builds.get(key, BuildSettings()) for key in (ALL, name))
@@ -116,7 +120,7 @@ def assign(table: Mapping[str, _T], names: str, value: _T) -> dict[str, _T]:
         if name == ALL:
             changed = {ALL: value}
         elif name == ":none:":
-            changed = {key: each for key, each in changed.items() if each != value}
+            changed = {key: setting for key, setting in changed.items() if setting != value}
         else:
             changed[normalize(name)] = value
     return changed

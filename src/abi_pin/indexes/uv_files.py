@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
     def items(self, key: str, kind: type[_T]) -> list[_T]:
         found = self.get(key, list) or []
-        if not all(isinstance(each, kind) for each in found):
+        if not all(isinstance(item, kind) for item in found):
             raise self.invalid(key)
         return found
 
@@ -56,7 +56,7 @@ class Layers:
 
     def __init__(self, files: Sequence[Table]) -> None:
         self.files = files
-        self.tables = [*(each.table("pip") for each in files), *files]
+        self.tables = [*(table.table("pip") for table in files), *files]
 
     def text(self, key: str) -> str | None:
         if key in _WITH_VARIABLES and (value := os.environ.get(variable_for(key))):
@@ -75,7 +75,7 @@ class Layers:
         return (self.text(key) or "").lower() not in ("", "[]", "false", "0", "no", "off")
 
     def texts(self, key: str) -> list[tuple[Table, str]]:
-        return [(table, each) for table in self.tables for each in table.items(key, str)]
+        return [(table, text) for table in self.tables for text in table.items(key, str)]
 
     def _stating(self, key: str) -> list[Table]:
         return [table for table in self.tables if key in table.values]

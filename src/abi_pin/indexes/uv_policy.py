@@ -39,8 +39,8 @@ def read_policy(layers: Layers, files: Sequence[Table], cutoffs: Mapping[str, st
         exclude_files=tuple(words("UV_EXCLUDE")),
         build_constraint_files=tuple(words("UV_BUILD_CONSTRAINT")),
         build_constraints=tuple(_stated(files, "build-constraint-dependencies")),
-        constraints=tuple(each for each in constraints if each.line not in guarding),
-        guard=tuple(each for each in constraints if each.line in guarding),
+        constraints=tuple(stated for stated in constraints if stated.line not in guarding),
+        guard=tuple(stated for stated in constraints if stated.line in guarding),
         overrides=tuple(_stated(files, "override-dependencies")),
         excludes=tuple(_stated(files, "exclude-dependencies")),
         rewrites=tuple(_rewrites(layers, files)),
@@ -98,7 +98,7 @@ def _formats(layers: Layers) -> dict[str, Format]:
     for key, kind in (("no-binary", Format.SDIST), ("no-build", Format.WHEEL)):
         names = [
             *words(variable_for(f"{key}-package")),
-            *(each for _, each in layers.texts(f"{key}-package")),
+            *(text for _, text in layers.texts(f"{key}-package")),
         ]
         if layers.is_on(key):
             names.insert(0, ALL)

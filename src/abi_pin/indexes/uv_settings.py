@@ -75,20 +75,20 @@ def read_uv_settings(
     projects = [table for folder in (*folders, inside) for table in uv_files.projects(folder)]
     leading = list(_named_in("UV_INDEX", layers))
     indexes = _distinct([*leading, *_other_indexes(layers)])
-    default = next((each for each in indexes if each.is_default), None)
-    ordinary = [each for each in indexes if not each.is_default and not each.is_explicit]
+    default = next((index for index in indexes if index.is_default), None)
+    ordinary = [index for index in indexes if not index.is_default and not index.is_explicit]
     links = [
         *words("UV_FIND_LINKS", ","),
-        *(table.place(each) for table, each in layers.texts("find-links")),
+        *(table.place(link) for table, link in layers.texts("find-links")),
     ]
     insecure = [*words("UV_INSECURE_HOST"), *(host for _, host in layers.texts("allow-insecure-host"))]
     proxies = _proxies(layers, indexes, default)
     return Settings(
         tool="uv",
         index_url=default and ("" if default.is_explicit else default.url),
-        leading_index_urls=tuple(each.url for each in ordinary if each in leading),
-        extra_index_urls=tuple(each.url for each in ordinary if each not in leading),
-        index_rules={_bare(each.url): _rules(each.table) for each in (*indexes, *proxies.values())},
+        leading_index_urls=tuple(index.url for index in ordinary if index in leading),
+        extra_index_urls=tuple(index.url for index in ordinary if index not in leading),
+        index_rules={_bare(index.url): _rules(index.table) for index in (*indexes, *proxies.values())},
         proxies={upstream: proxy.url for upstream, proxy in proxies.items()},
         sole_indexes={}
         if layers.is_on("no-sources")
@@ -113,7 +113,7 @@ def read_uv_settings(
 def index_named(url: str, folder: str) -> str | None:
     """What the project in `folder` calls the index at `url`, which has no login."""
     declared = _declared(list(uv_files.projects(folder)))
-    return next((each.name for each in declared if _bare(each.url).rstrip("/") == url.rstrip("/")), None)
+    return next((index.name for index in declared if _bare(index.url).rstrip("/") == url.rstrip("/")), None)
 
 
 def placement_variables() -> dict[str, str]:
@@ -174,7 +174,7 @@ def _proxies(layers: Layers, indexes: Sequence[_Index], default: _Index | None) 
 
 def _named_in(variable: str, layers: Layers) -> Iterator[_Index]:
     """Each word is a URL, `NAME=URL`, or the name of an index in a file."""
-    declared = {each.name: each for each in reversed(list(_declared(layers.tables)))}
+    declared = {index.name: index for index in reversed(list(_declared(layers.tables)))}
     for word in words(variable):
         if named := re.fullmatch(r"([\w.-]+)=(.+)", word):
             yield _Index(_with_login(named[2], named[1]), named[1])
@@ -188,7 +188,7 @@ def _distinct(indexes: Sequence[_Index]) -> list[_Index]:
     """Of two with one name, the first counts."""
     found: list[_Index] = []
     for index in indexes:
-        if index.name is None or all(index.name != each.name for each in found):
+        if index.name is None or all(index.name != other.name for other in found):
             found.append(index)
     return found
 
@@ -223,11 +223,11 @@ def _sole_indexes(
 ) -> dict[str, str | None]:
     """`[tool.uv.sources]`. No index is asked for a package from git, a path, or an extra's own index."""
     by_name = {
-        each.name: each.url
-        for each in reversed(
-            [*(each for each in indexes if not each.table.values), *_declared(projects), *indexes]
+        index.name: index.url
+        for index in reversed(
+            [*(index for index in indexes if not index.table.values), *_declared(projects), *indexes]
         )
-        if each.name
+        if index.name
     }
     found: dict[str, str | None] = {}
     for project in reversed(projects):
@@ -257,7 +257,7 @@ def _own_cutoffs(indexes: Sequence[_Index], proxies: Mapping[str, _Index]) -> di
 
 
 def _unsupported(layers: Layers) -> Iterator[Unsupported]:
-    yield from (each for each in _UNSUPPORTED if layers.is_set(each.setting))
+    yield from (setting for setting in _UNSUPPORTED if layers.is_set(setting.setting))
     if layers.text("resolution") not in (None, "highest"):
         yield Unsupported("resolution", "abi-pin takes the newest release that fits")
 

@@ -124,7 +124,10 @@ class World:
         """What the link check sees of it."""
         key = frozenset((build.name, build.version, build.record) for build in self.stand_ins.values())
         if key not in self._targets:
-            builds = {each.name: self._stand_in(each, build) for each, build in self.stand_ins.items()}
+            builds = {
+                framework.name: self._stand_in(framework, build)
+                for framework, build in self.stand_ins.items()
+            }
             self._targets[key] = Target(self.environment, builds)
         return self._targets[key]
 
@@ -151,7 +154,9 @@ class World:
         self, owners: Iterable[Member], follows: Callable[[Requirement], bool] = lambda _: True
     ) -> list[Member]:
         """Return the members that these lead to, the nearest first."""
-        followed = (each for _, each in self.requirements(owners, follows) if follows(each))
+        followed = (
+            requirement for _, requirement in self.requirements(owners, follows) if follows(requirement)
+        )
         return list(dict.fromkeys(self.members[normalize(requirement.name)] for requirement in followed))
 
     def users_of(self, names: Collection[str]) -> set[str]:
@@ -181,7 +186,9 @@ class World:
             if framework.name in freed:
                 continue
             own = [
-                each for each in self.members_of(framework) if each.state in (State.INSTALLED, State.LOCKED)
+                member
+                for member in self.members_of(framework)
+                if member.state in (State.INSTALLED, State.LOCKED)
             ]
             origins = {member.name: member.name for member in own}
             for owner, requirement in self.requirements(own, binds, of_absent=True):

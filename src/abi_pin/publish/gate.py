@@ -41,7 +41,7 @@ class Inspection(NamedTuple):
 def inspect(items: Sequence[Item]) -> Inspection:
     with ExitStack() as stack:
         opened = [
-            (each, stack.enter_context(open_package(each.path))) for each in items if each.kind != "sdist"
+            (item, stack.enter_context(open_package(item.path))) for item in items if item.kind != "sdist"
         ]
         gate = _Gate([package for _, package in opened])
         for item, package in opened:
@@ -114,7 +114,11 @@ class _Gate:
             detail = f"{binary.path} was built for {built_for.text}, and the package says {min(claimed)}"
             return Finding.error(Kind.MISLABELLED, detail)
         origin = "conda" if package.conda_style else "pip"
-        line = [each for each in self._records(framework) if each.series in claimed and each.origin == origin]
+        line = [
+            record
+            for record in self._records(framework)
+            if record.series in claimed and record.origin == origin
+        ]
         problems = [self._problem(package, [binary], record) for record in line]
         if problems and all(problems):
             return Finding.error(framework.mismatch_kind, str(problems[0]))
@@ -132,10 +136,14 @@ class _Gate:
             )
             self.found.records.append(record)
         world = self._worlds[record.id]
-        companions = [each for each in self._packages if each is not package and each.kind == package.kind]
+        companions = [
+            other for other in self._packages if other is not package and other.kind == package.kind
+        ]
         stage = Stage(package, world, companions)
         process = stage.process.copy()
-        process.offer({b.name: b.location(self._environment) for each in companions for b in each.binaries})
+        process.offer(
+            {b.name: b.location(self._environment) for companion in companions for b in companion.binaries}
+        )
         process.offer({binary.name: binary.location(self._environment) for binary in binaries})
         for linked in filter(None, (stage.link(binary, process) for binary in binaries)):
             if linked.error:

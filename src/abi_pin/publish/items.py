@@ -89,11 +89,11 @@ def collect(given: Sequence[Path], progress: Progress) -> list[Item]:
 def _paths(given: Sequence[Path], progress: Progress) -> Iterator[Path]:
     for path in given:
         if path.is_dir():
-            for each in sorted(path.rglob("*")):
-                parts = each.relative_to(path).parts
+            for file in sorted(path.rglob("*")):
+                parts = file.relative_to(path).parts
                 is_hidden = any(part.startswith(".") and part != SLIM_FOLDER for part in parts)
-                if each.name.endswith(_SUFFIXES) and not is_hidden:
-                    yield each
+                if file.name.endswith(_SUFFIXES) and not is_hidden:
+                    yield file
         elif not path.is_file():
             raise InputError(f"{path} does not exist")
         elif path.name.endswith(_SUFFIXES):

@@ -48,7 +48,7 @@ def next_build(index: StaticIndex, item: Item) -> str:
 def _against_withdrawn(index: StaticIndex, item: Item, ours: Sequence[Variant]) -> Finding | None:
     """A build from the same sources gives the same binary again."""
     withdrawn = index.withdrawn_binaries(item.name)
-    for variant in (each for each in ours if each.sha256 in withdrawn):
+    for variant in (held for held in ours if held.sha256 in withdrawn):
         detail = (
             f"its {variant.label} is the binary that was withdrawn with {withdrawn[variant.sha256]}: "
             "mend the sources, or leave that line out"
@@ -99,13 +99,13 @@ def _against_sdist(
 
 def _missing(wanted: Sequence[Variant], present: Sequence[Variant]) -> str:
     """A line that has lost a GPU's code is missing for those who have that GPU."""
-    there = {each.folder_name: set(each.gpu_architectures) for each in present}
+    there = {variant.folder_name: set(variant.gpu_architectures) for variant in present}
     found = set()
-    for each in wanted:
-        if each.folder_name not in there:
-            found.add(each.label)
-        elif lost := set(each.gpu_architectures) - there[each.folder_name]:
-            found.add(f"the code for {' and '.join(sorted(lost))} in {each.label}")
+    for variant in wanted:
+        if variant.folder_name not in there:
+            found.add(variant.label)
+        elif lost := set(variant.gpu_architectures) - there[variant.folder_name]:
+            found.add(f"the code for {' and '.join(sorted(lost))} in {variant.label}")
     return ", ".join(sorted(found))
 
 
@@ -117,7 +117,7 @@ def _taken(files: Sequence[IndexFile], python: str, machine: str) -> IndexFile |
         for tag in file.tags
         if tag.abi in (_NO_ABI, python) and fits_architecture(tag, machine)
     ]
-    return max(ranked, key=lambda each: each[0])[1] if ranked else None
+    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
 def _of_its_release(index: StaticIndex, item: Item) -> list[IndexFile]:

@@ -42,8 +42,8 @@ class Publication:
     ) -> None:
         self._progress = progress
         self._store = None if is_server(place) else open_store(place)
-        conda = [each for each in items if each.kind == "conda"]
-        others = [each for each in items if each.kind != "conda"]
+        conda = [item for item in items if item.kind == "conda"]
+        others = [item for item in items if item.kind != "conda"]
         self.destinations: list[tuple[Destination, list[Item]]] = []
         if self._store is None:
             if others:
@@ -56,9 +56,12 @@ class Publication:
             self.destinations.append((StaticChannel(self._store), conda))
         if self._store and others:
             self.destinations.append((StaticIndex(self._store), others))
-        waived = [each for each in found.objections if each.is_doubt and allow_unproven]
-        self.objections = [each for each in found.objections if each not in waived]
-        self.notes = [*found.notes, *(f"{each.subject} is unproven: {each.detail}" for each in waived)]
+        waived = [objection for objection in found.objections if objection.is_doubt and allow_unproven]
+        self.objections = [objection for objection in found.objections if objection not in waived]
+        self.notes = [
+            *found.notes,
+            *(f"{finding.subject} is unproven: {finding.detail}" for finding in waived),
+        ]
         self.steps = [step for destination, own in self.destinations for step in self._plan(destination, own)]
 
     def try_out(
@@ -123,7 +126,7 @@ class Publication:
             else:
                 actions[item.file_name] = "skip" if there else "upload"
         differences = rebuilds.differences(self._store, taken) if self._store else {}
-        for item in (each for each in items if actions[each.file_name] == "refuse"):
+        for item in (item for item in items if actions[item.file_name] == "refuse"):
             if differences.get(item.file_name, "") is None:
                 actions[item.file_name] = "keep"
             else:
@@ -132,9 +135,11 @@ class Publication:
             self.notes.append("`keep` leaves the published file in place: it is from the same sources")
         if isinstance(destination, StaticIndex):
             self.objections += post_releases.objections(destination, items, variants)
-        actions |= {each.subject: "refuse" for each in self.objections}
+        actions |= {objection.subject: "refuse" for objection in self.objections}
         return [
-            Step(item, [each.label for each in variants.get(item.file_name, ())], actions[item.file_name])
+            Step(
+                item, [variant.label for variant in variants.get(item.file_name, ())], actions[item.file_name]
+            )
             for item in items
         ]
 

@@ -71,11 +71,11 @@ def _contents(path: Path) -> Contents:
 
 def _without_matrix(value: object, found: Contents) -> object:
     if isinstance(value, list):
-        return [_without_matrix(each, found) for each in value]
+        return [_without_matrix(item, found) for item in value]
     if not isinstance(value, dict):
         return value
     found.matrix.extend(value[key] for key in _OF_THE_MATRIX if key in value)
-    return {key: _without_matrix(each, found) for key, each in value.items() if key not in _OF_THE_MATRIX}
+    return {key: _without_matrix(item, found) for key, item in value.items() if key not in _OF_THE_MATRIX}
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:

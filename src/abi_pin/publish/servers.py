@@ -102,7 +102,8 @@ class Server:
             return {}
         self.has_index = True
         return {
-            f"{each.subdir}/{each.file_name}": each.sha256.hex() if each.sha256 else None for each in records
+            f"{record.subdir}/{record.file_name}": record.sha256.hex() if record.sha256 else None
+            for record in records
         }
 
     def index(self, items: Sequence[Item]) -> None:

@@ -105,7 +105,7 @@ class StaticIndex:
         if (file := listing.from_name(file_name, "", labelled=True)) is None:
             return None
         file = file._replace(url=self._folder(file.name) + file_name)
-        is_listed = any(each.filename == file_name for each in self.files(file.name))
+        is_listed = any(listed.filename == file_name for listed in self.files(file.name))
         return file if is_listed or self.store.has(file.url) else None
 
     def _folder(self, name: str) -> str:
@@ -119,7 +119,7 @@ class StaticIndex:
             if lies_elsewhere or self.store.has(self._folder(name) + entry["filename"]):
                 files[entry["filename"]] = entry
         page["name"] = name
-        _set_files(page, [files[each] for each in sorted(files)])
+        _set_files(page, [files[name] for name in sorted(files)])
 
     def _write_page(self, folder: str, field: str, change: Callable[[dict[str, Any]], None]) -> None:
         def changed(old: bytes | None) -> bytes:
@@ -175,7 +175,9 @@ def _described(item: Item) -> dict[str, Any]:
 
 def _html(content: bytes) -> bytes:
     page = json.loads(content)
-    links = [({"href": f"{quote(each['name'])}/"}, each["name"]) for each in page.get("projects", ())]
+    links = [
+        ({"href": f"{quote(project['name'])}/"}, project["name"]) for project in page.get("projects", ())
+    ]
     links += [(_attributes(file), file["filename"]) for file in page.get("files", ())]
     lines = [
         "<!DOCTYPE html>",
@@ -183,9 +185,9 @@ def _html(content: bytes) -> bytes:
         f"<title>{escape(page.get('name', 'Projects'))}</title></head><body>",
         *(
             "<a"
-            + "".join(f' {key}="{escape(value)}"' for key, value in each.items())
+            + "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
             + f">{escape(text)}</a><br>"
-            for each, text in links
+            for attributes, text in links
         ),
         "</body></html>\n",
     ]

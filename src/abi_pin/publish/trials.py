@@ -91,7 +91,11 @@ class WheelTrials(NamedTuple):
     def in_copy_of(self, original: Environment) -> None:
         requests = self._requests(original)
         ours = self._own_distributions(original)
-        others = {name: each.version for name, each in original.distributions.items() if name not in ours}
+        others = {
+            name: distribution.version
+            for name, distribution in original.distributions.items()
+            if name not in ours
+        }
         held = [f"{name}=={version}" for name, version in others.items() if frameworks.never_installed(name)]
         for request in _for_its_frameworks(requests, original):
             with _empty(original) as copy:
@@ -192,13 +196,18 @@ class WheelTrials(NamedTuple):
         builds = [(v.framework, str((v.built_against or {}).get("version"))) for v in self._every_variant()]
         builds += ((record.name, record.version) for record in reversed(catalog.builds()))
         required = [
-            each for item in self.items for each in item.requirements if frameworks.never_installed(each.name)
+            requirement
+            for item in self.items
+            for requirement in item.requirements
+            if frameworks.never_installed(requirement.name)
         ]
         found = {}
-        for name in {normalize(each.name) for each in required}:
+        for name in {normalize(requirement.name) for requirement in required}:
             framework = frameworks.of_distribution(name)
             versions = [version for of, version in builds if framework and of == framework.name]
-            for requirement in (each for each in required if normalize(each.name) == name):
+            for requirement in (
+                requirement for requirement in required if normalize(requirement.name) == name
+            ):
                 versions = list(requirement.specifier.filter(versions, prereleases=True))
             with suppress(IndexError, InvalidVersion):  # The installer is left to find one.
                 found[name] = str(Version(versions[0]))
@@ -210,8 +219,8 @@ class WheelTrials(NamedTuple):
     def _own_distributions(self, environment: Environment) -> set[str]:
         """What is installed of these projects must not stand in for what is published."""
         variants = self._every_variant()
-        names = {each.name for each in self.items} | {normalize(each.project) for each in variants}
-        for package in {each.package for each in variants}:
+        names = {item.name for item in self.items} | {normalize(variant.project) for variant in variants}
+        for package in {variant.package for variant in variants}:
             names.update(map(normalize, store.carriers(package, environment.site)))
         return names
 
@@ -242,13 +251,15 @@ def try_channel(
     progress: Progress,
 ) -> None:
     """Its copy has the very builds of its Python and its frameworks. The solver adds the rest."""
-    names = ["python", *(name for each in frameworks.every() for name in each.conda_packages)]
+    names = ["python", *(name for framework in frameworks.every() for name in framework.conda_packages)]
     installed = original.conda_packages
     held = [f"{name} =={' '.join(installed[name])}" for name in names if name in installed]
     requests = {item.name: Request(item, "", variants[item.file_name]) for item in items}
     for request in _for_its_frameworks(list(requests.values()), original):
         spec = f"{request.item.name} =={request.item.version}"
-        bases = {normalize(each.project) for each in request.variants}  # A part does not require its base.
+        bases = {
+            normalize(variant.project) for variant in request.variants
+        }  # A part does not require its base.
         progress(f"installing {spec} in a copy of {original.prefix}")
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as prefix:
             try:
@@ -262,9 +273,11 @@ def _for_its_frameworks(requests: Sequence[Request], environment: Environment) -
     """Of a project's extras, a user takes those for the frameworks that they have."""
     target = Target(environment)
     absent = {
-        each.name for each in frameworks.every() if each.is_never_installed and not target.abis(each.name)
+        framework.name
+        for framework in frameworks.every()
+        if framework.is_never_installed and not target.abis(framework.name)
     }
-    usable = [each for each in requests if absent.isdisjoint(v.framework for v in each.variants)]
+    usable = [request for request in requests if absent.isdisjoint(v.framework for v in request.variants)]
     if not usable:
         raise TrialError(
             f"nothing that was given is for {environment.prefix}, by its Python and its frameworks"
@@ -275,13 +288,15 @@ def _for_its_frameworks(requests: Sequence[Request], environment: Environment) -
 def _import(request: Request, environment: Environment, progress: Progress) -> None:
     """With an empty cache and no building, only a published variant can load."""
     target = Target(environment)
-    packages = dict.fromkeys(each.package for each in request.variants)
+    packages = dict.fromkeys(variant.package for variant in request.variants)
     modules = list(packages) or modules_in(environment, request.item.name)
     lines = [f"import {module}" for module in modules]
-    for each in request.variants:
-        if not each.in_place and (each.framework is None or target.abis(each.framework)):
-            loader = f"_{each.package}_abi_pin"
-            lines.append(f"from {loader} import runtime; runtime.load({each.package!r}, {each.component!r})")
+    for variant in request.variants:
+        if not variant.in_place and (variant.framework is None or target.abis(variant.framework)):
+            loader = f"_{variant.package}_abi_pin"
+            lines.append(
+                f"from {loader} import runtime; runtime.load({variant.package!r}, {variant.component!r})"
+            )
     with tempfile.TemporaryDirectory(prefix="abi-pin-") as empty:
         variables: dict[str, str | None] = {
             name: None for name in os.environ if not name.startswith(_FOR_IMPORTS)

@@ -60,7 +60,7 @@ def with_version(project: Project, scope: Scope, progress: Progress) -> Project:
         return project
     component = project.whole
     places = scope.environments if scope.environments or scope.matrix else [environments.find(None, progress)]
-    jobs = [job for each in places for job in _in_environment([component], each, scope)]
+    jobs = [job for place in places for job in _in_environment([component], place, scope)]
     unversioned = project._replace(version="0")  # Planning the matrix reads the metadata, which takes one.
     if scope.entry:
         jobs = _for_one_entry(unversioned, scope, progress)
@@ -80,14 +80,14 @@ def plan(project: Project, scope: Scope, progress: Progress) -> list[Job]:
     if scope.entry:
         return _for_one_entry(project, scope, progress)
     wanted = project.wanted(scope.components)
-    needed = list(dict.fromkeys(each.framework for each in wanted if each.framework))
+    needed = list(dict.fromkeys(component.framework for component in wanted if component.framework))
     jobs = []
     for environment in scope.environments:
         here = list(_in_environment(wanted, environment, scope))
         if needed and not any(job.abi for job in here):
             raise InputError(
                 f"{environment.prefix} has none of {project.name}'s frameworks: {', '.join(needed)}",
-                fix="abi-pin build --matrix" if any(each.matrix for each in wanted) else None,
+                fix="abi-pin build --matrix" if any(component.matrix for component in wanted) else None,
             )
         jobs += here
     for component in wanted:
@@ -114,8 +114,8 @@ def _in_environment(wanted: Sequence[Component], environment: Environment, scope
                 title = abi.title
                 if component.builder:
                     title += f" on Python {minor_series(environment.platform.python)}"
-                for each in _as_its_entries_build(component, environment):
-                    yield Job(each, title, environment, abi, scope.matrix)
+                for built in _as_its_entries_build(component, environment):
+                    yield Job(built, title, environment, abi, scope.matrix)
 
 
 def _as_its_entries_build(component: Component, environment: Environment) -> list[Component]:
@@ -163,7 +163,9 @@ def carry_out(jobs: Sequence[Job], builder: VariantBuilder, parallel: int) -> li
     results = run_tasks([Task(job.component.name, job.entry, partial(exact, job)) for job in jobs], parallel)
     # Oldest first: a stable variant is built against the first, and only tested on the others.
     targets.sort(key=lambda target: (numbers(target[1].version), jobs.index(target[0])))
-    stable = [Task(each[0].component.name, each[0].entry, partial(make, *each, True)) for each in targets]
+    stable = [
+        Task(target[0].component.name, target[0].entry, partial(make, *target, True)) for target in targets
+    ]
     return results + run_tasks(stable, 1)
 
 

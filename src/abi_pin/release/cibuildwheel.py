@@ -82,7 +82,7 @@ def configuration(project: Project, run: Run) -> str:
     needed += _index_options(entry)
     settings = {
         "build": json.dumps(
-            [f"cp{each.replace('.', '')}-manylinux_*" for each in pythons or [_USUAL_PYTHON]]
+            [f"cp{python.replace('.', '')}-manylinux_*" for python in pythons or [_USUAL_PYTHON]]
         ),
         "archs": '["auto64"]',
         "manylinux-x86_64-image": '"manylinux_2_28"',
@@ -134,7 +134,7 @@ def build(
     engine = os.environ.get("CIBW_CONTAINER_ENGINE") or next(filter(shutil.which, ("docker", "podman")), None)
     if engine is None:
         raise ExternalError("cibuildwheel needs docker or podman", fix="abi-pin build --matrix --manylinux")
-    wanted = project.with_links(each.name for each in project.wanted(asked))
+    wanted = project.with_links(component.name for component in project.wanted(asked))
 
     def make(run: Run, stage: str) -> Done:
         Path(stage, f".{run.id}.toml").write_text(configuration(project, run))
@@ -166,7 +166,7 @@ def build(
         tasks = [
             Task(run.entry.component.name, " ".join(run.entry.requires[:1]), partial(make, run, stage))
             for run in runs(project)
-            if run.entry.component.name in {each.name for each in wanted}
+            if run.entry.component.name in {component.name for component in wanted}
         ]
         results = run_tasks(tasks, parallel)
     failed = any(result.error for result in results)
@@ -183,8 +183,15 @@ def _index_options(entry: Entry) -> list[str]:
 
 def _pin(entry: Entry) -> tuple[str, str]:
     """Return the name and the version of the entry's framework."""
-    own = (each for each in requirements_of(entry.requires) if frameworks.of_distribution(each.name))
-    return next(((each.name, clause.version) for each in own for clause in each.specifier), ("", ""))
+    own = (
+        requirement
+        for requirement in requirements_of(entry.requires)
+        if frameworks.of_distribution(requirement.name)
+    )
+    return next(
+        ((requirement.name, clause.version) for requirement in own for clause in requirement.specifier),
+        ("", ""),
+    )
 
 
 def _version(entry: Entry) -> tuple[int, ...]:

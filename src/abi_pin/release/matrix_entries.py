@@ -39,10 +39,13 @@ def requirements_of(entry: Sequence[str]) -> list[Requirement]:
 
 
 def satisfies(environment: Environment, entry: Sequence[str]) -> bool:
-    found = ((each, environment.distributions.get(normalize(each.name))) for each in requirements_of(entry))
+    found = (
+        (requirement, environment.distributions.get(normalize(requirement.name)))
+        for requirement in requirements_of(entry)
+    )
     return all(
-        installed and each.specifier.contains(installed.version, prereleases=True)
-        for each, installed in found
+        installed and requirement.specifier.contains(installed.version, prereleases=True)
+        for requirement, installed in found
     )
 
 
@@ -90,10 +93,17 @@ def with_dependencies(project: Project, component: Component, entry: Sequence[st
     """The entry, and what else a smoke test may import. The entry alone says which framework."""
     metadata = declared_metadata(project)
     stated = (*metadata.dependencies, *metadata.optional_dependencies.get(component.extra or "", ()))
-    return [*entry, *(str(each) for each in stated if not frameworks.of_distribution(each.name))]
+    return [
+        *entry,
+        *(str(requirement) for requirement in stated if not frameworks.of_distribution(requirement.name)),
+    ]
 
 
 def backend_requirements(project: Project) -> list[Requirement]:
     """What the project's own backend needs, for where nothing can be fetched as it runs."""
     stated = read_pyproject(project.root).get("build-system", {}).get("requires", ["setuptools"])
-    return [each for each in requirements_of(stated) if not frameworks.of_distribution(each.name)]
+    return [
+        requirement
+        for requirement in requirements_of(stated)
+        if not frameworks.of_distribution(requirement.name)
+    ]

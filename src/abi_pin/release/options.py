@@ -56,7 +56,8 @@ class Release(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         builds = [
-            {key: value for key, value in each._asdict().items() if key != "error"} for each in self.results
+            {key: value for key, value in result._asdict().items() if key != "error"}
+            for result in self.results
         ]
         return {"artifacts": [artifact._asdict() for artifact in self.artifacts], "builds": builds}
 
@@ -144,7 +145,7 @@ def _scope(options: Options, progress: Progress) -> build.Scope:
     if not (options.pythons or options.matrix or options.builder or options.merge):
         pythons = [None]
     return build.Scope(
-        environments=[environments.find(each, progress).using(variables) for each in pythons],
+        environments=[environments.find(python, progress).using(variables) for python in pythons],
         components=options.components,
         matrix=options.matrix,
         provision=not options.no_provision,

@@ -43,7 +43,7 @@ def draft(folder: str, choices: Choices, environment: Environment) -> str:
     found = survey(folder)
     if not found.sources:
         raise InputError(f"{folder} has no C, C++ or CUDA source, so there is no extension to build")
-    named = (frameworks.of_distribution(each.name) for each in requirements_of(choices.matrix))
+    named = (frameworks.of_distribution(requirement.name) for requirement in requirements_of(choices.matrix))
     framework = (
         frameworks.get(choices.framework) if choices.framework else next(filter(None, named), found.framework)
     )
@@ -142,10 +142,10 @@ def _accelerator(found: Survey, *, has_own_backend: bool) -> dict[str, str]:
 
 def _matrix(framework: Framework, environment: Environment) -> list[str]:
     """The installed release, else the newest that the database knows."""
-    recorded = [each for each in catalog.builds(framework.name) if each.origin == "pip"]
+    recorded = [record for record in catalog.builds(framework.name) if record.origin == "pip"]
     builds: Sequence[ABI | Record] = framework.probe(environment) or recorded[-1:]
-    names = (each.distribution if each.origin == "pip" else framework.distributions[0] for each in builds)
-    pinned = [f"{name}=={each.version.partition('+')[0]}" for name, each in zip(names, builds, strict=True)]
+    names = (build.distribution if build.origin == "pip" else framework.distributions[0] for build in builds)
+    pinned = [f"{name}=={build.version.partition('+')[0]}" for name, build in zip(names, builds, strict=True)]
     return pinned if framework.needs_evidence and pinned else list(framework.distributions[:1])
 
 

@@ -68,8 +68,8 @@ def _framework(folder: str, native: Sequence[str]) -> Framework | None:
     """The one whose headers are included most. A Python framework wins, as MPI is often used beside one."""
     texts = (read_text(os.path.join(folder, path)) for path in native)
     counts = Counter(framework for text in texts for framework in frameworks.included_by(text))
-    found = [each for each in frameworks.every() if each in counts]
-    return max(found, key=lambda each: (each.is_imported, counts[each]), default=None)
+    found = [framework for framework in frameworks.every() if framework in counts]
+    return max(found, key=lambda framework: (framework.is_imported, counts[framework]), default=None)
 
 
 def _setup_script(text: str) -> tuple[dict[str, object], list[str]]:
@@ -93,7 +93,9 @@ def _setup_script(text: str) -> tuple[dict[str, object], list[str]]:
     modules = []
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         called = ast.unparse(call.func).rpartition(".")[2]
-        keywords = {each.arg: found for each in call.keywords if each.arg and (found := value(each.value))}
+        keywords = {
+            keyword.arg: found for keyword in call.keywords if keyword.arg and (found := value(keyword.value))
+        }
         if called == "setup":
             arguments |= keywords
         elif called.endswith("Extension"):

@@ -73,7 +73,7 @@ def write_release(
     if sdist:
         artifacts.append(artifact(sdist.write(out), "sdist", []))
     # What is left of this version is from other sources.
-    written, pattern = {each.path for each in artifacts}, f"{stem(project.name, version)}-*-{platform}*.whl"
+    written, pattern = {known.path for known in artifacts}, f"{stem(project.name, version)}-*-{platform}*.whl"
     for path in (*out.glob(pattern), *out.glob(f"{SLIM_FOLDER}/{pattern}")):
         if str(path.absolute()) not in written:
             path.unlink()
@@ -91,13 +91,13 @@ def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -
                 platforms.add((in_file_name(path.name) or "").rpartition("-")[2])
                 packed = None if project.version else project_in(path)
                 versions.add(packed.version if packed else project.version)
-            if stale := [each for each in _manifests(path).values() if _is_stale(each, project)]:
+            if stale := [variant for variant in _manifests(path).values() if _is_stale(variant, project)]:
                 raise InputError(
                     f"{path} has {stale[0].label} from other sources, which the release would lack: "
                     "build it again, or remove it"
                 )
         built = {variant.component for variant in variants}
-        linked = {each.name for each in project.with_links(built)}
+        linked = {component.name for component in project.with_links(built)}
         if not built or linked - built:
             missing = ", ".join(sorted(linked - built)) or project.name
             raise InputError(
@@ -107,7 +107,9 @@ def merge(project: Project, folders: Sequence[Path], out: Path, post: int = 0) -
             if len(found) > 1:
                 raise InputError(f"the wheels to merge are for several {what}: {', '.join(sorted(found))}")
         # Of two builds of one variant the last stays, and the one against the older release serves both.
-        variants.sort(key=lambda each: numbers(str((each.built_against or {}).get("version"))), reverse=True)
+        variants.sort(
+            key=lambda variant: numbers(str((variant.built_against or {}).get("version"))), reverse=True
+        )
         return write_release(project._replace(version=versions.pop()), variants, out, platforms.pop(), post)
 
 
@@ -125,7 +127,9 @@ def refusals_of_pypi(out: Path) -> Iterator[str]:
 
 def artifact(path: Path, kind: str, variants: Sequence[Variant], label: str | None = None) -> Artifact:
     labels = [variant.label for variant in variants]
-    architectures = sorted({each for variant in variants for each in variant.gpu_architectures})
+    architectures = sorted(
+        {architecture for variant in variants for architecture in variant.gpu_architectures}
+    )
     return Artifact(str(path.absolute()), kind, label, labels, file_sha256(path), architectures)
 
 

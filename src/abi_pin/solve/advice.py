@@ -85,8 +85,8 @@ def later_supplier(problem: Finding, world: World, sources: Sources) -> str | No
     name, symbols = problem.supplier, problem.lacking
     own = nearest_version(world.version_of(name) or "0")
     wheels = usable_files(sources.index_for(name).files(name), world.platform).wheels if name else []
-    later = (each for each in wheels if each.version > own and each.version.major == own.major)
-    for wheel in itertools.islice((each for each in later if not each.version.is_prerelease), 1):
+    later = (file for file in wheels if file.version > own and file.version.major == own.major)
+    for wheel in itertools.islice((file for file in later if not file.version.is_prerelease), 1):
         with suppress(DownloadLimitError, InputError):
             package = Member(name, str(wheel.version), State.PLANNED, sources.wheels, wheel).needs()
             libraries = (

@@ -70,7 +70,7 @@ def _refusing(
         if not plan.unmet:
             continue
         refusals = _refusals(world.members[request.name], plan)
-        of_others = [each for other in others for each in plan.rejected.get(other, ())]
+        of_others = [finding for other in others for finding in plan.rejected.get(other, ())]
         if not (
             refusals and refusals[0] in of_others
         ):  # One that waits for another follower is not to blame.
@@ -95,9 +95,10 @@ def _refusals(installed: Member, plan: Plan) -> list[Finding]:
     """That of another release which was read tells the most, and comes first."""
     names = (installed.name, *plan.unmet[0].related)
     refusals = [refusal for name in names for refusal in plan.rejected.get(name, ())]
-    refusals.sort(key=lambda each: Fact.OTHER_BUILD not in each.facts)
+    refusals.sort(key=lambda finding: Fact.OTHER_BUILD not in finding.facts)
     return sorted(
-        refusals, key=lambda each: (Fact.UNEXAMINED in each.facts, each.subject == title_of(installed))
+        refusals,
+        key=lambda finding: (Fact.UNEXAMINED in finding.facts, finding.subject == title_of(installed)),
     )
 
 

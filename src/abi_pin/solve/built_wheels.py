@@ -67,7 +67,7 @@ def keep(wheel: str | Path, key: str | None = None) -> str:
 
 def holds(path: str | None) -> bool:
     return path is not None and any(
-        path.startswith(os.path.join(each, FOLDER, "")) for each in home.readable_homes()
+        path.startswith(os.path.join(folder, FOLDER, "")) for folder in home.readable_homes()
     )
 
 
@@ -76,7 +76,7 @@ def true_label(wheel: str, label: str) -> str:
     if label == without_cuda(label):
         return label
     with open_package(wheel) as package, suppress(ElfError):
-        if not CudaUse.of({each.path: each.file() for each in package.binaries}).has_trace:
+        if not CudaUse.of({binary.path: binary.file() for binary in package.binaries}).has_trace:
             return without_cuda(label)
     return label
 

@@ -79,7 +79,11 @@ class Candidates:
         search, lessons = self.search, self.search.lessons
         lines = [*(member.requires if self._is_worth_reading(member) else ()), *lessons.needs.get(member, ())]
         stated = applicable(lines, search.world.platform, extras, search.sources.overrides)
-        needed = [each for each in stated if normalize(each.name) not in search.sources.excluded]
+        needed = [
+            requirement
+            for requirement in stated
+            if normalize(requirement.name) not in search.sources.excluded
+        ]
         rewrites = search.sources.settings.policy.rewrites_of(member.name, member.version)
         scoped = {name for rewrite in rewrites for name in rewrite.dropped or ()}
         needed = search.open(needed, is_new=member.is_planned, scoped=scoped)

@@ -39,8 +39,13 @@ _METADATA = r"site-packages/([\w.]+)-([\w.+!]+?)(?:-py[\d.]+)?\.(?:dist|egg)-inf
 
 def held_by(world: World, freed: Collection[str] = ()) -> dict[str, tuple[str, str]]:
     """Return the conda packages that stay exactly as they are: the frameworks, and Python's ABI."""
-    moving = {*freed, *(each.name for each, build in world.stand_ins.items() if build.is_planned)}
-    names = {name for each in frameworks.every() if each.name not in moving for name in each.conda_packages}
+    moving = {*freed, *(framework.name for framework, build in world.stand_ins.items() if build.is_planned)}
+    names = {
+        name
+        for framework in frameworks.every()
+        if framework.name not in moving
+        for name in framework.conda_packages
+    }
     return {name: found for name, found in world.environment.conda_packages.items() if name in names}
 
 
@@ -134,7 +139,7 @@ class Transaction:
     def _limits(self, names: Collection[str]) -> list[Limit]:
         found = limits.of_members(self._world)
         for name, stated in self._sources.constraints.items():
-            found += [Limit(origin, name, each.specifier) for origin, each in stated]
+            found += [Limit(origin, name, requirement.specifier) for origin, requirement in stated]
         for verdict in examine(self._world).verdicts if set(names).intersection(TIED) else ():
             for bound in map(Requirement, verdict.implied):
                 found.append(

@@ -43,7 +43,9 @@ class Description:
         if self._search.is_as_installer:
             return Plan(changes)
         chosen = {change.conda.name for change in changes if change.conda}
-        others = [each for each in self._review.by_conda if not (each.conda and each.conda.name in chosen)]
+        others = [
+            change for change in self._review.by_conda if not (change.conda and change.conda.name in chosen)
+        ]
         displaced = {change.name for change in others if change.member}
         changes = [*(change for change in changes if change.name not in displaced), *others]
         remarks = [*self._review.warnings, *arrivals.cautions(Plan(changes), self._before), *self._remarks()]
@@ -66,7 +68,9 @@ class Description:
         present = self._before.members.get(member.name)
         if present is None or present == member:
             return change
-        causes = [each for each in self._excluding(present) if each.by and each.by.name != member.name]
+        causes = [
+            demand for demand in self._excluding(present) if demand.by and demand.by.name != member.name
+        ]
         return change._replace(verb=Verb.REPLACE, replaces=present.version, cause=next(iter(causes), None))
 
     def _explained(self, change: Change, member: Member) -> Change:
@@ -181,7 +185,7 @@ class Description:
 
     def _excluding(self, member: Member) -> list[Demand]:
         return [
-            each
-            for each in self._solution.demands[member.name]
-            if not admits(each.requirement, member.version)
+            demand
+            for demand in self._solution.demands[member.name]
+            if not admits(demand.requirement, member.version)
         ]

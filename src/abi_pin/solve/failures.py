@@ -70,7 +70,7 @@ def _nothing(request: Request, candidates: Candidates) -> Unmet:
         return Unmet(name, Why.FRAMEWORK_MISFITS, reason)
     if refusal := search.sources.namesakes.get(name):
         lessons.rejected[name] = {
-            title: each for title, each in lessons.rejected[name].items() if each.detail != refusal
+            title: finding for title, finding in lessons.rejected[name].items() if finding.detail != refusal
         }
         return Unmet(name, Why.OTHER, refusal)
     if not lessons.rejected[name]:

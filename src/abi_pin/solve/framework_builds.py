@@ -87,7 +87,7 @@ class FrameworkBuilds:
 
     def _allowed(self, specifier: SpecifierSet) -> Iterator[Member]:
         if self._search.is_condas(self.framework):
-            for file in (each for each in self._in_channels if nearest_version(each.version) in specifier):
+            for file in (file for file in self._in_channels if nearest_version(file.version) in specifier):
                 if file not in self._known:
                     self._known[file] = record_for_conda(file, self._platform.architecture)
                 yield Member(
@@ -99,11 +99,14 @@ class FrameworkBuilds:
         if present and not any(clause.operator == "==" and "+" in clause.version for clause in specifier):
             # In place of one that is there: the same label, unless the user names another.
             label = present.version.partition("+")[2] or None
-            versions = [each for each in versions if each.local == label and str(each) != present.version]
+            versions = [
+                version for version in versions if version.local == label and str(version) != present.version
+            ]
         if present and not self._is_upgrade:  # The next newer series comes first, and the older ones last.
             series = numbers(present.version)[:2]
             newer = sorted(
-                (each for each in versions if each.release[:2] >= series), key=lambda each: each.release[:2]
+                (version for version in versions if version.release[:2] >= series),
+                key=lambda version: version.release[:2],
             )
             versions = [*newer, *(version for version in versions if version not in newer)]
         for version in versions:

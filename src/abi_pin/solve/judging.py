@@ -166,7 +166,9 @@ class Judging:
     def _with_another_framework(self, member: Member, verdict: Verdict, world: World) -> str | Finding | None:
         """Return its requirement on a framework that is open, if a build may fit. Else the nearest miss."""
         search = self._search
-        linked = [each for each in map(frameworks.get, verdict.frameworks) if search.is_open(each)]
+        linked = [
+            framework for framework in map(frameworks.get, verdict.frameworks) if search.is_open(framework)
+        ]
         for framework in linked:
             if framework not in world.stand_ins and search.name_of(framework) not in self._lessons.needs.get(
                 member, ()
@@ -174,9 +176,9 @@ class Judging:
                 return search.name_of(framework)
         varied = next(
             (
-                each
-                for each in (*linked, *world.stand_ins)
-                if each in world.stand_ins and search.is_open(each)
+                framework
+                for framework in (*linked, *world.stand_ins)
+                if framework in world.stand_ins and search.is_open(framework)
             ),
             None,
         )
@@ -188,7 +190,9 @@ class Judging:
             if build.record and build.record not in refusals:
                 other = judge(package, world.with_members([build]), quick=True)
                 if objections := [
-                    each for each in self._objections(member, other) if Fact.IMPLIED not in each.facts
+                    objection
+                    for objection in self._objections(member, other)
+                    if Fact.IMPLIED not in objection.facts
                 ]:
                     refusals[build.record] = _refusal(other, objections)
             if build == current or (build.record and build.record in refusals):

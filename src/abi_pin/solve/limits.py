@@ -53,6 +53,6 @@ def _of_conda_packages(environment: Environment) -> Iterator[Limit]:
                 continue
             # conda's name may stand for another thing than the distribution does, as `tzdata` does.
             present = environment.conda_packages[spec.name][0]
-            holding = (each for each in spec.specifiers if each.contains(present, prereleases=True))
+            holding = (choice for choice in spec.specifiers if choice.contains(present, prereleases=True))
             if installed[name].version == present and (specifier := next(holding, None)):
                 yield Limit(f"conda's {owner} {version}", name, specifier, normalize(owner))

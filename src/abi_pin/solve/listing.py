@@ -116,7 +116,9 @@ class Listing:
 
     def _by_python(self, requires_python: str | None) -> str | None:
         pythons = (self._platform.python, *self.search.sources.other_pythons)
-        refusals = (python_refusal(requires_python, self._platform._replace(python=each)) for each in pythons)
+        refusals = (
+            python_refusal(requires_python, self._platform._replace(python=python)) for python in pythons
+        )
         return next(filter(None, refusals), None)
 
     def reject(self, title: str, refusal: Finding) -> None:

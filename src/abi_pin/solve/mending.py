@@ -33,7 +33,11 @@ def mend(
     plan = plan._replace(unmet=[*unreadable, *plan.unmet])
     # A package is not removed if the one that was to take its place cannot be had.
     for unmet in plan.unmet:
-        others = [each for each in problems if not (is_exchange(each) and unmet.name in each.remedy_packages)]
+        others = [
+            problem
+            for problem in problems
+            if not (is_exchange(problem) and unmet.name in problem.remedy_packages)
+        ]
         if len(others) < len(problems):
             rest = mend(world, others, goal, sources, channels)
             return rest._replace(unmet=[*rest.unmet, unmet], rejected={**plan.rejected, **rest.rejected})
@@ -165,7 +169,7 @@ def _by_roots(wanted: Sequence[Request], world: World) -> list[Request]:
         if (
             at_fault
             and name not in indirect
-            and any(each.name in at_fault for each in world.required_by([member]))
+            and any(required.name in at_fault for required in world.required_by([member]))
         ):
             found.setdefault(name, Request(as_requirement(member), is_repair=True))
     return list(found.values())

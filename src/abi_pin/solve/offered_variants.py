@@ -44,7 +44,8 @@ class Offers:
         variants, unreadable = read_folders(folders, component.name)
         self.unreadable += unreadable
         return [
-            Offer(each, normalize(os.path.basename(os.path.dirname(each.folder))), file) for each in variants
+            Offer(variant, normalize(os.path.basename(os.path.dirname(variant.folder))), file)
+            for variant in variants
         ]
 
     def _beside(self, wheel: IndexFile, name: str) -> list[IndexFile]:

@@ -69,7 +69,7 @@ def _by_conda(specs: Sequence[str], world: World, sources: Sources) -> list[Chan
         changes = Transaction(world, sources).changes(specs)
     except Unsolvable as error:
         raise UnavailableError(str(error)) from None
-    return [each._replace(is_asked=bool(each.conda and each.conda.name in names)) for each in changes]
+    return [change._replace(is_asked=bool(change.conda and change.conda.name in names)) for change in changes]
 
 
 def _by_metadata(wanted: Sequence[Request], world: World, sources: Sources) -> list[Change]:

@@ -100,14 +100,14 @@ class Provider(resolvelib.AbstractProvider[Requirement, _Node, str]):
         name = identifier.partition("[")[0]
         framework = self._candidates.open_framework(name)
         turn = 0 if framework is None else -1 if framework.name in self._search.goal.frees else 1
-        clauses = [clause for each in information[identifier] for clause in each.requirement.specifier]
+        clauses = [clause for demand in information[identifier] for clause in demand.requirement.specifier]
         is_pinned, is_urgent = is_exact(clauses), identifier in self._watcher.urgent
         if self._search.sources.settings.tool == "uv":
             return turn, not is_urgent, not is_pinned, self._first_seen[name], identifier == name
         is_bounded = any(clause.operator in ("<", "<=", "~=", "==") for clause in clauses)
         if self._suspects[0] != backtrack_causes:
             causes = (
-                each for cause in backtrack_causes for each in (cause.requirement, cause.parent) if each
+                party for cause in backtrack_causes for party in (cause.requirement, cause.parent) if party
             )
             self._suspects = list(backtrack_causes), set(map(self.identify, causes))
         in_conflict = identifier in self._suspects[1]

@@ -47,7 +47,7 @@ class Releases:
     @property
     def failed(self) -> list[Member]:
         """The wheels that were read, and did not fit."""
-        return [each for each in self._lessons.out if each.name == self._name and each.is_planned]
+        return [member for member in self._lessons.out if member.name == self._name and member.is_planned]
 
     def matching(self, specifier: SpecifierSet, extras: Collection[str] = ()) -> Iterator[Member]:
         later: list[tuple[Rank, Member]] = []
@@ -225,9 +225,9 @@ class Releases:
         """Yield each sdist that would do, or the wheel that was built of it here."""
         # Where a wheel lacks only a library of the system's, building an older release is no cure.
         near = [
-            Version(each.version)
-            for each in self.failed
-            if lacks_only_system_library(self._lessons.out[each])
+            Version(member.version)
+            for member in self.failed
+            if lacks_only_system_library(self._lessons.out[member])
         ]
         for sdist in sdists:
             assert sdist.file is not None

@@ -62,7 +62,9 @@ def read_requests(
         return [here]
     if not arguments:
         names = [
-            name for name, each in environment.distributions.items() if installed_project(each, environment)
+            name
+            for name, distribution in environment.distributions.items()
+            if installed_project(distribution, environment)
         ]
         if not names:
             problem = (

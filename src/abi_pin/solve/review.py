@@ -61,7 +61,9 @@ class Review:
         if self._judge([member for member in judged if member not in likeliest], solution, after):
             return True
         listed = [
-            each for each in new if self._files.are_worth_reading(each, after, is_judged=each in judged)
+            member
+            for member in new
+            if self._files.are_worth_reading(member, after, is_judged=member in judged)
         ]
         if self._compare_files(listed, after) or self._judge_the_rest(new, judged, after):
             return True

@@ -26,8 +26,8 @@ class Fault(NamedTuple):
 
     @classmethod
     def of(cls, verdict: Verdict, requires: Iterable[str]) -> Fault:
-        lacking = frozenset(name for each in verdict.reasons if each.is_error for name in each.lacking)
-        built_for = frozenset(series for each in verdict.binaries for series in each.built_for)
+        lacking = frozenset(name for reason in verdict.reasons if reason.is_error for name in reason.lacking)
+        built_for = frozenset(series for row in verdict.binaries for series in row.built_for)
         cuda = cuda_majors(requires) if verdict.kind is Kind.CUDA_MISMATCH else frozenset()
         return cls(verdict.kind, lacking or verdict.lacking, built_for, cuda)
 
@@ -63,7 +63,7 @@ def walk(
         ahead = min(at + step, len(wheels) - 1)
         if ahead == at:
             return
-        ahead = next((each for each in range(at + 1, ahead) if is_free(wheels[each])), ahead)
+        ahead = next((position for position in range(at + 1, ahead) if is_free(wheels[position])), ahead)
         found = examine(wheels[ahead])
         if found and found.is_like(fault):
             for wheel in wheels[at + 1 : ahead]:

@@ -53,7 +53,8 @@ class Search:
                 self.lessons.limits[name].append(Limit(origin, name, specifier))
         for name, stated in sources.constraints.items():
             self.lessons.limits[name] += [
-                Limit(origin, name, each.specifier, is_configured=True) for origin, each in stated
+                Limit(origin, name, requirement.specifier, is_configured=True)
+                for origin, requirement in stated
             ]
         for statement, bounds in sources.supposed.items():
             for name, bound in ((normalize(bound.name), bound) for bound in bounds):
@@ -66,7 +67,7 @@ class Search:
         """The parts of each framework that is to change."""
         freed = filter(lambda framework: framework.is_never_installed, map(frameworks.get, self.goal.frees))
         # conda removes what only its old build needed.
-        parts = ([] if self.is_condas(each) else self.world.parts_of(each) for each in freed)
+        parts = ([] if self.is_condas(framework) else self.world.parts_of(framework) for framework in freed)
         return {part.name for group in parts for part in group}
 
     def is_condas(self, framework: Framework) -> bool:
@@ -124,7 +125,7 @@ class Search:
         found: dict[Framework, claims.Pin] = {}
         if not any(frameworks.never_installed(required_name(line)) for line in member.requires):
             return found
-        for framework in (each for each in frameworks.every() if each.is_never_installed):
+        for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
             pin = claims.read_pin(member.requires, framework, self.world.platform, extras)
             if pin and self.sources.overrides.keys().isdisjoint(framework.distributions):
                 found[framework] = pin
@@ -166,12 +167,12 @@ class Search:
                 if not self.is_open(framework) and self._names.get(framework) not in self.only:
                     continue
                 if not self.is_as_installer and (own := self.name_of(framework, name)) != name:
-                    name, stated = own, [Requirement(f"{own}{each.specifier}") for each in stated]
+                    name, stated = own, [Requirement(f"{own}{other.specifier}") for other in stated]
             elif framework and name not in self.requests and self.held(name):
                 continue
-            for each in (*stated, *(constraint for _, constraint in self.sources.constraints.get(name, ()))):
-                if each.url and (is_new or name not in self.world.members):
-                    self._locate(name, each.url)
+            for bound in (*stated, *(constraint for _, constraint in self.sources.constraints.get(name, ()))):
+                if bound.url and (is_new or name not in self.world.members):
+                    self._locate(name, bound.url)
             found += stated
         return found
 

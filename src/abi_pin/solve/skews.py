@@ -51,7 +51,7 @@ class Cures:
             bounds = chain(own, self._older(), self._newer())
         else:  # A new major version may break the user's own code. No older importer suits a later provider.
             near = self._without_the_name(
-                [each for each in importer.newer if each.major == importer.version.major]
+                [version for version in importer.newer if version.major == importer.version.major]
             )
             bounds = chain([near], islice(own, 2), self._newer(), own, () if is_ahead else self._older())
         yield from ((bound,) for bound in bounds if bound)

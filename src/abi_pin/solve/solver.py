@@ -154,7 +154,9 @@ class _Solver:
         if orphans:
             staying = self._world.members.keys() - self._search.freed_parts - solution.members.keys()
             others = map(self._world.members.__getitem__, staying)
-            used = self._world.required_by(others, lambda each: not frameworks.never_installed(each.name))
+            used = self._world.required_by(
+                others, lambda requirement: not frameworks.never_installed(requirement.name)
+            )
             orphans -= {member.name for member in used}
         return self._world.with_members(solution.members.values(), orphans)
 

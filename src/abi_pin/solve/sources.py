@@ -142,7 +142,9 @@ class Sources:
     def index_for(self, name: str) -> Index:
         if name in self.own_indexes:
             return self.own_indexes[name]
-        is_unregistered = any(name == each or name.startswith(f"{each}-") for each in self._unregistered)
+        is_unregistered = any(
+            name == project or name.startswith(f"{project}-") for project in self._unregistered
+        )
         return self.explicit if is_unregistered else self.index
 
     def not_found(self, name: str) -> str:

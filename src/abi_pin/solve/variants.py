@@ -88,7 +88,7 @@ def _plan(request: Request, base: Base, search: Search) -> Variants:
     for component in _wanted(request, base, search):
         abi = _abi(component, search)
         linked = [
-            decisions[each.name] for each in project.with_links(component.links) if each.name in decisions
+            decisions[other.name] for other in project.with_links(component.links) if other.name in decisions
         ]
         if component.framework and abi is None:
             decisions[component.name] = _without_framework(component, offers.of(component), search)
@@ -109,11 +109,15 @@ def _wanted(request: Request, base: Base, search: Search) -> list[Component]:
             applicable(base.requires, search.world.platform)
         ):
             raise InputError(f"{project.name} has no extra {extra!r} that adds anything")
-    named = [each.name for each in project.components.values() if normalize(each.extra or "") in extras]
+    named = [
+        component.name
+        for component in project.components.values()
+        if normalize(component.extra or "") in extras
+    ]
     possible = [
-        each.name
-        for each in project.wanted(named)
-        if each.name in named or each.framework is None or _abi(each, search)
+        component.name
+        for component in project.wanted(named)
+        if component.name in named or component.framework is None or _abi(component, search)
     ]
     return project.with_links(possible)
 
@@ -143,8 +147,8 @@ def _decide(
     chooser = Chooser(search.world.target, abi).after(
         decision.offer.variant for decision in linked if decision.offer
     )
-    choice = chooser.among([each.variant for each in on_offer], component, fetch)
-    if offer := next((each for each in on_offer if each.variant is choice.chosen), None):
+    choice = chooser.among([offer.variant for offer in on_offer], component, fetch)
+    if offer := next((offer for offer in on_offer if offer.variant is choice.chosen), None):
         reason = f"it links against {abi.title if abi else 'this machine'}"
         if choice.doubt:
             reason += f", but {choice.doubt.detail}"
@@ -164,7 +168,7 @@ def _without_framework(component: Component, offers: Sequence[Offer], search: Se
     """The newest build that has a variant. Whether that variant links is checked once it is installed."""
     framework = frameworks.get(component.framework or "")
     from_index = []
-    for variant in (each.variant for each in offers):
+    for variant in (offer.variant for offer in offers):
         built = variant.built_against or {}
         is_exact = not variant.stable and built.get("origin") == "pip"
         if is_exact and fitness.lacks_only_framework(variant, component, search.world.target):
@@ -189,7 +193,7 @@ def _summarise(
     request: Request, base: Base, decisions: Sequence[Decision], offers: Offers, search: Search
 ) -> Variants:
     nothing = Variants(request, base, decisions, "none", "none of its frameworks is installed")
-    extras = list(dict.fromkeys(each.extra for each in base.project.wanted() if each.extra))
+    extras = list(dict.fromkeys(component.extra for component in base.project.wanted() if component.extra))
     if extras and not any(decision.component.extra for decision in decisions):
         return nothing._replace(
             reason=f"{nothing.reason}; an extra installs one: {', '.join(extras)}", extras=tuple(extras)

@@ -20,7 +20,7 @@ def for_pixi(project: PixiProject, edits: Mapping[str, Sequence[Edit]], world: W
     subdir, steps = world.platform.conda_subdir, []
     for name, own in edits.items():
         project = project._replace(environment=name)
-        stated = {normalize(each.name) for each in project.statements(subdir)}
+        stated = {normalize(statement.name) for statement in project.statements(subdir)}
         pins = [
             Pin(
                 edit.name,

@@ -86,7 +86,7 @@ class Speller(Commands):
         if self._pixi:
             return self.conda("install", *requirements) if by_conda else self.pin(*requirements)
         locked = self._lock.locked() if self._lock else {}
-        if self._project and not by_conda and not all(required_name(each) in locked for each in requirements):
+        if self._project and not by_conda and not all(required_name(line) in locked for line in requirements):
             return self.pin(*requirements)
         return super().install(*requirements, by_conda=by_conda)
 

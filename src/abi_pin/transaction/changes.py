@@ -66,7 +66,7 @@ class Changes:
         self.journal.protect(wheels, leaving, of_setuptools(names, environment, self._scheme))
         command, is_uv = find_installer(self._environment)
         # pip removes an old release only when its turn comes, and so with files that have moved to another.
-        giving = (each.name for each in leaving if _gives_files_away(each, wheels))
+        giving = (distribution.name for distribution in leaving if _gives_files_away(distribution, wheels))
         first = list(dict.fromkeys((*remove, *giving)))
         with tempfile.TemporaryDirectory(prefix="abi-pin-") as links:
             self._run(command, is_uv, ["uninstall", *([] if is_uv else ["--yes"])], first, links)
@@ -75,7 +75,7 @@ class Changes:
             options = ["--no-deps", "--no-index", "--reinstall" if is_uv else "--force-reinstall"]
             self._run(command, is_uv, ["install", *options], arguments, links)
         for egg in (
-            each.site for each in leaving if each.site.endswith(".egg")
+            distribution.site for distribution in leaving if distribution.site.endswith(".egg")
         ):  # Installers overlook these.
             shutil.rmtree(egg, ignore_errors=True)
         for wheel in wheels:

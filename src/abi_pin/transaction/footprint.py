@@ -110,23 +110,23 @@ class Footprint(NamedTuple):
 def removable(names: Collection[str], environment: Environment) -> list[Distribution]:
     """The copies that an installer may uninstall."""
     sites = (
-        each
-        for each in environment.path
-        if each.endswith(("-packages", ".egg")) and environment.may_change(each)
+        folder
+        for folder in environment.path
+        if folder.endswith(("-packages", ".egg")) and environment.may_change(folder)
     )
     return [
-        each
+        distribution
         for site in sites
         if os.access(site, os.W_OK)
-        for each in distributions_in(site)
-        if each.name in names
+        for distribution in distributions_in(site)
+        if distribution.name in names
     ]
 
 
 def of_setuptools(names: Collection[str], environment: Environment, scheme: Scheme) -> list[str]:
     """Return what removing an egg or a `setup.py develop` among these changes, though no list has it."""
     installed = (environment.distributions[name] for name in names if name in environment.distributions)
-    if all(each.info.endswith(".dist-info") for each in installed):
+    if all(distribution.info.endswith(".dist-info") for distribution in installed):
         return []
     entries = (name for name in list_folder(scheme.site) if name.endswith((".egg-link", "easy-install.pth")))
     return [os.path.join(scheme.site, name) for name in entries]

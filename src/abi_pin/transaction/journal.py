@@ -109,9 +109,9 @@ class Journal:
             self.discard()  # What one left that was killed with nothing to undo.
             os.makedirs(self.folder)
         follow = _Links(self._scheme.site).both
-        removed = {each for old in leaving for path in owned_by(old) for each in follow(path)}
+        removed = {real for old in leaving for path in owned_by(old) for real in follow(path)}
         removed.update(unlinked)
-        written = {each for wheel in wheels for path in wheel.files for each in follow(path)}
+        written = {real for wheel in wheels for path in wheel.files for real in follow(path)}
         uv_lock = os.path.join(self._scheme.prefix, ".lock")
         generated = [path for wheel in wheels for path in (wheel.info, *wheel.commands, *wheel.folders)]
         generated += [*paths, *unlinked, uv_lock]
@@ -129,10 +129,15 @@ class Journal:
         for wheel in wheels:
             info = self._relative(wheel.info)
             for path, content in wheel.files.items():
-                self._new |= {self._relative(each): [*content, info] for each in follow(path)}
+                self._new |= {self._relative(real): [*content, info] for real in follow(path)}
         self._generated.update(map(self._relative, generated))
-        self._names += [*(each.name for each in wheels), *(each.name for each in leaving)]
-        titles = titles or [wheel.title for wheel in wheels] or [each.name for each in leaving]
+        self._names += [
+            *(footprint.name for footprint in wheels),
+            *(distribution.name for distribution in leaving),
+        ]
+        titles = (
+            titles or [wheel.title for wheel in wheels] or [distribution.name for distribution in leaving]
+        )
         self.titles = list(dict.fromkeys([*self.titles, *titles])) or list(map(os.path.basename, paths))
         self._write()
 
@@ -232,14 +237,21 @@ class Journal:
         outside = (PurePath(self._absolute(root)) for root in roots if root.startswith(os.pardir))
         prefix = PurePath(self._scheme.prefix)
         folders = {folder for path in outside for folder in path.parents if prefix in folder.parents}
-        patterns = (f"{glob.escape(str(each.parent))}/~?{glob.escape(each.name[2:])}" for each in folders)
+        patterns = (f"{glob.escape(str(path.parent))}/~?{glob.escape(path.name[2:])}" for path in folders)
         return [self._relative(path) for pattern in patterns for path in glob.glob(pattern)]
 
     def _recorded_commands(self) -> dict[str, str]:
         """Return the hash of each file outside site-packages, by the RECORD of a wheel that has arrived."""
-        arrived = (each for each in distributions_in(self._scheme.site) if each.name in self._names)
+        arrived = (
+            distribution
+            for distribution in distributions_in(self._scheme.site)
+            if distribution.name in self._names
+        )
         rows = (
-            row for each in arrived if self._relative(each.info) not in self._old for row in each.record()
+            row
+            for distribution in arrived
+            if self._relative(distribution.info) not in self._old
+            for row in distribution.record()
         )
         return {row[0]: row[1] for row in rows if row[0].startswith(os.pardir) and row[1:2] and row[1]}
 

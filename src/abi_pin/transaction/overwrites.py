@@ -67,8 +67,12 @@ def overwrites(
 def co_owned(leaving: Sequence[Distribution], environment: Environment) -> set[str]:
     """The paths that go with these, though a package that stays has them too."""
     going = {path for distribution in leaving for path in owned_by(distribution)}
-    names = {each.name for each in leaving}
-    staying = [each for each in environment.distributions.values() if going and each.name not in names]
+    names = {distribution.name for distribution in leaving}
+    staying = [
+        distribution
+        for distribution in environment.distributions.values()
+        if going and distribution.name not in names
+    ]
     return {path for distribution in staying for path in going.intersection(owned_by(distribution))}
 
 

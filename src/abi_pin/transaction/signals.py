@@ -10,12 +10,12 @@ from types import FrameType
 
 from abi_pin.core import processes
 
-_STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def interrupt(number: int, _frame: FrameType | None) -> None:
-    for each in _STOPS:  # A second one must not cut the restore short.
-        signal.signal(each, signal.SIG_IGN)
+    for stop in _STOPS:  # A second one must not cut the restore short.
+        signal.signal(stop, signal.SIG_IGN)
     processes.stop_all()
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
@@ -25,7 +25,7 @@ def on_stop(handler: Callable[[int, FrameType | None], None] | signal.Handlers) 
     """Only the main thread gets signals. One that is ignored, as under nohup, stays so."""
     before = {}
     if threading.current_thread() is threading.main_thread():
-        before = {each: signal.getsignal(each) for each in _STOPS}
+        before = {stop: signal.getsignal(stop) for stop in _STOPS}
     for number, earlier in before.items():
         if earlier is not signal.SIG_IGN:
             signal.signal(number, handler)

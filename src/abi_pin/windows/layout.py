@@ -43,8 +43,8 @@ def read_layout(python: str) -> tuple[str, str, str, str, list[str]]:
         sites.insert(len(sites) if settings else 0, "" if os.environ.get("PYTHONNOUSERSITE") else user)
         sites.append(os.path.join(base, "Lib", "site-packages"))
     path = [os.path.abspath(entry) for entry in path if entry]
-    for each in filter(os.path.isdir, sites):
-        path += [each, *path_files(each)]
+    for existing in filter(os.path.isdir, sites):
+        path += [existing, *path_files(existing)]
     return prefix, python, _version(series, settings, base), site, list(dict.fromkeys(path))
 
 
@@ -65,7 +65,7 @@ def dll_folders(environment: Environment) -> Iterator[tuple[str, str]]:
 
 def _series_in(folder: str) -> str | None:
     found = (re.fullmatch(r"python3(\d+)\.dll", name.lower()) for name in list_folder(folder))
-    return next((f"3.{each[1]}" for each in found if each), None)
+    return next((f"3.{match[1]}" for match in found if match), None)
 
 
 def _version(series: str, settings: dict[str, str], base: str) -> str:

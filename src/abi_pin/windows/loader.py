@@ -69,10 +69,10 @@ class WindowsProcess(Process):
     def _as_spelt(self, folder: str, name: str) -> str | None:
         """Case does not matter to Windows, and it does to an overlay and to Linux's disk."""
         if self.files not in _OVERLAID:
-            _OVERLAID[self.files] = {each.lower(): each for each in self.files.overlaid}
+            _OVERLAID[self.files] = {path.lower(): path for path in self.files.overlaid}
         listings = _LISTED.setdefault(self.files.bindings, {})
         if folder not in listings:
-            listings[folder] = {each.lower(): os.path.join(folder, each) for each in list_folder(folder)}
+            listings[folder] = {name.lower(): os.path.join(folder, name) for name in list_folder(folder)}
         laid = _OVERLAID[self.files].get(os.path.normpath(os.path.join(folder, name)).lower())
         return laid or listings[folder].get(name)
 

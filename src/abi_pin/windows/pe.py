@@ -108,7 +108,7 @@ class PeFile(File):
         return Import(name, library.lower() + ("" if "." in library else ".dll"), False)
 
     def may_provide(self, hashes: Mapping[Import, int]) -> list[Import]:
-        return [each for each in hashes if each.version == self.soname]
+        return [imported for imported in hashes if imported.version == self.soname]
 
     def exports(self) -> list[str]:
         return list(self._named)
@@ -121,7 +121,7 @@ class PeFile(File):
         return len(self._named)
 
     def names_containing(self, text: str) -> Iterator[str]:
-        names = (*(each.name for each in self.imports), *self._named)
+        names = (*(imported.name for imported in self.imports), *self._named)
         return iter(dict.fromkeys(name for name in names if text in name))
 
     def _address(self, symbol: str) -> int | None:

@@ -54,8 +54,13 @@ class Architectures(NamedTuple):
     @property
     def variables(self) -> dict[str, str]:
         """What `setup.py` and CMake files look for. Without them, most ask for a GPU and find none."""
-        for_cmake = (each.number if each.ptx else f"{each.number}-real" for each in self.wanted)
-        capabilities = (f"{'compute' if each.ptx else 'sm'}_{each.number}" for each in self.wanted)
+        for_cmake = (
+            architecture.number if architecture.ptx else f"{architecture.number}-real"
+            for architecture in self.wanted
+        )
+        capabilities = (
+            f"{'compute' if architecture.ptx else 'sm'}_{architecture.number}" for architecture in self.wanted
+        )
         return {
             "FORCE_CUDA": "1",
             _TORCH_VARIABLE: ";".join(map(str, self.wanted)),
@@ -66,9 +71,13 @@ class Architectures(NamedTuple):
     @property
     def nvcc_flags(self) -> list[str]:
         flags = []
-        for each in self.wanted:
-            code = f"[sm_{each.number},compute_{each.number}]" if each.ptx else f"sm_{each.number}"
-            flags.append(f"-gencode=arch=compute_{each.number},code={code}")
+        for architecture in self.wanted:
+            code = (
+                f"[sm_{architecture.number},compute_{architecture.number}]"
+                if architecture.ptx
+                else f"sm_{architecture.number}"
+            )
+            flags.append(f"-gencode=arch=compute_{architecture.number},code={code}")
         return flags
 
 
@@ -78,30 +87,31 @@ def gpu_architectures(
     """`stated`, which is `cuda-archs`, else a variable, else the machine's GPUs, else the framework's."""
     known = _known_to(cuda.nvcc) if cuda.nvcc else ()
     if asked := _asked(environment, stated):
-        for each in asked.wanted:
-            if known and each.capability not in known:
+        for architecture in asked.wanted:
+            if known and architecture.capability not in known:
                 choices = ", ".join(str(Architecture(capability)) for capability in known)
                 raise InputError(
-                    f"{asked.source} asks for {each}, but CUDA {cuda.version} compiles only for {choices}"
+                    f"{asked.source} asks for {architecture}, "
+                    f"but CUDA {cuda.version} compiles only for {choices}"
                 )
         return asked
     if gpus := environment.platform.gpus:
         return Architectures(_with_ptx(_nearest(gpu, known, cuda) for gpu in gpus), "the machine's GPUs")
-    if shared := [each for each in _of_framework(abi) if each in known or not known]:
+    if shared := [capability for capability in _of_framework(abi) if capability in known or not known]:
         return Architectures(_with_ptx(shared), abi.title)
     if not known:
         raise ExternalError(
             f"cannot tell which GPUs CUDA {cuda.version} in {cuda.root} compiles for",
             fix=f'export {_TORCH_VARIABLE}="8.0;9.0+PTX"',
         )
-    each_major = [known[0], *(each for each in known if each % 10 == 0)]
+    each_major = [known[0], *(capability for capability in known if capability % 10 == 0)]
     return Architectures(_with_ptx(each_major), f"CUDA {cuda.version}")
 
 
 def parse_architectures(words: Iterable[str], source: str) -> tuple[Architecture, ...]:
     """Each is written as torch does (`8.9`, `9.0a`, `12.0+PTX`), or as nvcc does (`sm_89`, `compute_89`)."""
     has_ptx: dict[tuple[int, str], bool] = {}
-    for word in (part for each in words for part in _FAMILIES.get(each, each).split()):
+    for word in (part for given in words for part in _FAMILIES.get(given, given).split()):
         match = re.fullmatch(r"(sm_|compute_)?([1-9]\d?)\.?(\d)([af]?)(\+PTX|-real|-virtual)?", word)
         if not match:
             raise InputError(f"{source} must list GPU architectures, such as 8.0 and 9.0+PTX, not {word!r}")
@@ -127,13 +137,13 @@ def _asked(environment: Environment, stated: Sequence[str]) -> Architectures | N
 
 def _with_ptx(capabilities: Iterable[int]) -> tuple[Architecture, ...]:
     ordered = sorted(set(capabilities))
-    return tuple(Architecture(each, ptx=each == ordered[-1]) for each in ordered)
+    return tuple(Architecture(capability, ptx=capability == ordered[-1]) for capability in ordered)
 
 
 def _nearest(gpu: str, known: Sequence[int], cuda: Cuda) -> int:
     """A GPU that is newer than the toolkit runs the PTX of an older one."""
     capability = int(gpu.removeprefix("sm_"))
-    usable = [each for each in known or [capability] if each <= capability]
+    usable = [older for older in known or [capability] if older <= capability]
     if not usable:
         raise InputError(f"CUDA {cuda.version} cannot compile for {gpu}: its oldest GPU is sm_{known[0]}")
     return usable[-1]
@@ -150,6 +160,6 @@ def _of_framework(abi: ABI) -> list[int]:
     counts: Counter[int] = Counter()
     for code in gpu_code.of_framework(abi).values():
         for codes, count in code.units:
-            counts.update(dict.fromkeys({each.capability for each in codes}, count))
+            counts.update(dict.fromkeys({code.capability for code in codes}, count))
     most = max(counts.values(), default=0)
     return [capability for capability, count in counts.items() if 2 * count >= most]

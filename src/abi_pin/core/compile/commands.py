@@ -50,7 +50,7 @@ def commands_for(
     includes = [f"-I{folder}" for folder in (*folders, *component.include_dirs)]
     anonymous = [f"-ffile-prefix-map={folder}=include" for folder in folders]
     defines = [f"-D{define}" for define in (*component.defines, *flags.defines)]
-    if has_cuda(sources) and not any(each.partition("=")[0] == "-DWITH_CUDA" for each in defines):
+    if has_cuda(sources) and not any(define.partition("=")[0] == "-DWITH_CUDA" for define in defines):
         defines.insert(0, "-DWITH_CUDA")  # The other sources are also compiled without the `.cu` files.
     objects = [f"{number}.o" for number in range(len(sources))]
     steps = []

@@ -73,7 +73,7 @@ def build_variant(
         component,
         sources,
         planned.library,
-        [each.path for each in linked],
+        [variant.path for variant in linked],
         flags,
         toolchain,
         cuda=cuda,
@@ -105,7 +105,7 @@ def _cuda_for(component: Component, sources: Sequence[str], abi: ABI | None, tar
         return None
     if not frameworks.get(abi.name).is_imported:
         # A library such as NCCL gets its tensors and streams from a framework, and must share its CUDA.
-        users = [each for each in target.imported_abis if each.runtime.startswith("cuda")]
+        users = [build for build in target.imported_abis if build.runtime.startswith("cuda")]
         if users and all(user.runtime != abi.runtime for user in users):
             raise InputError(
                 f"{abi.title} in {abi.location} is a {abi.runtime} build, "

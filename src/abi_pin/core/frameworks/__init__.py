@@ -38,7 +38,14 @@ def of_distribution(name: str) -> Framework | None:
 
 def of_conda_package(name: str) -> Framework | None:
     """The framework that it is, or is a part of, unless abi-pin may install that."""
-    return next((each for each in every() if each.is_never_installed and name in each.conda_packages), None)
+    return next(
+        (
+            framework
+            for framework in every()
+            if framework.is_never_installed and name in framework.conda_packages
+        ),
+        None,
+    )
 
 
 def never_installed(name: str) -> Framework | None:
@@ -69,12 +76,14 @@ def included_by(source: str) -> list[Framework]:
 @lru_cache(maxsize=4096)
 def of_symbol(symbol: str) -> Framework | None:
     """Among those that are imported. MPI's and NCCL's plain C names are often a package's own."""
-    return next((each for each in every() if each.is_imported and each.owns_symbol(symbol)), None)
+    return next(
+        (framework for framework in every() if framework.is_imported and framework.owns_symbol(symbol)), None
+    )
 
 
 @lru_cache(maxsize=4096)
 def is_a_frameworks(symbol: str) -> bool:
-    return any(each.owns_symbol(symbol) for each in every())
+    return any(framework.owns_symbol(symbol) for framework in every())
 
 
 def probe(environment: Environment) -> list[ABI]:

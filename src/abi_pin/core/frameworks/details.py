@@ -49,12 +49,12 @@ def describe(abi: ABI) -> dict[str, Any]:
         "exported_symbols": sum(library.export_count for library in libraries),
         "libraries": [
             {
-                "path": each.name,
-                "soname": each.soname,
-                "build_id": each.build_id,
-                "exports": each.export_count,
+                "path": library.name,
+                "soname": library.soname,
+                "build_id": library.build_id,
+                "exports": library.export_count,
             }
-            for each in libraries
+            for library in libraries
         ],
         "compiler": next(filter(None, map(compiler, libraries)), None),
         "cxx_standard": flags.standard if is_cxx else None,

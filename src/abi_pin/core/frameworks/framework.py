@@ -180,8 +180,10 @@ class Framework:
     def own_imports(self, library: Library) -> list[str]:
         """This framework's symbols that `library` imports."""
         if library.machine == WINDOWS:
-            return [each.name for each in library.imports if self.owns_library(each.version or "")]
-        hinted = filter(self._symbol_hint, [each.name for each in library.imports])
+            return [
+                imported.name for imported in library.imports if self.owns_library(imported.version or "")
+            ]
+        hinted = filter(self._symbol_hint, [imported.name for imported in library.imports])
         return list(filter(self.owns_symbol, hinted))
 
     @cached_property
@@ -199,7 +201,9 @@ class Framework:
         """The distribution that put the package `folder` there, and its origin."""
         site = os.path.dirname(folder)
         found = distributions_in(site, tuple({name.partition("-")[0] for name in self.distributions}))
-        distribution = next((each for each in found if self.owns_distribution(each.name)), None)
+        distribution = next(
+            (installed for installed in found if self.owns_distribution(installed.name)), None
+        )
         by_conda = (
             any(name in environment.conda_packages for name in self.conda_packages)
             and site.startswith(environment.prefix + os.sep)

@@ -48,7 +48,11 @@ class Mpi(Framework):
         prefix = os.path.dirname(os.path.dirname(path))
         if prefix != environment.prefix:
             origin, version = "system", _header_version(_include_dir(path, family), family)
-        elif wheels := [each for each in distributions_in(environment.site, family) if each.name == family]:
+        elif wheels := [
+            distribution
+            for distribution in distributions_in(environment.site, family)
+            if distribution.name == family
+        ]:
             origin, version = "pip", wheels[0].version
         elif family in environment.conda_packages:
             origin, version = "conda", environment.conda_packages[family][0]

@@ -25,7 +25,7 @@ class Bindings:
 
     def unbound(self, library: Library, scope: Sequence[Library]) -> list[Import]:
         """The imports that must bind and do not, in their order. Put the likeliest of `scope` first."""
-        rest = {each for each in library.imports if not each.weak}
+        rest = {imported for imported in library.imports if not imported.weak}
         providers = set()
         for candidate in scope:
             if not rest:
@@ -38,7 +38,9 @@ class Bindings:
             if not hashes:
                 break
             lacking = self._lacking[candidate]
-            asked = {each: hashes[each] for each in hashes.keys() - lacking} if lacking else hashes
+            asked = (
+                {imported: hashes[imported] for imported in hashes.keys() - lacking} if lacking else hashes
+            )
             for found in provided_by(candidate, asked) if asked else ():
                 del hashes[found]
                 self._provided[candidate].add(found)
@@ -48,14 +50,14 @@ class Bindings:
             return []
         for candidate in scope:
             self._lacking[candidate].update(hashes)
-        return [each for each in library.imports if each in hashes]
+        return [imported for imported in library.imports if imported in hashes]
 
 
 def hashed(imports: Iterable[Import]) -> dict[Import, int]:
-    return {each: gnu_hash(each.name) for each in imports}
+    return {imported: gnu_hash(imported.name) for imported in imports}
 
 
 def provided_by(library: Library, hashes: Mapping[Import, int]) -> list[Import]:
     """Those of the `hashed` imports that bind in `library`."""
     possible = library.may_provide(hashes) if isinstance(library, Tables) else hashes
-    return [each for each in possible if library.provides(each.name, each.version)]
+    return [imported for imported in possible if library.provides(imported.name, imported.version)]

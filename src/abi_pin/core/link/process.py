@@ -45,7 +45,8 @@ class Link(NamedTuple):
     @property
     def lacking(self) -> list[str]:
         return [
-            each.name for each in (*self.missing_libraries, *self.missing_versions, *self.missing_symbols)
+            missing.name
+            for missing in (*self.missing_libraries, *self.missing_versions, *self.missing_symbols)
         ]
 
     @property

@@ -28,7 +28,7 @@ def refusals(
     examined: Sequence[Mapped], loaded: Iterable[Mapped], at_start: Sequence[Mapped], glibc: str | None
 ) -> Iterator[Refusal]:
     """Of `examined`, in a process that has all of `loaded`. A record stands for a build that loads."""
-    files = {each: each.library for each in examined if isinstance(each.library, Tables)}
+    files = {mapped: mapped.library for mapped in examined if isinstance(mapped.library, Tables)}
     files = {mapped: file for mapped, file in files.items() if mapped not in at_start}
     for mapped, file in files.items():
         if file.forbids_dlopen:
@@ -36,7 +36,7 @@ def refusals(
         if file.needs_executable_stack and not _allows_executable_stack(at_start, glibc):
             yield Refusal(mapped, f"{mapped.name} needs an executable stack, which glibc {glibc} refuses")
     if glibc and any(file.static_tls for file in files.values()):
-        used = sum(_static_tls(each) for each in loaded if each not in at_start)
+        used = sum(_static_tls(mapped) for mapped in loaded if mapped not in at_start)
         yield from _of_static_tls(max(files, key=_static_tls), used)
 
 
@@ -46,7 +46,9 @@ def _allows_executable_stack(at_start: Sequence[Mapped], glibc: str | None) -> b
         return True
     if _tunables().get("glibc.rtld.execstack") == "2":
         return True
-    return any(isinstance(each.library, Tables) and each.library.needs_executable_stack for each in at_start)
+    return any(
+        isinstance(mapped.library, Tables) and mapped.library.needs_executable_stack for mapped in at_start
+    )
 
 
 def _of_static_tls(largest: Mapped, used: int) -> Iterator[Refusal]:
@@ -70,5 +72,5 @@ def _static_tls(mapped: Mapped) -> int:
 
 
 def _tunables() -> dict[str, str]:
-    pairs = (each.partition("=") for each in os.environ.get("GLIBC_TUNABLES", "").split(":"))
+    pairs = (tunable.partition("=") for tunable in os.environ.get("GLIBC_TUNABLES", "").split(":"))
     return {name: value for name, _, value in pairs if name}

@@ -103,7 +103,7 @@ def _shipped(project: Project, component: Component, target: Target) -> list[Var
     """The installed variants that only another build of the framework would make usable, the best first."""
     path = [os.path.dirname(project.package_dir), *target.environment.path]
     variants, _ = read_folders(store.installed(project.package, component.name, path), component.name)
-    usable = (each for each in variants if fitness.lacks_only_framework(each, component, target))
+    usable = (variant for variant in variants if fitness.lacks_only_framework(variant, component, target))
     return sorted(usable, key=preference)
 
 
@@ -141,7 +141,7 @@ def _other_wheel(project: Project, component: Component, abi: ABI, target: Targe
 
 def _other_framework(shipped: Sequence[Variant], abi: ABI | None, target: Target) -> str:
     """Without abi-pin and without a build, a release that has a variant is all that is left."""
-    if abi is None or not shipped or any(each.series == abi.series for each in shipped):
+    if abi is None or not shipped or any(variant.series == abi.series for variant in shipped):
         return ""
     framework, series = frameworks.get(abi.name), shipped[0].series
     if framework.is_imported:

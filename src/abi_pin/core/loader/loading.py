@@ -29,18 +29,18 @@ def load(package: str, component: str, opener: opened.Opener | None) -> None:
     """Choose or build each variant that `component` needs, check it, and open it."""
     try:
         project, chain = _project(package), []
-        for each in project.with_links([component]):
+        for part in project.with_links([component]):
             # Outside the lock: another thread may be importing the framework, and then want the lock.
-            target, abi = _import_framework(project, each)
+            target, abi = _import_framework(project, part)
             with opened.lock:
-                if (package, each.name) not in opened.loaded:
-                    variant = _pick_or_build(project, each, target, abi)
-                    usual = str if each.builder else ctypes.CDLL  # Python opens extension modules itself.
-                    own = opener if opener and each.name == component else usual
+                if (package, part.name) not in opened.loaded:
+                    variant = _pick_or_build(project, part, target, abi)
+                    usual = str if part.builder else ctypes.CDLL  # Python opens extension modules itself.
+                    own = opener if opener and part.name == component else usual
                     opened.open_variant(
-                        package, each.name, variant.label, variant.folder, variant.library, own
+                        package, part.name, variant.label, variant.folder, variant.library, own
                     )
-            chain.append((each, abi))
+            chain.append((part, abi))
     except (AbiPinError, OSError) as error:
         fix = getattr(error, "fix", None)
         raise LoadError(f"{package} cannot load its {component} component: {error}", fix=fix) from None
@@ -163,5 +163,5 @@ def _pick_or_build(project: Project, component: Component, target: Target, abi: 
         return choice.chosen
     from .fallback import build_or_fail
 
-    linked = [_opened_variant(project, each) for each in project.with_links(component.links)]
+    linked = [_opened_variant(project, linked) for linked in project.with_links(component.links)]
     return build_or_fail(project, component, target, abi, linked, choice)

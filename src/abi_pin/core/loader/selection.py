@@ -25,7 +25,7 @@ class Selection(NamedTuple):
     @classmethod
     def of(cls, chosen: Variant | None, reasons: Iterable[Finding], problem: str | None) -> Selection:
         rejected = []
-        for each in reasons:
-            is_fault = each.is_error or each.is_doubt
-            rejected.append(Rejection(each.subject, each.detail, each.kind.value if is_fault else None))
+        for reason in reasons:
+            is_fault = reason.is_error or reason.is_doubt
+            rejected.append(Rejection(reason.subject, reason.detail, reason.kind.value if is_fault else None))
         return cls(chosen, tuple(rejected), problem)

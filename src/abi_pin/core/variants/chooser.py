@@ -116,8 +116,8 @@ class Chooser:
         if chosen is None and doubted:
             chosen, doubt = doubted[0]
             rejected.remove(doubt)
-        for each in rejected:
-            log.debug("rejected the variant %s: %s", each.subject, each.detail)
+        for finding in rejected:
+            log.debug("rejected the variant %s: %s", finding.subject, finding.detail)
         if chosen:
             log.debug("chose the %s variant %s", chosen.component, chosen.label)
             self._waiting.append(chosen)
@@ -138,16 +138,16 @@ class Chooser:
     def along_links(self, project: Project, component: Component) -> tuple[Component, Choice]:
         """The choice for `component`, or for the first that it links for which there is none."""
         doubt = None
-        for each in project.with_links([component.name]):
-            choice = self.on_disk(project, each)
+        for part in project.with_links([component.name]):
+            choice = self.on_disk(project, part)
             if choice.chosen is None:
-                return each, choice
+                return part, choice
             doubt = choice.no_driver or doubt or choice.doubt
         return component, choice._replace(doubt=doubt)
 
     def _in_folders(self, folders: Sequence[str], component: Component) -> Choice:
         if forced := forced_label(component):
-            folders = [each for each in folders if f"/{component.name}-{forced}-" in f"{each}-"]
+            folders = [folder for folder in folders if f"/{component.name}-{forced}-" in f"{folder}-"]
         variants, unreadable = read_folders(folders, component.name)
         choice = self.among(variants, component)
         return choice._replace(rejected=(*unreadable, *choice.rejected))

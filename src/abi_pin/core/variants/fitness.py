@@ -113,7 +113,7 @@ def link_fault(
         tolerance = Tolerance.DRIVER | Tolerance.OPTIONAL_LIBRARIES if is_plugin else Tolerance.DRIVER
         remaining = faults(link, tolerance, target, elsewhere)
         if problem := remaining.problem:
-            if is_needed or any(frameworks.of_symbol(each.name) for each in remaining.missing_symbols):
+            if is_needed or any(frameworks.of_symbol(missing.name) for missing in remaining.missing_symbols):
                 return Finding.error(_kind_of(remaining, variant), problem)
             doubts.append(Finding.doubt(_kind_of(remaining, variant), problem, facts=Fact.OPTIONAL))
     return next(iter(doubts), None)

@@ -25,7 +25,7 @@ def is_in_checkout(root: str) -> bool:
 def ignored_paths(root: str, but: Sequence[str] = ()) -> frozenset[str]:
     """Paths from `root`, with a slash after a folder's. Those that a glob in `but` matches are left out."""
     listed = _listed(root) if is_in_checkout(root) and not _is_left_out(root) else _by_ignore_files(root)
-    return frozenset(path for each in listed for path in _without(each, but, root))
+    return frozenset(path for entry in listed for path in _without(entry, but, root))
 
 
 def is_ignored(path: str, ignored: Collection[str], root: str) -> bool:
@@ -109,10 +109,12 @@ def _without(path: str, globs: Sequence[str], root: str) -> list[str]:
     if any(fnmatch(path.rstrip("/"), glob.rstrip("/")) for glob in globs):
         return []
     fixed = [glob.partition("*")[0] for glob in globs]
-    if not path.endswith("/") or not any(each.startswith(path) or path.startswith(each) for each in fixed):
+    if not path.endswith("/") or not any(
+        prefix.startswith(path) or path.startswith(prefix) for prefix in fixed
+    ):
         return [path]
     inside = (
         path + entry.name + "/" * entry.is_dir(follow_symlinks=False)
         for entry in list(os.scandir(os.path.join(root, path)))
     )
-    return [kept for each in inside for kept in _without(each, globs, root)]
+    return [kept for entry in inside for kept in _without(entry, globs, root)]

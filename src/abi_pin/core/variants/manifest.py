@@ -111,7 +111,7 @@ class Variant(NamedTuple):
             if field not in data or not isinstance(data[field], expected):
                 raise InputError(f"{where} has no valid {field!r}")
         architectures = data.get("gpu_architectures", [])
-        if not isinstance(architectures, list) or not all(isinstance(each, str) for each in architectures):
+        if not isinstance(architectures, list) or not all(isinstance(name, str) for name in architectures):
             raise InputError(f"{where} has no valid 'gpu_architectures'")
         if in_place := data.get("in_place") is True:  # The manifest is three folders down.
             folder = os.path.dirname(os.path.dirname(os.path.dirname(folder)))

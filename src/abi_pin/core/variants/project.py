@@ -126,7 +126,9 @@ class Project(NamedTuple):
     @property
     def whole(self) -> Component | None:
         """The one component of a project that its own backend builds."""
-        return next((each for each in self.components.values() if each.builder == PEP517), None)
+        return next(
+            (component for component in self.components.values() if component.builder == PEP517), None
+        )
 
     def component(self, name: str) -> Component:
         if name not in self.components:
@@ -144,12 +146,22 @@ class Project(NamedTuple):
     def wanted(self, named: Iterable[str] = ()) -> list[Component]:
         """These components, and the default ones. Naming any leaves out the others that have an extra."""
         names = {self.component(name).name for name in named}
-        usual = [each for each in self.components.values() if each.default and not (names and each.extra)]
-        return [each for each in self.components.values() if each.name in names or each in usual]
+        usual = [
+            component
+            for component in self.components.values()
+            if component.default and not (names and component.extra)
+        ]
+        return [
+            component
+            for component in self.components.values()
+            if component.name in names or component in usual
+        ]
 
     @property
     def extras(self) -> list[str]:
-        return list(dict.fromkeys(each.extra for each in self.components.values() if each.extra))
+        return list(
+            dict.fromkeys(component.extra for component in self.components.values() if component.extra)
+        )
 
     @property
     def loader_name(self) -> str:
@@ -160,7 +172,7 @@ class Project(NamedTuple):
         return f"lib{self.package}_{component.name}.so"
 
     def shipped(self) -> bytes:
-        components = [_described(each, self.ships_sources) for each in self.components.values()]
+        components = [_described(component, self.ships_sources) for component in self.components.values()]
         data: dict[str, Any] = {"name": self.name, "version": self.version, "package": self.package}
         data["components"] = components
         if not self.ships_sources:
@@ -175,8 +187,8 @@ class Project(NamedTuple):
         require_format(data.get("format"), FORMAT, where)
         try:
             components = [
-                Component(**{field: each[field] for field in Component._fields if field in each})
-                for each in data["components"]
+                Component(**{field: stored[field] for field in Component._fields if field in stored})
+                for stored in data["components"]
             ]
             by_name = {component.name: component for component in components}
             safe = data["package"].isidentifier() and all(

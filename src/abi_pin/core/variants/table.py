@@ -69,7 +69,7 @@ def read_project(folder: str, *, to_ship: bool = False) -> Project:
     if project.whole and len(project.components) > 1:
         table.fail(f'can have no other component beside one with builder = "{PEP517}"')
     pythons = table.texts("pythons")
-    if not all(re.fullmatch(r"3\.\d+", each) for each in pythons):
+    if not all(re.fullmatch(r"3\.\d+", python) for python in pythons):
         table.fail('pythons must be a list of versions such as "3.12"')
     number = table.get("conda-build-number", int, "a number") or 0
     if number < 0 or number is True:
@@ -147,19 +147,22 @@ def _components(table: Table, root: str, ignored: Collection[str]) -> dict[str, 
     for name in _linking_order(pending, declared):
         component = pending[name]
         linked = [ordered[link] for link in component.links]
-        for each in linked:
-            if each.framework not in (None, component.framework) or each.extra not in (None, component.extra):
-                declared.fail(f"{name} cannot link {each.name}, which has another framework or extra")
+        for other in linked:
+            if other.framework not in (None, component.framework) or other.extra not in (
+                None,
+                component.extra,
+            ):
+                declared.fail(f"{name} cannot link {other.name}, which has another framework or extra")
         ordered[name] = component._replace(sources_sha256=_digest(component, root, linked))
     return ordered
 
 
 def _linking_order(components: dict[str, Component], declared: Table) -> list[str]:
     """As they are declared, but that each comes after those that it links."""
-    for link in (link for each in components.values() for link in each.links):
+    for link in (link for component in components.values() for link in component.links):
         if link not in components:
             declared.fail(f"has no {link!r} to link")
-    sorter = TopologicalSorter({name: each.links for name, each in components.items()})
+    sorter = TopologicalSorter({name: component.links for name, component in components.items()})
     try:
         sorter.prepare()
     except CycleError as error:
@@ -215,7 +218,7 @@ def _cuda_archs(table: Table) -> list[str]:
     from ..compile.architectures import parse_architectures
 
     try:
-        return [str(each) for each in parse_architectures(stated, "cuda-archs")]
+        return [str(architecture) for architecture in parse_architectures(stated, "cuda-archs")]
     except InputError as error:
         table.fail(str(error))
 
@@ -343,7 +346,7 @@ def _digest(component: Component, root: str, linked: list[Component]) -> str:
         "sources": [component.sources, component.stable_sources, component.stable_since],
         "options": [component.include_dirs, component.defines, component.compile_args, component.link_args],
         "target": [component.framework, component.accelerator],
-        "links": [each.sources_sha256 for each in linked],
+        "links": [other.sources_sha256 for other in linked],
     }
     if component.builder:
         # A new line in the matrix must not outdate the variants of the others.

@@ -50,7 +50,7 @@ def _links_framework(binary: Binary, package: Package, world: World) -> bool:
 
 
 def _excludes_framework(package: Package, world: World) -> bool:
-    for framework in (each for each in frameworks.every() if each.is_never_installed):
+    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
         abi = world.target.abi(framework.name)
         pin = claims.pin_of(package, framework, world.environment) if abi else None
         if abi and pin and not pin.admits(abi.version):

@@ -41,7 +41,7 @@ def reasons(
     own = _package_of(abi, installed)
     case = _FrameworkCase(own, world, world.target.process([abi.name]), [abi.name])
     failing = [link for link in links if not link.loads]
-    overwritten = {os.path.realpath(path): each.reason.remedy for each in clashes for path in each.paths}
+    overwritten = {os.path.realpath(path): clash.reason.remedy for clash in clashes for path in clash.paths}
     for link in failing:
         for missing in (*link.missing_versions, *link.missing_symbols):
             provider = missing.library or causes.expected_in(missing, link)
@@ -80,7 +80,7 @@ def on_numpy(abi: ABI, world: World, installed: Sequence[Package]) -> list[Findi
 
 
 def _package_of(abi: ABI, installed: Sequence[Package]) -> Package:
-    named = (each for each in installed if each.name == abi.distribution)
+    named = (package for package in installed if package.name == abi.distribution)
     return next(named, None) or Package("installed", abi.location, abi.distribution, abi.version)
 
 

@@ -42,7 +42,7 @@ def findings(installed: Sequence[Package], environment: Environment) -> Iterator
 def without_stale(installed: Iterable[Package], environment: Environment) -> list[Package]:
     """conda writes over what pip installed, and leaves pip's record, which then describes nothing."""
     stale = {name for name, records in _copies(environment).items() if any(map(_is_condas, records))}
-    return [each for each in installed if each.conda_style or each.name not in stale]
+    return [package for package in installed if package.conda_style or package.name not in stale]
 
 
 def _copies(environment: Environment) -> dict[str, list[Distribution]]:
@@ -92,12 +92,20 @@ def _top_names(paths: Sequence[str]) -> set[str]:
 
 def _listed_twice(records: Sequence[Distribution], environment: Environment) -> Finding:
     """Installers go by either one, so one that is stale makes them keep or replace the wrong release."""
-    differing = {each: 0 if _is_condas(each) else _differing_files(each) for each in records}
+    differing = {
+        distribution: 0 if _is_condas(distribution) else _differing_files(distribution)
+        for distribution in records
+    }
     true, *stale = sorted(
-        records, key=lambda each: (differing[each], not _is_condas(each), -os.path.getmtime(each.info))
+        records,
+        key=lambda distribution: (
+            differing[distribution],
+            not _is_condas(distribution),
+            -os.path.getmtime(distribution.info),
+        ),
     )
-    detail = f"{true.name} is listed as {listed([each.version for each in records])}"
-    remedy = remedies.delete(true.name, [each.info for each in stale])
+    detail = f"{true.name} is listed as {listed([distribution.version for distribution in records])}"
+    remedy = remedies.delete(true.name, [distribution.info for distribution in stale])
     if differing[true]:
         whole = remedies.in_turn(remedy, remedies.reinstall(true.name, environment, true.version))
         return Finding.error(Kind.NOT_BUILT, f"{detail}, and its files are a mixture", whole).about(
@@ -126,8 +134,8 @@ def _set_aside(environment: Environment) -> Iterator[Finding]:
             continue
         name, version = normalize(stated[0]), stated[1]
         tops = {path.partition("/")[0] for path in Distribution(environment.site, info).files} - {".."}
-        own = [each for each in aside if each == info or any(each[1:] == top[1:] for top in tops)]
-        remedy = remedies.delete(name, [os.path.join(environment.site, each) for each in own])
+        own = [entry for entry in aside if entry == info or any(entry[1:] == top[1:] for top in tops)]
+        remedy = remedies.delete(name, [os.path.join(environment.site, entry) for entry in own])
         detail = f"pip was cut off while it removed {name} {version}, and left {listed(own)}"
         if name in environment.distributions:
             yield Finding.warning(Kind.NOT_BUILT, detail, remedy).about(name)

@@ -62,8 +62,8 @@ class Installation:
         for project in missing_variants.installed_projects(self._environment):
             self.projects.append(project.name)
             self._add(
-                each.about(project.name, [project.package])
-                for each in missing_variants.unserved(project, target)
+                finding.about(project.name, [project.package])
+                for finding in missing_variants.unserved(project, target)
             )
         if world.platform.is_windows:
             from abi_pin.examine.installed import windows_runtimes
@@ -116,9 +116,9 @@ class Installation:
     def _give_up_on(self, framework: Framework, error: ElfError) -> None:
         names = (package.name for package in self._installed if framework.is_named(package.name))
         owners = (
-            each.name
-            for each in self._installed
-            if any(binary.name in str(error) for binary in each.binaries)
+            package.name
+            for package in self._installed
+            if any(binary.name in str(error) for binary in package.binaries)
         )
         self._unreadable(next(owners, None) or next(names, framework.name), error)
         self._target.forget(framework.name)

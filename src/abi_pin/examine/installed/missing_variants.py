@@ -18,7 +18,9 @@ from abi_pin.examine import remedies
 
 def installed_projects(environment: Environment) -> list[Project]:
     folders = (os.path.join(site, name) for site in reversed(environment.path) for name in list_folder(site))
-    found = (Project.of_package(each) for each in folders if os.path.isfile(os.path.join(each, SHIPPED)))
+    found = (
+        Project.of_package(folder) for folder in folders if os.path.isfile(os.path.join(folder, SHIPPED))
+    )
     return list({project.package: project for project in found if project}.values())
 
 
@@ -26,7 +28,9 @@ def unserved(project: Project, target: Target) -> Iterator[Finding]:
     """A reason for each component that has no variant to load: an error if the component is wanted."""
     path = target.environment.path
     installed = [
-        each for each in project.components.values() if store.installed(project.package, each.name, path)
+        component
+        for component in project.components.values()
+        if store.installed(project.package, component.name, path)
     ]
     choices: dict[str, Choice] = {}
     wanted = project.wanted()
@@ -38,7 +42,7 @@ def unserved(project: Project, target: Target) -> Iterator[Finding]:
             for abi in abis_for(component.framework, target)
         ]
         if tried:
-            choices[component.name] = next((each for each in tried if each.chosen), tried[0])
+            choices[component.name] = next((attempt for attempt in tried if attempt.chosen), tried[0])
     has_adapter = any(
         choice.chosen and _is_adapter(project.component(name)) for name, choice in choices.items()
     )
@@ -60,7 +64,7 @@ def _none_fits(project: Project, component: Component, choice: Choice, target: T
     if component.framework and (abi := target.abi(component.framework)):
         headline += f" {abi.title}"
     headline += ", so its import fails" if component.builder else ", so its import has to build one"
-    lines = [f"  {each.subject}: {each.detail}" for each in choice.rejected]
+    lines = [f"  {finding.subject}: {finding.detail}" for finding in choice.rejected]
     detail = inert.lines(f"{headline}:", *lines) if lines else headline
     return Finding.error(choice.kind, detail, remedies.replace(project.name)).about(project.name)
 

@@ -28,7 +28,7 @@ def shadows(environment: Environment, folder: str) -> Iterator[Finding]:
                 if local.endswith(".py") or not has_safe_path:
                     remedy = (Step(Verb.MOVE, local, os.path.join(place, f"my_{os.path.basename(local)}")),)
             elif lacks_binaries:
-                rest = ":".join(each for each in ahead if each != place)
+                rest = ":".join(earlier for earlier in ahead if earlier != place)
                 where, remedy = "PYTHONPATH", remedies.setting("PYTHONPATH", rest)
             else:
                 continue  # Putting another complete copy first is what PYTHONPATH is for.
@@ -66,5 +66,14 @@ def _has_binaries(package: str) -> bool:
 def _distribution_of(path: str, environment: Environment) -> str | None:
     site, name = os.path.split(path)
     start = name if name.endswith(".py") else f"{name}/__init__.py"
-    distributions = (each for each in environment.distributions.values() if each.site == site)
-    return next((each.name for each in distributions if f"\n{start}," in f"\n{each.read('RECORD')}"), None)
+    distributions = (
+        distribution for distribution in environment.distributions.values() if distribution.site == site
+    )
+    return next(
+        (
+            distribution.name
+            for distribution in distributions
+            if f"\n{start}," in f"\n{distribution.read('RECORD')}"
+        ),
+        None,
+    )

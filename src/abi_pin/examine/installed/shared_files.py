@@ -37,21 +37,23 @@ def clashes(installed: Sequence[Package], world: World) -> Iterator[Clash]:
     owners: dict[str, dict[Package, None]] = {}
     for package in installed:
         if package.lists_its_files:
-            for binary in (each for each in package.binaries if each.path.partition("/")[0] not in STRAYS):
+            for binary in (
+                binary for binary in package.binaries if binary.path.partition("/")[0] not in STRAYS
+            ):
                 owners.setdefault(binary.location(environment), {})[package] = None
     # Three that share different files in pairs are still one choice.
     groups: list[tuple[dict[Package, None], list[str]]] = []
     for path, rivals in owners.items():
-        if len(rivals) < 2 or (all(each.conda_style for each in rivals) and not _is_frameworks(path)):
+        if len(rivals) < 2 or (all(rival.conda_style for rival in rivals) and not _is_frameworks(path)):
             continue
-        group = next((each for each in groups if not each[0].keys().isdisjoint(rivals)), None)
+        group = next((group for group in groups if not group[0].keys().isdisjoint(rivals)), None)
         if group is None:
             groups.append(group := ({}, []))
         group[0].update(rivals)
         group[1].append(path)
     for rivals, paths in groups:
         keeper, *others = sorted(
-            rivals, key=lambda each: _claim(each, list(rivals), paths, world), reverse=True
+            rivals, key=lambda rival: _claim(rival, list(rivals), paths, world), reverse=True
         )
         yield Clash(keeper, others, paths, _reason(keeper, others, paths, world))
 
@@ -60,14 +62,14 @@ def _reason(keeper: Package, others: Sequence[Package], paths: Sequence[str], wo
     environment = world.environment
     names = [os.path.relpath(path, environment.site) for path in paths]
     tops = {name.partition("/")[0] for name in names}
-    shared = f"{listed([each.title for each in (keeper, *others)], 4)} both own {listed(names, 2)}"
+    shared = f"{listed([package.title for package in (keeper, *others)], 4)} both own {listed(names, 2)}"
     framework = next(filter(None, (frameworks.of_library(os.path.basename(path)) for path in paths)), None)
     kind = Kind.MPI_ABI if framework and framework.mismatch_kind == Kind.MPI_ABI else Kind.DEPENDENCY_SKEW
     # Two builds of one thing have the same modules, or most of them. One that has any of its own must stay.
     shares = {other: _share_of_own_modules(other, keeper, environment) for other in others}
     twins = [other for other in others if not shares[other] or other.name == keeper.name]
     is_a_choice = bool(twins) or min(shares.values()) < _MOSTLY_SHARED or _is_beneath(keeper, world)
-    removals = (remedies.remove(each.name, environment, by_conda=each.conda_style) for each in twins)
+    removals = (remedies.remove(package.name, environment, by_conda=package.conda_style) for package in twins)
     remedy = remedies.in_turn(
         *removals, remedies.reinstall(keeper.name, environment, by_conda=keeper.conda_style)
     )
@@ -161,8 +163,8 @@ def _is_intact(package: Package, paths: Sequence[str], environment: Environment)
         return as_installed(environment.distributions[package.name], own) == own
     listing = installed_record(environment, _conda_name(package)).get("paths_data") or {}
     hashes = {
-        os.path.join(environment.prefix, each["_path"]): each.get("sha256_in_prefix") or each.get("sha256")
-        for each in listing.get("paths") or ()
+        os.path.join(environment.prefix, entry["_path"]): entry.get("sha256_in_prefix") or entry.get("sha256")
+        for entry in listing.get("paths") or ()
     }
     return all(hashes.get(path) == file_sha256(path) for path in own)
 
@@ -170,12 +172,12 @@ def _is_intact(package: Package, paths: Sequence[str], environment: Environment)
 def _has_its_system_libraries(package: Package, world: World) -> bool:
     """Those that the libraries which it carries need, as OpenCV's Qt needs libGL."""
     own = {binary.name for binary in package.binaries}
-    for binary in (each for each in package.binaries if each.vendored):
+    for binary in (binary for binary in package.binaries if binary.vendored):
         try:
             link = world.target.process().copy().check(binary.location(world.environment))
         except (ElfError, OSError):
             continue
-        if any(each.name not in own for each in link.missing_libraries):
+        if any(missing.name not in own for missing in link.missing_libraries):
             return False
     return True
 

@@ -24,7 +24,7 @@ def findings(installed: Sequence[Package], world: World) -> Iterator[Finding]:
     environment = world.environment
     copies: dict[str, list[tuple[str, str]]] = {_CXX: [], _OPENMP: []}
     for package in installed:
-        for binary in (each for each in package.binaries if each.name.lower() in copies):
+        for binary in (binary for binary in package.binaries if binary.name.lower() in copies):
             copies[binary.name.lower()].append((package.name, binary.location(environment)))
     for name, found in copies.items():
         paths = (os.path.join(folder, name) for folder, _ in layout.dll_folders(environment))
@@ -41,7 +41,7 @@ def _old_runtimes(copies: Sequence[tuple[str, str]], world: World) -> Iterator[F
         if not abi.libraries:
             continue
         library = PeFile.open(abi.libraries[0])
-        imported = {each.name for each in library.imports}
+        imported = {symbol.name for symbol in library.imports}
         if library.linker < _CONSTANT_MUTEX or "_Mtx_lock" not in imported or "_Mtx_init_in_situ" in imported:
             continue
         for owner, path in copies:

@@ -33,37 +33,39 @@ def choose(linked: Sequence[Linked], target: Target) -> Choice:
     """Leave out each binary in whose place the package would use another."""
     groups: dict[str, list[Linked]] = {}
     labels = {}
-    for each in linked:
-        path = re.sub(_PLATFORM, "", each.binary.path.lower())
-        label = claims.read_label(path, frameworks.get(each.frameworks[0])) if each.frameworks else None
+    for outcome in linked:
+        path = re.sub(_PLATFORM, "", outcome.binary.path.lower())
+        label = claims.read_label(path, frameworks.get(outcome.frameworks[0])) if outcome.frameworks else None
         if label:
-            labels[each.binary.path] = label._replace(text=each.binary.path)
+            labels[outcome.binary.path] = label._replace(text=outcome.binary.path)
         # PyG's `_scatter_cpu.so` does not stand in for `_scatter_cuda.so`: a package that links a framework
         # and ships a CUDA build expects that build to load, unless it ships one for each version too.
-        if label or not any(frameworks.get(name).needs_evidence for name in each.frameworks):
+        if label or not any(frameworks.get(name).needs_evidence for name in outcome.frameworks):
             path = re.sub(_FLAVOUR, "", path)
-        groups.setdefault(path, []).append(each)
-    kept = {each.binary.path for group in groups.values() for each in _best(group, labels, target)}
-    counting = [each for each in linked if each.binary.path in kept]
+        groups.setdefault(path, []).append(outcome)
+    kept = {outcome.binary.path for group in groups.values() for outcome in _best(group, labels, target)}
+    counting = [outcome for outcome in linked if outcome.binary.path in kept]
     return Choice(counting, {path: label for path, label in labels.items() if path in kept})
 
 
 def _best(group: list[Linked], labels: dict[str, Label], target: Target) -> list[Linked]:
-    def is_for_this_series(each: Linked) -> bool:
-        label = labels.get(each.binary.path)
+    def is_for_this_series(linked: Linked) -> bool:
+        label = labels.get(linked.binary.path)
         return label is None or any(
-            abi.series in label.line.series for abi in target.abis(each.frameworks[0])
+            abi.series in label.line.series for abi in target.abis(linked.frameworks[0])
         )
 
-    def is_for_this_machine(each: Linked) -> bool:
-        return each.link is not None and each.link.closure[0].library.machine == target.platform.architecture
+    def is_for_this_machine(linked: Linked) -> bool:
+        return (
+            linked.link is not None and linked.link.closure[0].library.machine == target.platform.architecture
+        )
 
-    def is_for_this_python(each: Linked) -> bool:
-        return tags.is_importable(each.binary.name, target.platform)
+    def is_for_this_python(linked: Linked) -> bool:
+        return tags.is_importable(linked.binary.name, target.platform)
 
     for fits in (is_for_this_machine, is_for_this_python, is_for_this_series):
         group = list(filter(fits, group)) or group
     # Flavours differ in the libraries that they need. A missing symbol is a fault in any of them.
-    if any(each.loads for each in group):
-        return [each for each in group if each.link is None or not each.link.missing_libraries]
+    if any(linked.loads for linked in group):
+        return [linked for linked in group if linked.link is None or not linked.link.missing_libraries]
     return group

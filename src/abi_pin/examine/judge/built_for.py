@@ -50,15 +50,15 @@ def from_asserts(case: Case, abi: ABI, linked: Sequence[Linked], *, has_run: boo
         possible = set.union(*per_file)
         if abi.series in _series(possible):
             return _for_another_series(abi, by_path)
-    in_order = [each for each in table.releases if each in possible]
+    in_order = [release for release in table.releases if release in possible]
     if _is_tie(installed, in_order):
-        ruled_out = _not_linking(abi, _series(possible), [each.binary for each in linked])
-        in_order = [each for each in in_order if each.series not in ruled_out]
+        ruled_out = _not_linking(abi, _series(possible), [outcome.binary for outcome in linked])
+        in_order = [release for release in in_order if release.series not in ruled_out]
     if _is_tie(installed, in_order) and (built := _day_of(case.package)):
-        existing = [each for each in in_order if each.may_be_in(built)]
+        existing = [release for release in in_order if release.may_be_in(built)]
         # A date is never evidence against it: it may be false, or the build was against a release candidate.
         if abi.series in _series(existing) and not _is_tie(installed, existing):
-            later = next(each for each in in_order if each.dispatch_keys != installed.dispatch_keys)
+            later = next(release for release in in_order if release.dispatch_keys != installed.dispatch_keys)
             shown = f"Its assert messages show that it was {_compiled_against(abi, in_order)}"
             return [Finding.evidence(f"{shown}, and its wheel of {built} is older than {later.series}")]
     return [_weigh(case, abi, installed, in_order, has_run=has_run)]
@@ -67,7 +67,7 @@ def from_asserts(case: Case, abi: ABI, linked: Sequence[Linked], *, has_run: boo
 def _is_tie(installed: Release, possible: Sequence[Release]) -> bool:
     """Whether it may be for the installed series, or for one that numbers its dispatch keys differently."""
     is_among = installed.series in _series(possible)
-    return is_among and any(each.dispatch_keys != installed.dispatch_keys for each in possible)
+    return is_among and any(release.dispatch_keys != installed.dispatch_keys for release in possible)
 
 
 def _day_of(package: Package) -> str | None:
@@ -98,7 +98,7 @@ def _weigh(
 ) -> Finding:
     """The table under "What a binary was built for" in docs/reference/verdicts.md."""
     shown = f"Its assert messages show that it was {_compiled_against(abi, possible)}"
-    numberings = {each.dispatch_keys for each in possible}
+    numberings = {release.dispatch_keys for release in possible}
     is_numbered_alike = numberings == {installed.dispatch_keys}
     if abi.series in _series(possible):
         if is_numbered_alike:
@@ -123,11 +123,11 @@ def _for_another_series(abi: ABI, by_path: Mapping[str, list[Release]]) -> list[
 def _releases_by_path(linked: Sequence[Linked], framework: str) -> dict[str, list[Release]]:
     """Only the files that say something."""
     by_path = {}
-    for each in linked:
-        if framework not in each.frameworks:
+    for outcome in linked:
+        if framework not in outcome.frameworks:
             continue
-        if releases := _releases_of(each.binary, framework):
-            by_path[each.binary.path] = releases
+        if releases := _releases_of(outcome.binary, framework):
+            by_path[outcome.binary.path] = releases
     return by_path
 
 
@@ -143,7 +143,7 @@ def _releases_of(binary: Binary, framework: str) -> list[Release]:
 
 
 def _series(releases: Iterable[Release]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each.series for each in releases))
+    return tuple(dict.fromkeys(release.series for release in releases))
 
 
 def _compiled_against(abi: ABI, releases: Iterable[Release]) -> str:

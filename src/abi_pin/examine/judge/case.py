@@ -94,7 +94,7 @@ class Case:
 
     def needers(self, missing: Iterable[Missing]) -> str:
         """Such as `a.so and 2 other files need`."""
-        first, *others = dict.fromkeys(self.name(each.needed_by) for each in missing)
+        first, *others = dict.fromkeys(self.name(lack.needed_by) for lack in missing)
         return f"{first} and {counted(len(others), 'other file')} need" if others else f"{first} needs"
 
     def install_framework(self, framework: Framework, libraries: Sequence[str]) -> Remedy:
@@ -131,7 +131,11 @@ def replacing(package: Package, world: World) -> Remedy:
         return remedies.replace(package.name, by_conda=True)
     needed = (name for binary in package.binaries for name in needed_by(binary))
     # PyPI's extensions are built against PyPI's framework, and its channel has those for conda's.
-    abis = (world.target.abi(each.name) for each in frameworks.of_libraries(needed) if each.is_imported)
+    abis = (
+        world.target.abi(framework.name)
+        for framework in frameworks.of_libraries(needed)
+        if framework.is_imported
+    )
     by_conda = world.environment.is_conda and any(abi and abi.origin == "conda" for abi in abis)
     installed = world.environment.distributions.get(package.name) if package.kind == "installed" else None
     if installed and installed.origin:

@@ -63,7 +63,7 @@ def explain(case: Case, links: Iterable[Link]) -> list[Finding]:
                 groups.setdefault(cause, []).append(missing)
                 scopes[missing.needed_by] = link
     reasons = [*libraries.lacking_libraries(case, absent), *libraries.lacking_versions(case, versions)]
-    for cause in sorted(groups, key=lambda each: each.why):
+    for cause in sorted(groups, key=lambda cause: cause.why):
         reasons.append(_reason(case, cause, groups[cause], scopes[groups[cause][0].needed_by]))
     return reasons
 
@@ -201,7 +201,12 @@ def _foreign_symbols(case: Case, kind: Kind, needs: str, first: Missing, link: L
 def _owner_of(library: Mapped, case: Case) -> Distribution | None:
     path, installed = os.path.normpath(library.path), case.world.environment.distributions.values()
     return next(
-        (each for each in installed if f"{os.path.relpath(path, each.site)}," in each.read("RECORD")), None
+        (
+            distribution
+            for distribution in installed
+            if f"{os.path.relpath(path, distribution.site)}," in distribution.read("RECORD")
+        ),
+        None,
     )
 
 

@@ -33,16 +33,18 @@ class Pin(NamedTuple):
     def admits(self, version: str) -> bool:
         """Whether an installer would leave this very version in place."""
         parsed = nearest_version(version)
-        return all(any(each.contains(parsed, prereleases=True) for each in c) for c in self.conditions)
+        return all(
+            any(specifier.contains(parsed, prereleases=True) for specifier in c) for c in self.conditions
+        )
 
     def is_above(self, version: str) -> bool:
         """Whether a lower bound of its excludes this version."""
         floors = (
-            each
+            clause
             for choices in self.conditions
             for choice in choices
-            for each in choice
-            if each.operator[0] in ">~="
+            for clause in choice
+            if clause.operator[0] in ">~="
         )
         return not self.admits(version) and any(numbers(floor.version) > numbers(version) for floor in floors)
 
@@ -58,7 +60,7 @@ class Pin(NamedTuple):
         far = {
             (max(major + step, 0), minor) for major, _ in named for step in (-1, 0, 1) for minor in (0, 999)
         }
-        admitted = [each for each in (f"{a}.{b}" for a, b in near | far) if self.admits_series(each)]
+        admitted = [series for series in (f"{a}.{b}" for a, b in near | far) if self.admits_series(series)]
         return admitted[0] if len(admitted) == 1 and not admitted[0].endswith(".999") else None
 
     def vouches_for(self, abi: ABI) -> bool:
@@ -68,16 +70,16 @@ class Pin(NamedTuple):
         installed = nearest_version(abi.version)
         named = [nearest_version(version) for version in self._landmarks()]
         if installed.is_devrelease:
-            is_named = any(each.public == installed.public for each in named)
+            is_named = any(version.public == installed.public for version in named)
             return is_named and self.admits(abi.version) and not self.admits(installed.base_version)
-        if installed.is_prerelease or any(each.is_devrelease for each in named):
+        if installed.is_prerelease or any(version.is_devrelease for version in named):
             return self.admits(abi.version)
         return True
 
     def _landmarks(self, series: str | None = None) -> list[str]:
         """The versions that it names, and the release after each."""
         found = []
-        for specifier in (s for choices in self.conditions for each in choices for s in each):
+        for specifier in (s for choices in self.conditions for choice in choices for s in choice):
             named = specifier.version.removesuffix(".*")
             if series in (None, minor_series(named)):
                 found += [named, f"{minor_series(named)}.{(*numbers(named), 0, 0, 0)[2] + 1}"]
@@ -122,7 +124,8 @@ def read_pin(
     if not own:
         return None
     return Pin(
-        ", ".join(f"{each.name}{each.specifier}" for each in own), tuple((each.specifier,) for each in own)
+        ", ".join(f"{requirement.name}{requirement.specifier}" for requirement in own),
+        tuple((requirement.specifier,) for requirement in own),
     )
 
 
@@ -149,9 +152,9 @@ def read_label(text: str, framework: Framework) -> Label | None:
     minors = [int((minor or digits)[:4])]
     if digits and len(digits) > 1 and prefix == framework.name:
         readings = (*minors, int(digits[:-1][:4]))
-        minors = [each for each in readings if each < _HIGHEST_MINOR]
+        minors = [minor for minor in readings if minor < _HIGHEST_MINOR]
     flag = re.search(r"cxx11_?abi_?(true|false|1|0)", lowered)
-    series = tuple(f"{major}.{each}" for each in minors)
+    series = tuple(f"{major}.{minor}" for minor in minors)
     return Label(text, Line(series, flag[1] in ("true", "1") if flag else None, read_accelerator(lowered)))
 
 

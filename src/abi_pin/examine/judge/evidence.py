@@ -18,13 +18,13 @@ def weigh(
     case: Case, framework: Framework, abi: ABI, linked: Sequence[Linked], labels: Mapping[str, Label]
 ) -> list[Finding]:
     """The evidence and the doubts, for the binaries that link one framework."""
-    loading = [each for each in linked if each.loads]
+    loading = [outcome for outcome in linked if outcome.loads]
     if not framework.needs_evidence:
         if not loading:
             return []
         return [Finding.evidence(f"It links {framework.name}, whose C ABI is named by its soname")]
     outcomes = list(_from_outcomes(case, abi, loading))
-    has_run = any(each.severity is Severity.EVIDENCE for each in outcomes)
+    has_run = any(finding.severity is Severity.EVIDENCE for finding in outcomes)
     reasons = [
         *from_pin(case, framework, abi),
         *_from_label(case, framework, abi),
@@ -36,8 +36,8 @@ def weigh(
     is_vouched_for = any(reason.severity is Severity.EVIDENCE for reason in reasons)
     if is_vouched_for:  # Why something else is no evidence no longer matters.
         reasons = [reason for reason in reasons if reason.kind is not Kind.NO_EVIDENCE]
-    for each in loading:
-        reasons += _shared_types(case, framework, abi, each.binary, is_vouched_for)
+    for outcome in loading:
+        reasons += _shared_types(case, framework, abi, outcome.binary, is_vouched_for)
     if loading and not is_vouched_for and not any(reason.is_doubt for reason in reasons):
         reasons.append(_no_evidence(case, framework, abi, linked))
     return reasons
@@ -74,7 +74,7 @@ def _from_paths(
     case: Case, abi: ABI, linked: Sequence[Linked], labels: Mapping[str, Label]
 ) -> Iterator[Finding]:
     """Only where every binary is named for a release. An accelerator in a path is too often chance."""
-    label = next((labels[each.binary.path] for each in linked if each.binary.path in labels), None)
+    label = next((labels[outcome.binary.path] for outcome in linked if outcome.binary.path in labels), None)
     if label is None or len(labels) < len(linked):
         return
     if objection := label._replace(line=label.line._replace(accelerator=None)).objection(abi):
@@ -86,9 +86,9 @@ def _from_paths(
 def _from_stable_abi(
     case: Case, framework: Framework, abi: ABI, linked: Sequence[Linked]
 ) -> Iterator[Finding]:
-    if not all(_lacks_only_optional_libraries(case, each) for each in linked):
+    if not all(_lacks_only_optional_libraries(case, outcome) for outcome in linked):
         return  # With no pin to go by, the file that does not load may be the one that matters.
-    imported = [name for each in linked for name in each.imports_from(framework)]
+    imported = [name for outcome in linked for name in outcome.imports_from(framework)]
     if imported and all(name.startswith(framework.stable_prefixes) for name in imported):
         yield Finding.evidence(
             f"It uses only the stable ABI of {abi.name}, and {abi.title} has all that it uses"
@@ -110,7 +110,7 @@ def _from_outcomes(case: Case, abi: ABI, loading: Sequence[Linked]) -> Iterator[
     def latest(kind: outcomes.Kind) -> list[outcomes.Outcome]:
         if not outcomes.has_outcomes(kind, build_ids):
             return []  # Which saves hashing the binaries.
-        found = (outcomes.latest(kind, each.binary.sha256, build_ids) for each in loading)
+        found = (outcomes.latest(kind, linked.binary.sha256, build_ids) for linked in loading)
         return [outcome for outcome in found if outcome]
 
     if (built := latest("build")) and len(built) == len(loading) and all(outcome.ok for outcome in built):
@@ -134,7 +134,7 @@ def _shared_types(
 ) -> Iterator[Finding]:
     """pybind11 modules see each other's classes only when they keep them under the same tag."""
     library = binary.open()
-    if not framework.bound_types or not any(each.name == "PyCapsule_New" for each in library.imports):
+    if not framework.bound_types or not any(imported.name == "PyCapsule_New" for imported in library.imports):
         return
     theirs = binary.constants.pybind11
     ours = theirs and case.target.extras(abi).get("pybind11")
@@ -160,7 +160,7 @@ def _no_evidence(case: Case, framework: Framework, abi: ABI, linked: Sequence[Li
         if pin.series == abi.series:
             said = f"it requires {pin.text}, this is {abi.version}, and nightly builds differ from day to day"
     state = f"It loads and does not link {abi.name}"
-    if any(each.frameworks for each in linked):
+    if any(outcome.frameworks for outcome in linked):
         state = "It links"
     package = case.package
     given = package.name if package.kind == "installed" else package.source

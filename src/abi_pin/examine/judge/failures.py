@@ -17,30 +17,37 @@ from abi_pin.examine.judge.verdict import listed
 
 
 def failures(case: Case, linked: Sequence[Linked]) -> list[Finding]:
-    strays = [each for each in linked if not tags.is_importable(each.binary.name, case.target.platform)]
-    linked = [each for each in linked if each not in strays]
+    strays = [
+        outcome for outcome in linked if not tags.is_importable(outcome.binary.name, case.target.platform)
+    ]
+    linked = [outcome for outcome in linked if outcome not in strays]
     reasons = [_for_another_python(case, strays, has_others=bool(linked))] if strays else []
     reasons += _unreadable(case, linked)
 
     spare = _for_absent_frameworks(case, linked)
-    used = [each for each in linked if each not in spare]
-    nothing_loads = not any(each.loads for each in list(filter(_is_adapter, used)) or used)
+    used = [outcome for outcome in linked if outcome not in spare]
+    nothing_loads = not any(outcome.loads for outcome in list(filter(_is_adapter, used)) or used)
     # One that leans on what needs it, and so fails alone, is never opened alone.
-    carried = {mapped.library for each in used if each.link and each.loads for mapped in each.link.closure}
+    carried = {
+        mapped.library
+        for outcome in used
+        if outcome.link and outcome.loads
+        for mapped in outcome.link.closure
+    }
     needed, optional, ordinary = [], _failed(spare), []
-    for each in used:
-        if each.link is None or each.loads or each.link.closure[0].library in carried:
+    for outcome in used:
+        if outcome.link is None or outcome.loads or outcome.link.closure[0].library in carried:
             continue
-        if case.import_opens(each.binary) or _lacks_own_library(case, each.link):
-            needed.append(each.link)
-        elif _is_not_for_python(case, each, each.link) or (
-            not nothing_loads and _is_dispensable(case, each, each.link, used)
+        if case.import_opens(outcome.binary) or _lacks_own_library(case, outcome.link):
+            needed.append(outcome.link)
+        elif _is_not_for_python(case, outcome, outcome.link) or (
+            not nothing_loads and _is_dispensable(case, outcome, outcome.link, used)
         ):
-            optional.append(each.link)
+            optional.append(outcome.link)
         else:
-            ordinary.append(each.link)
+            ordinary.append(outcome.link)
 
-    grave = [each if each.is_doubt else _as_error(each) for each in causes.explain(case, needed)]
+    grave = [finding if finding.is_doubt else _as_error(finding) for finding in causes.explain(case, needed)]
     grave += causes.explain(case, ordinary)
     if nothing_loads and not any(reason.is_error for reason in grave):
         grave = list(map(_as_error, grave))
@@ -57,45 +64,48 @@ def _as_error(reason: Finding) -> Finding:
 
 def _for_another_python(case: Case, strays: Sequence[Linked], *, has_others: bool) -> Finding:
     """Python does not see such a file, so the question is whether the package does without it."""
-    paths = listed([each.binary.path for each in strays], 2)
+    paths = listed([linked.binary.path for linked in strays], 2)
     detail = f"Python {case.target.platform.python} does not import {paths}, built for another Python"
     package = case.package
-    if any(case.import_opens(each.binary) for each in strays):
+    if any(case.import_opens(linked.binary) for linked in strays):
         is_needed = True
     elif any(tag.endswith("-any") for tag in package.tags):
         is_needed = not has_others and not case.code.has_package
     elif any("-abi3" in tag or "-none-" in tag for tag in package.tags):
         is_needed = not has_others
     else:  # A build for one Python has no use for another's modules, unless they are all that it has.
-        is_needed = not has_others or any(case.code.names(each.binary) for each in strays)
+        is_needed = not has_others or any(case.code.names(linked.binary) for linked in strays)
     if is_needed:
         return Finding.error(Kind.PYTHON_ABI, detail, case.remedy)
     return Finding.warning(Kind.PYTHON_ABI, detail)
 
 
 def _unreadable(case: Case, linked: Sequence[Linked]) -> Iterator[Finding]:
-    for each in linked:
-        if each.error is None:
+    for outcome in linked:
+        if outcome.error is None:
             continue
-        is_foreign = each.error.kind is Kind.SYSTEM_RUNTIME
-        if is_foreign and any(other.loads for other in linked) and not _is_module(each.binary):
-            yield each.error.weighing(Severity.WARNING)
+        is_foreign = outcome.error.kind is Kind.SYSTEM_RUNTIME
+        if is_foreign and any(other.loads for other in linked) and not _is_module(outcome.binary):
+            yield outcome.error.weighing(Severity.WARNING)
         else:
-            yield each.error._replace(remedy=case.remedy if is_foreign else case.for_damage)
+            yield outcome.error._replace(remedy=case.remedy if is_foreign else case.for_damage)
 
 
 def _for_absent_frameworks(case: Case, linked: Sequence[Linked]) -> list[Linked]:
     """An adapter for a framework that is not installed matters only when the package has no other use."""
     adapters = list(filter(_is_adapter, linked))
-    unused = [each for each in adapters if not any(map(case.target.abis, each.frameworks))]
+    unused = [outcome for outcome in adapters if not any(map(case.target.abis, outcome.frameworks))]
     if len(unused) < len(adapters):
         return unused
-    if not unused or not any(each.loads and _is_module(each.binary) for each in linked):
+    if not unused or not any(outcome.loads and _is_module(outcome.binary) for outcome in linked):
         return []
-    absent = {frameworks.get(name) for each in unused for name in each.frameworks}
-    if not case.code.has_package or any(case.import_opens(each.binary) for each in unused):
+    absent = {frameworks.get(name) for outcome in unused for name in outcome.frameworks}
+    if not case.code.has_package or any(case.import_opens(outcome.binary) for outcome in unused):
         return []
-    if any(case.pin(each) or (each.module or each.name) in case.code.imports for each in absent):
+    if any(
+        case.pin(framework) or (framework.module or framework.name) in case.code.imports
+        for framework in absent
+    ):
         return []
     return unused
 
@@ -103,14 +113,14 @@ def _for_absent_frameworks(case: Case, linked: Sequence[Linked]) -> list[Linked]
 def _lacks_own_library(case: Case, link: Link) -> bool:
     """The package lists it, so it is no optional extra: the install is damaged."""
     own = {binary.name for binary in case.package.binaries if binary.vendored}
-    return any(each.name in own for each in link.missing_libraries)
+    return any(missing.name in own for missing in link.missing_libraries)
 
 
 def _is_not_for_python(case: Case, linked: Linked, link: Link) -> bool:
     """It needs a program of its own: one that starts with it, or that exports what its plug-ins use."""
     if _is_adapter(linked) or _is_module(linked.binary) or link.missing_versions:
         return False
-    if not all(each.is_refused for each in link.missing_libraries):
+    if not all(missing.is_refused for missing in link.missing_libraries):
         return False
     if _serves_other_programs(case, linked.binary):
         return True
@@ -126,11 +136,11 @@ def _is_dispensable(case: Case, linked: Linked, link: Link, others: Sequence[Lin
         return case.code.has_package and _lacks_only_extras(case, link)
     if _serves_other_programs(case, binary) or link.closure[0].library.machine != case.process.machine:
         return True
-    if any(frameworks.of_library(each.name) for each in link.missing_libraries):
+    if any(frameworks.of_library(missing.name) for missing in link.missing_libraries):
         return True  # A back end for an MPI or an NCCL that is not here. What needs it fails by itself.
-    if any(accelerator_of(each.name) for each in link.missing_libraries):
+    if any(accelerator_of(missing.name) for missing in link.missing_libraries):
         return not case.code.names(binary) and not _has_lost_the_gpu(others)
-    if link.missing_versions or not all(each.is_refused for each in link.missing_libraries):
+    if link.missing_versions or not all(missing.is_refused for missing in link.missing_libraries):
         return False
     return _is_leftover(case, binary)
 
@@ -139,10 +149,12 @@ def _lacks_only_extras(case: Case, link: Link) -> bool:
     """Whole libraries, of which a package tells its user when the module is first imported."""
     if not link.missing_libraries or link.missing_versions:
         return False
-    for each in link.missing_libraries:
-        if each.detail or supplier(each.name, case.target) is Supplier.ANOTHER_PYTHON:
+    for missing in link.missing_libraries:
+        if missing.detail or supplier(missing.name, case.target) is Supplier.ANOTHER_PYTHON:
             return False
-    return all(follows_from_library(each.name, link, of_framework=False) for each in link.missing_symbols)
+    return all(
+        follows_from_library(missing.name, link, of_framework=False) for missing in link.missing_symbols
+    )
 
 
 def _serves_other_programs(case: Case, binary: Binary) -> bool:
@@ -154,14 +166,16 @@ def _serves_other_programs(case: Case, binary: Binary) -> bool:
 
 def _has_lost_the_gpu(linked: Sequence[Linked]) -> bool:
     """Whether it is an extension of which no GPU code loads. A toolkit's own parts have no module."""
-    loading = (each.link for each in linked if each.link and each.loads)
+    loading = (outcome.link for outcome in linked if outcome.link and outcome.loads)
     if any(accelerator_of(mapped.name) for link in loading for mapped in link.closure):
         return False
-    return any(_is_module(each.binary) for each in linked)
+    return any(_is_module(outcome.binary) for outcome in linked)
 
 
 def _is_unlinked(link: Link) -> bool:
-    return not link.missing_libraries and not any(frameworks.of_library(each.name) for each in link.closure)
+    return not link.missing_libraries and not any(
+        frameworks.of_library(mapped.name) for mapped in link.closure
+    )
 
 
 def _is_leftover(case: Case, binary: Binary) -> bool:
@@ -182,4 +196,4 @@ def _is_adapter(linked: Linked) -> bool:
 
 
 def _failed(linked: Sequence[Linked]) -> list[Link]:
-    return [each.link for each in linked if each.link and not each.loads]
+    return [outcome.link for outcome in linked if outcome.link and not outcome.loads]

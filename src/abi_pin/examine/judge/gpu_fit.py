@@ -28,7 +28,7 @@ def of_framework(target: Target, abi: ABI) -> list[Finding]:
             kernels_of(target, abi) if target.platform.gpus else Kernels({}, cuda_release(abi.accelerator))
         )
         reasons = _of_build(abi.title, abi.accelerator, kernels, target.platform)
-    return [each._replace(facts=Fact.OF_FRAMEWORK) for each in reasons]
+    return [reason._replace(facts=Fact.OF_FRAMEWORK) for reason in reasons]
 
 
 def of_record(record: Record, platform: Platform, title: str | None = None) -> list[Finding]:
@@ -43,7 +43,7 @@ def of_record(record: Record, platform: Platform, title: str | None = None) -> l
 
 def with_advice(reasons: Sequence[Finding], target: Target, abi: ABI) -> list[Finding]:
     """Each error of `of_framework` gains the builds that would run."""
-    if not any(each.is_error for each in reasons):
+    if not any(reason.is_error for reason in reasons):
         return list(reasons)
     from abi_pin.examine.judge.recorded_builds import span
 
@@ -56,7 +56,8 @@ def with_advice(reasons: Sequence[Finding], target: Target, abi: ABI) -> list[Fi
         advice = "No recorded build would run"
     advice += ". To use only the CPU, add --gpu none"
     return [
-        each._replace(detail=inert.lines(each.detail, advice)) if each.is_error else each for each in reasons
+        reason._replace(detail=inert.lines(reason.detail, advice)) if reason.is_error else reason
+        for reason in reasons
     ]
 
 
@@ -77,15 +78,19 @@ def fitting_builds(name: str, platform: Platform, python_version: str | None) ->
     from abi_pin.database import catalog
 
     records = catalog.builds(name, platform.architecture)
-    records = [each for each in records if each.origin == "pip" and each.gpu_code]
+    records = [record for record in records if record.origin == "pip" and record.gpu_code]
     if python_version:
-        records = [each for each in records if frameworks.get(name).has_wheel(each.series, python_version)]
-    return [each for each in records if not any(reason.is_error for reason in of_record(each, platform))]
+        records = [
+            record for record in records if frameworks.get(name).has_wheel(record.series, python_version)
+        ]
+    return [
+        record for record in records if not any(reason.is_error for reason in of_record(record, platform))
+    ]
 
 
 def nearest(records: Sequence[Record], version: str | None) -> Record | None:
     """Of `fitting_builds`: the first that is not older than `version`, else the newest."""
-    later = [each for each in records if version and numbers(each.version) >= numbers(version)]
+    later = [record for record in records if version and numbers(record.version) >= numbers(version)]
     return next(iter(later or records[-1:]), None)
 
 

@@ -70,15 +70,17 @@ def _of_framework(case: Case, abi: ABI) -> list[Finding]:
 
 
 def _kernels(binaries: Sequence[Binary], abis: Sequence[ABI]) -> Kernels:
-    files = {each.path: each.gpu_code for each in binaries if each.gpu_code}
-    needed = " ".join(soname_of(name) for each in binaries for name in each.open().needed)
+    files = {binary.path: binary.gpu_code for binary in binaries if binary.gpu_code}
+    needed = " ".join(soname_of(name) for binary in binaries for name in binary.open().needed)
     releases: list[tuple[int, ...]] = [(int(major),) for major in re.findall(_NAMED_FOR_MAJOR, needed)]
     if not releases:  # It has linked the runtime statically.
         releases = [
             drivers.cuda_of_ptx(max(code.ptx_versions)) for code in files.values() if code.ptx_versions
         ]
     cuda = min(releases, default=())
-    alike = (each for abi in abis if cuda and (each := gpu_fit.cuda_release(abi.accelerator))[:1] == cuda[:1])
+    alike = (
+        release for abi in abis if cuda and (release := gpu_fit.cuda_release(abi.accelerator))[:1] == cuda[:1]
+    )
     return Kernels(files, next(alike, cuda))
 
 

@@ -138,7 +138,9 @@ def _installed_parts(environment: Environment) -> dict[str, str]:
     parts = {JAXLIB: installed[JAXLIB].version} if JAXLIB in installed else {}
     if not any(os.path.isdir(os.path.join(site, _NAMESPACE)) for site in environment.path):
         return parts
-    runtimes = {name for name, each in installed.items() if f"{_NAMESPACE}/" in each.read("RECORD")}
+    runtimes = {
+        name for name, distribution in installed.items() if f"{_NAMESPACE}/" in distribution.read("RECORD")
+    }
     for name, distribution in installed.items():
         required = map(required_name, distribution.headers("Requires-Dist"))
         is_related = name in runtimes or not runtimes.isdisjoint(required)

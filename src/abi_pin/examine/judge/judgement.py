@@ -41,11 +41,11 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
         from abi_pin.examine.judge.shipped_variants import judge_variants
 
         variants = judge_variants(case, stage)
-    linked = [each for each in map(stage.link, variants.others) if each]
+    linked = [outcome for outcome in map(stage.link, variants.others) if outcome]
     choice = alternatives.choose(linked, target)
     unserved = list(_unserved(case, choice))
     if any(reason.is_doubt for reason in unserved):
-        choice = alternatives.Choice([each for each in choice.counting if not each.frameworks], {})
+        choice = alternatives.Choice([outcome for outcome in choice.counting if not outcome.frameworks], {})
     rows = _rows(package, variants, linked, choice.counting)
     used = set(variants.frameworks).union(*(binary.frameworks for binary in choice.counting))
     names = tuple(name for name in frameworks.NAMES if name in used)
@@ -62,7 +62,7 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
         reasons += jax_parts.weigh(package, world, case.remedy)
         implied += jax_parts.implied(package)
     if not world.is_environment:
-        reasons = [_on_any_system(each, target) for each in reasons]
+        reasons = [_on_any_system(reason, target) for reason in reasons]
     reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
     reasons += (*gpu_needs.of_package(case, rows, names), *opened_later.objections(case, stage, rows))
     for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
@@ -136,18 +136,18 @@ def _of_machine(target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[str]:
 
 def _of_tags(case: Case, counting: Sequence[Linked]) -> Iterator[Finding]:
     """Tags are for installers. Once a package is installed, binaries that load can show them to be wrong."""
-    is_read = case.package.kind == "installed" and bool(counting) and all(each.link for each in counting)
+    is_read = case.package.kind == "installed" and bool(counting) and all(linked.link for linked in counting)
     for kind, text in tags.objections(case.package, case.target.environment):
         if is_read and kind is Kind.PYTHON_ABI and not any(map(_calls_python, counting)):
             yield Finding.warning(kind, f"{text}. Its binaries call no Python")
-        elif is_read and kind is not Kind.PYTHON_ABI and all(each.loads for each in counting):
+        elif is_read and kind is not Kind.PYTHON_ABI and all(linked.loads for linked in counting):
             yield Finding.warning(kind, f"{text}. Its binaries load all the same")
         else:
             yield Finding.error(kind, text, case.remedy)
 
 
 def _calls_python(linked: Linked) -> bool:
-    return any(each.name.startswith(("Py", "_Py")) for each in linked.binary.open().imports)
+    return any(imported.name.startswith(("Py", "_Py")) for imported in linked.binary.open().imports)
 
 
 def _against(target: Target, names: Sequence[str]) -> str:
@@ -158,13 +158,13 @@ def _against(target: Target, names: Sequence[str]) -> str:
 
 
 def _evidence(case: Case, choice: alternatives.Choice, *, broken: bool) -> list[Finding]:
-    links_none = not case.package.manifests and not any(each.frameworks for each in choice.counting)
+    links_none = not case.package.manifests and not any(linked.frameworks for linked in choice.counting)
     reasons = []
     for framework in frameworks.every():
         reasons += _evidence_for(framework, case, choice, links_none=links_none)
     if broken:  # What it claims still helps to explain why; what is unproven no longer matters.
-        contrary = [each for each in reasons if each.is_doubt and each.kind is not Kind.NO_EVIDENCE]
-        return [each.weighing(Severity.NOTE) for each in contrary]
+        contrary = [reason for reason in reasons if reason.is_doubt and reason.kind is not Kind.NO_EVIDENCE]
+        return [finding.weighing(Severity.NOTE) for finding in contrary]
     if links_none and not reasons:
         if choice.counting:
             return [Finding.evidence("Its binaries link no framework, so no framework's ABI matters to it")]
@@ -176,12 +176,12 @@ def _evidence(case: Case, choice: alternatives.Choice, *, broken: bool) -> list[
 def _evidence_for(
     framework: Framework, case: Case, choice: alternatives.Choice, *, links_none: bool
 ) -> list[Finding]:
-    users = [each for each in choice.counting if framework.name in each.frameworks]
+    users = [linked for linked in choice.counting if framework.name in linked.frameworks]
     if not users and not (framework.is_never_installed and case.pin(framework)):
         return []
     abi = case.target.abi(framework.name)
     if abi is None:
-        return _without_framework(framework, case, [each for each in users if each.loads])
+        return _without_framework(framework, case, [linked for linked in users if linked.loads])
     if framework is case.own_framework:
         return [Finding.evidence(f"It is {abi.title} itself, or a part of it")]
     # Native code that goes with a framework can be tied to its release all the same.
@@ -189,7 +189,7 @@ def _evidence_for(
         users = choice.counting
     if users:
         return evidence.weigh(case, framework, abi, users, choice.labels)
-    return [each for each in evidence.from_pin(case, framework, abi) if each.is_doubt]
+    return [finding for finding in evidence.from_pin(case, framework, abi) if finding.is_doubt]
 
 
 def _without_framework(framework: Framework, case: Case, loading: Sequence[Linked]) -> list[Finding]:
@@ -197,11 +197,11 @@ def _without_framework(framework: Framework, case: Case, loading: Sequence[Linke
     if not loading:
         return []
     found = [
-        each
+        mapped
         for linked in loading
         if linked.link
-        for each in linked.link.closure
-        if framework.owns_library(each.name)
+        for mapped in linked.link.closure
+        if framework.owns_library(mapped.name)
     ]
     if not framework.needs_evidence or (all(map(case.owns, found)) and not case.pin(framework)):
         return [
@@ -220,7 +220,7 @@ def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Finding]:
     """A package that has a build for each of several releases has nothing to load on any other."""
     named = {series for label in choice.labels.values() for series in label.line.series}
     is_several = len({label.line.series for label in choice.labels.values()}) > 1
-    for name in {each.frameworks[0] for each in choice.counting if each.binary.path in choice.labels}:
+    for name in {linked.frameworks[0] for linked in choice.counting if linked.binary.path in choice.labels}:
         if is_several and (abi := case.target.abi(name)) and abi.series not in named:
             detail = (
                 f"It has builds for {name} {listed(sorted(named, key=numbers), 12)}, and none for "
@@ -235,7 +235,9 @@ def _unserved(case: Case, choice: alternatives.Choice) -> Iterator[Finding]:
 
 def _may_need_none(case: Case, choice: alternatives.Choice, abi: ABI, newest: str) -> bool:
     """It may only add to old releases what later ones have: the code that names its builds tests for that."""
-    stem = next(each for each in case.package.binaries if each.path == min(choice.labels)).unnumbered_stem
+    stem = next(
+        binary for binary in case.package.binaries if binary.path == min(choice.labels)
+    ).unnumbered_stem
     if numbers(abi.series) < numbers(newest):
         return False
     return case.code.tests_for(frameworks.get(abi.name).module, stem)

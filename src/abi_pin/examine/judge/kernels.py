@@ -52,8 +52,8 @@ class Kernels(NamedTuple):
             for codes, count in units:
                 counts.update(dict.fromkeys(codes, count))
             total = sum(count for _, count in units)
-            found |= {each for each, count in counts.items() if Share(count, total).is_most}
-        return list(dict.fromkeys(each.name for each in sorted(found, key=lambda c: (bool(c.isa), c))))
+            found |= {code for code, count in counts.items() if Share(count, total).is_most}
+        return list(dict.fromkeys(code.name for code in sorted(found, key=lambda c: (bool(c.isa), c))))
 
     @property
     def lowest_driver(self) -> str | None:
@@ -78,7 +78,7 @@ class Kernels(NamedTuple):
             yield Finding.error(Kind.GPU_ARCH, f"{detail}. It is built for {listed(self.architectures, 14)}")
         elif not self._serves(gpu, driver):
             versions = {isa for code in self.files.values() for isa in code.ptx_versions}
-            enough = (each for each in map(drivers.for_ptx, versions) if self._serves(gpu, each))
+            enough = (lowest for lowest in map(drivers.for_ptx, versions) if self._serves(gpu, lowest))
             detail = (
                 f"{subject} reaches {gpu} only through PTX, which needs driver {min(enough, key=numbers)}"
             )
@@ -105,7 +105,7 @@ class Kernels(NamedTuple):
         capability = int(gpu.removeprefix("sm_"))
         served = total = 0
         for codes, count in code.units:
-            if any(self._runs(each, capability, driver) for each in codes):
+            if any(self._runs(code, capability, driver) for code in codes):
                 served += count
                 total += count
             elif not _is_special(codes):

@@ -41,12 +41,16 @@ class Layout:
         environment = self.world.environment
         found = self._libraries_of(self._required)
         for companion in self.companions:
-            found |= {each.name: (each.location(environment), companion.name) for each in companion.binaries}
+            found |= {
+                binary.name: (binary.location(environment), companion.name) for binary in companion.binaries
+            }
         return found
 
     @cached_property
     def nvidias_libraries(self) -> dict[str, tuple[str, str]]:
-        return self._libraries_of([each for each in self.world.members.values() if is_nvidias(each.name)])
+        return self._libraries_of(
+            [member for member in self.world.members.values() if is_nvidias(member.name)]
+        )
 
     def _overlay(self) -> dict[str, Callable[[], Library]]:
         """The libraries that are still in archives, by where they would be installed."""
@@ -80,7 +84,7 @@ class Layout:
             package.name, "", State.PLANNED, Declared(() if package.conda_style else package.requires)
         )
         return self.world.required_by(
-            [owner], lambda each: not frameworks.never_installed(normalize(each.name))
+            [owner], lambda requirement: not frameworks.never_installed(normalize(requirement.name))
         )
 
     def _binaries_of(self, member: Member) -> Sequence[Binary]:

@@ -41,22 +41,22 @@ def lacking_libraries(case: Case, missing: Sequence[Missing]) -> Iterator[Findin
     """An error, but for what `link_policy` lets a package do without: that is a doubt or a warning."""
     of_framework: dict[Framework, list[Missing]] = {}
     others: dict[Supplier, list[Missing]] = {}
-    for each in missing:
-        if each.detail:
-            kind = Kind.SYSTEM_RUNTIME if each.is_foreign or each.is_refused else Kind.NOT_BUILT
+    for lack in missing:
+        if lack.detail:
+            kind = Kind.SYSTEM_RUNTIME if lack.is_foreign or lack.is_refused else Kind.NOT_BUILT
             yield Finding.error(
                 kind,
-                each.detail,
-                remedies.setting("GLIBC_TUNABLES", each.tunables) if each.tunables else case.remedy,
+                lack.detail,
+                remedies.setting("GLIBC_TUNABLES", lack.tunables) if lack.tunables else case.remedy,
             )
-        elif framework := frameworks.of_library(each.name):
-            of_framework.setdefault(framework, []).append(each)
+        elif framework := frameworks.of_library(lack.name):
+            of_framework.setdefault(framework, []).append(lack)
         else:
-            others.setdefault(supplier(each.name, case.target), []).append(each)
+            others.setdefault(supplier(lack.name, case.target), []).append(lack)
     if any(framework.is_imported for framework in of_framework):
         others.pop(Supplier.ACCELERATOR, None)  # They only follow from that.
     for source, group in (*of_framework.items(), *others.items()):
-        names = sorted({each.name for each in group})
+        names = sorted({lack.name for lack in group})
         needs = f"{case.needers(group)} {listed(names)}"
         if isinstance(source, Framework):
             yield _framework_library(case, source, names, needs)
@@ -75,11 +75,11 @@ def lacking_libraries(case: Case, missing: Sequence[Missing]) -> Iterator[Findin
 
 def lacking_versions(case: Case, missing: Sequence[Missing]) -> Iterator[Finding]:
     groups: dict[Mapped, list[Missing]] = {}
-    for each in missing:
-        if each.library:
-            groups.setdefault(each.library, []).append(each)
+    for lack in missing:
+        if lack.library:
+            groups.setdefault(lack.library, []).append(lack)
     for library, group in {mapped.path: (mapped, group) for mapped, group in groups.items()}.values():
-        versions = sorted({each.name for each in group}, key=lambda name: numbers(name.rpartition("_")[2]))
+        versions = sorted({lack.name for lack in group}, key=lambda name: numbers(name.rpartition("_")[2]))
         family = versions[-1].rpartition("_")[0]
         newest = highest(library.library.defined_versions, family)
         lines = [
@@ -99,7 +99,7 @@ def replace_copy(case: Case, library: Mapped, better: str | None) -> Remedy:
     target, path = case.target, os.path.normpath(library.path)
     if library.rule == "LD_LIBRARY_PATH" and better:
         folders = case.process.library_path.split(":")
-        rest = [each for each in folders if each and os.path.normpath(each) != os.path.dirname(path)]
+        rest = [folder for folder in folders if folder and os.path.normpath(folder) != os.path.dirname(path)]
         return remedies.setting("LD_LIBRARY_PATH", ":".join(rest))
     if target.environment.is_conda and library.name.startswith(("libstdc++", "libgcc_s")):
         installed = [name for name in _CONDA_RUNTIMES if name in target.environment.conda_packages]

@@ -36,7 +36,9 @@ class Linked(NamedTuple):
     def row(self, counts: bool) -> BinaryVerdict:
         if self.link is None:
             return BinaryVerdict(self.binary.path, False, counts=counts)
-        imported = (name for each in self.frameworks for name in self.imports_from(frameworks.get(each)))
+        imported = (
+            name for framework in self.frameworks for name in self.imports_from(frameworks.get(framework))
+        )
         flag = next((flag for flag in map(mangling.string_abi, imported) if flag is not None), None)
         row = BinaryVerdict.of(self.binary.path, self.here or self.link)
         return row._replace(frameworks=self.frameworks, cxx11_abi=flag, counts=counts)
@@ -59,14 +61,16 @@ def frameworks_of(
     Those are the ones whose libraries it names, itself or `through` others of its package, and those
     whose symbols it imports, unless they are all from `providers`.
     """
-    named = frameworks.of_libraries(name for each in (binary.open(), *through) for name in each.needed)
+    named = frameworks.of_libraries(name for library in (binary.open(), *through) for name in library.needed)
 
     def takes_symbols(framework: Framework) -> bool:
         imported = binary.imports_from(framework)
-        return not all(any(each.provides(name) for each in providers) for name in imported)
+        return not all(any(library.provides(name) for library in providers) for name in imported)
 
     return [
-        each for each in frameworks.every() if each in named or (each.is_imported and takes_symbols(each))
+        candidate
+        for candidate in frameworks.every()
+        if candidate in named or (candidate.is_imported and takes_symbols(candidate))
     ]
 
 

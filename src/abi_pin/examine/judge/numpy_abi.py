@@ -34,13 +34,13 @@ class Use(NamedTuple):
 def uses(package: Package, binaries: Iterable[Linked]) -> list[Use]:
     if package.name in ("numpy", "numpy-base"):
         return []  # Its own modules come and go with it.
-    return _uses(each.binary for each in binaries if each.link)
+    return _uses(linked.binary for linked in binaries if linked.link)
 
 
 def uses_of_framework(package: Package, abi: ABI) -> list[Use]:
     """Of the libraries that its import opens, only the one that binds it to Python can use NumPy."""
     names = set(map(os.path.basename, abi.libraries))
-    binding = (each for each in package.binaries if each.name in names and "python" in each.name)
+    binding = (binary for binary in package.binaries if binary.name in names and "python" in binary.name)
     return _uses(binding)
 
 

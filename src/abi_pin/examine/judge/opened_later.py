@@ -27,7 +27,7 @@ def objections(case: Case, stage: Stage, rows: Sequence[BinaryVerdict]) -> Itera
         return
     used = {row.path for row in rows if row.counts}
     families: dict[str, dict[str, Binary]] = {}
-    for binary in (each for each in case.package.binaries if each.path in used or each.vendored):
+    for binary in (binary for binary in case.package.binaries if binary.path in used or binary.vendored):
         with suppress(ElfError):
             for name in binary.constants.opened_libraries:
                 if found := re.fullmatch(_VERSIONED, name):

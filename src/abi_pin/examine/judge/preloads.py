@@ -98,7 +98,7 @@ class Preloads:
 
     def _global_toolkit(self, link: Link) -> dict[str, tuple[str, str]]:
         """Return those of NVIDIA's libraries that it uses and does not link, if its code may open them."""
-        families = filter(None, (symbol_families.of_symbol(each.name) for each in link.missing_symbols))
+        families = filter(None, (symbol_families.of_symbol(missing.name) for missing in link.missing_symbols))
         stems = {family.library.partition(".")[0] for family in families if family.is_nvidias}
         stems -= {mapped.name.partition(".")[0] for mapped in link.closure}
         if not stems or link.missing_libraries or not self._code.opens_globally:
@@ -112,8 +112,10 @@ class Preloads:
     def _global_siblings(self, link: Link, process: Process) -> list[Binary]:
         """The package's other libraries that export what `link` lacks, if its code may make them global."""
         loaded = {mapped.library for mapped in link.closure}
-        foreign = (each for each in link.missing_symbols if not frameworks.is_a_frameworks(each.name))
-        lacking = hashed(Import(each.name, each.detail, False) for each in foreign)
+        foreign = (
+            missing for missing in link.missing_symbols if not frameworks.is_a_frameworks(missing.name)
+        )
+        lacking = hashed(Import(missing.name, missing.detail, False) for missing in foreign)
         found = []
         for sibling in self.binaries:
             library = opened(sibling)
@@ -124,8 +126,8 @@ class Preloads:
                 continue
             if process.check(sibling.location(self.target.environment)).loads:
                 found.append(sibling)
-                for each in provided:
-                    del lacking[each]
+                for imported in provided:
+                    del lacking[imported]
         return found
 
     def _global_opener(self, sibling: Binary, link: Link) -> str | None:

@@ -19,7 +19,9 @@ from abi_pin.examine.judge.verdict import listed
 def recorded(framework: Framework, machine: str = "") -> list[Record]:
     """Each release once: for this machine, unless it is recorded only for another. Windows has its own."""
     records = [
-        each for each in catalog.builds(framework.name) if (each.machine == WINDOWS) == (machine == WINDOWS)
+        record
+        for record in catalog.builds(framework.name)
+        if (record.machine == WINDOWS) == (machine == WINDOWS)
     ]
     own = (
         WINDOWS
@@ -28,8 +30,10 @@ def recorded(framework: Framework, machine: str = "") -> list[Record]:
         if this_platform().is_windows
         else this_platform().architecture
     )
-    here = {(each.version, each.origin) for each in records if each.machine == own}
-    return [each for each in records if each.machine == own or (each.version, each.origin) not in here]
+    here = {(record.version, record.origin) for record in records if record.machine == own}
+    return [
+        record for record in records if record.machine == own or (record.version, record.origin) not in here
+    ]
 
 
 def exporting(framework: Framework, *symbols: str) -> list[Record]:
@@ -48,9 +52,9 @@ def fitting(
             libraries.append(binary.open())
         except ElfError:
             continue
-    wanted = {each.name for library in libraries for each in library.imports if not each.weak}
+    wanted = {imported.name for library in libraries for imported in library.imports if not imported.weak}
     wanted &= {name for library in libraries for name in framework.own_imports(library)}
-    own = [n for n in wanted if not any(each.provides(n) for each in libraries)]
+    own = [n for n in wanted if not any(library.provides(n) for library in libraries)]
     needed = {name for library in libraries for name in library.needed if framework.owns_library(name)}
     if not own:
         return []
@@ -62,7 +66,7 @@ def fitting(
 
 def _library_names(record: Record) -> set[str | None]:
     file_names = {path.rpartition("/")[2] for path in record.files}
-    return {each.soname for each in record.files.values()} | file_names
+    return {library.soname for library in record.files.values()} | file_names
 
 
 def span(records: Sequence[Record]) -> str:

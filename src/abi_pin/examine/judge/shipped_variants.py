@@ -52,7 +52,7 @@ def judge_variants(case: Case, stage: Stage) -> OfVariants:
     for variants in components.values():
         chooser, choice = shelf.choose(variants)
         for variant in variants:
-            rows += [each.row(variant == choice.chosen) for each in shelf.linked(variant, chooser)]
+            rows += [linked.row(variant == choice.chosen) for linked in shelf.linked(variant, chooser)]
         framework = variants[0].framework
         if chosen := choice.chosen:
             labels.append(chosen.label)
@@ -88,7 +88,10 @@ class _Shelf:
         self._case, self._stage, self._target = case, stage, case.target
         self.binaries: dict[str, dict[str, Binary]] = {}
         self.own = self._place(case.package)
-        self._nearby = [*self.own, *(variant for each in stage.companions for variant in self._place(each))]
+        self._nearby = [
+            *self.own,
+            *(variant for package in stage.companions for variant in self._place(package)),
+        ]
 
     def choose(self, variants: Sequence[Variant]) -> tuple[Chooser, Choice]:
         """For the first build of their framework that one of them fits. There may be two MPIs."""
@@ -97,7 +100,9 @@ class _Shelf:
             chooser = Chooser(self._target, abi, self._stage.process.copy(), partial=True)
             for name in first.links:
                 nearby = [
-                    each for each in self._nearby if (each.package, each.component) == (first.package, name)
+                    variant
+                    for variant in self._nearby
+                    if (variant.package, variant.component) == (first.package, name)
                 ]
                 if chooser.among(nearby, fetch=self._intact).chosen is None:
                     folders = store.installed(first.package, name, self._target.environment.path)
@@ -110,11 +115,11 @@ class _Shelf:
         return next((attempt for attempt in attempts if attempt[1].chosen), attempts[0])
 
     def linked(self, variant: Variant, chooser: Chooser) -> list[Linked]:
-        binaries = (each for each in self.binaries[variant.folder].values() if not each.vendored)
-        return [each for binary in binaries if (each := self._stage.link(binary, chooser.process))]
+        binaries = (binary for binary in self.binaries[variant.folder].values() if not binary.vendored)
+        return [linked for binary in binaries if (linked := self._stage.link(binary, chooser.process))]
 
     def failure(self, variants: Sequence[Variant], chooser: Chooser, choice: Choice) -> list[Finding]:
-        if fitting := next((each for each in variants if not chooser.misfit(each)), None):
+        if fitting := next((variant for variant in variants if not chooser.misfit(variant)), None):
             return self._errors(fitting, chooser)  # Its manifest fits, and its files do not.
         component = variants[0].component
         lines = [f"{reason.subject}: {reason.detail}" for reason in choice.rejected]
@@ -125,7 +130,7 @@ class _Shelf:
                 f"None of its {component} variants ({labels}) fits:", *(f"  {line}" for line in lines)
             )
         remedy = remedies.replace(variants[0].project)
-        if choice.kind in _OF_THE_LINE and any(self._would_load(each, chooser) for each in variants):
+        if choice.kind in _OF_THE_LINE and any(self._would_load(variant, chooser) for variant in variants):
             return [Finding.doubt(choice.kind, detail, remedy)]
         return [Finding.error(choice.kind, detail, remedy)]
 
@@ -133,10 +138,10 @@ class _Shelf:
         """The chooser's reason, in the fuller words that any other binary would get."""
         if isinstance(damage := self._intact(variant), Finding):
             return [damage._replace(remedy=self._case.remedy)]
-        links = [each.link for each in self.linked(variant, chooser) if each.link]
+        links = [linked.link for linked in self.linked(variant, chooser) if linked.link]
         absent = fitness.absent_components(variant, links[0])
         is_fatal = any(missing.name not in absent for missing in links[0].missing_libraries)
-        reasons = [each for each in causes.explain(self._case, links) if is_fatal or each.is_error]
+        reasons = [finding for finding in causes.explain(self._case, links) if is_fatal or finding.is_error]
         reasons = reasons or list(filter(None, [chooser.link_fault(variant)]))
         return [reason.weighing(Severity.ERROR) for reason in reasons]
 

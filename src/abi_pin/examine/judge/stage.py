@@ -36,12 +36,12 @@ class Stage:
         self.target = target = world.target
         self.companions = companions
         self.assumptions: list[str] = []
-        self.binaries = [each for each in package.binaries if not each.vendored] or package.binaries
+        self.binaries = [binary for binary in package.binaries if not binary.vendored] or package.binaries
         environment = target.environment
-        self.by_location = {each.location(environment): each for each in package.binaries}
+        self.by_location = {binary.location(environment): binary for binary in package.binaries}
         named = frameworks.of_libraries(name for binary in self.binaries for name in needed_by(binary))
         # What links no framework, such as a plain CUDA library, is still loaded after one.
-        self.imported = [each.name for each in named if each.is_imported] or target.importable
+        self.imported = [framework.name for framework in named if framework.is_imported] or target.importable
         self.layout = Layout(package, world, companions)
         base = target.process(self.imported)
         self.process = base.copy(self.layout.laid_over(base.files))
@@ -115,12 +115,16 @@ class Stage:
         return link._replace(missing_symbols=tuple(left))
 
     def _frameworks_of(self, binary: Binary, link: Link, process: Process) -> tuple[str, ...]:
-        own = [each.library for each in link.closure[1:] if os.path.normpath(each.path) in self.by_location]
-        closure = [each.library for each in link.closure]
+        own = [
+            mapped.library for mapped in link.closure[1:] if os.path.normpath(mapped.path) in self.by_location
+        ]
+        closure = [mapped.library for mapped in link.closure]
         if link.missing_symbols or self._has_global_framework(process):
             linked = frameworks_of(binary, through=own, providers=closure)
         else:  # It has nowhere to take a framework's symbol from, but the libraries that it names.
-            linked = frameworks.of_libraries({name for each in (closure[0], *own) for name in each.needed})
+            linked = frameworks.of_libraries(
+                {name for library in (closure[0], *own) for name in library.needed}
+            )
         return tuple(framework.name for framework in linked)
 
     def _has_global_framework(self, process: Process) -> bool:

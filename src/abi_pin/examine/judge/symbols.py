@@ -122,7 +122,9 @@ def _namesakes(symbol: str, name: str, libraries: Iterable[Library]) -> dict[str
     if words and "operator" not in name:  # An operator's name is not spelt out when it is mangled.
         candidates = [export for export in candidates if words[-1] in export]
     exports = {demangle(export): export for export in sorted(candidates[:_MOST_CANDIDATES], reverse=True)}
-    return {text: each for text, each in exports.items() if each != symbol and qualified_name(text) == name}
+    return {
+        text: export for text, export in exports.items() if export != symbol and qualified_name(text) == name
+    }
 
 
 def _inline_only(text: str, other: str) -> str:

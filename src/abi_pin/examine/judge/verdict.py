@@ -31,7 +31,9 @@ class BinaryVerdict(NamedTuple):
     @classmethod
     def of(cls, path: str, link: Link) -> BinaryVerdict:
         lacking = (link.missing_symbols, link.missing_libraries, link.missing_versions)
-        symbols, libraries, versions = (tuple(sorted({each.name for each in group})) for group in lacking)
+        symbols, libraries, versions = (
+            tuple(sorted({missing.name for missing in group})) for group in lacking
+        )
         return cls(path, link.loads, symbols, libraries, versions)
 
 
@@ -94,7 +96,9 @@ class Verdict(NamedTuple):
 
     def with_reasons(self, *reasons: Finding) -> Verdict:
         order = list(Severity)
-        every = sorted(dict.fromkeys((*self.reasons, *reasons)), key=lambda each: order.index(each.severity))
+        every = sorted(
+            dict.fromkeys((*self.reasons, *reasons)), key=lambda finding: order.index(finding.severity)
+        )
         outcome = {Severity.ERROR: INCOMPATIBLE, Severity.DOUBT: UNPROVEN}.get(every[0].severity, COMPATIBLE)
         return self._replace(reasons=tuple(every), verdict=outcome)
 

@@ -63,7 +63,7 @@ class Locked(NamedTuple):
     def is_for_another_system(self, platform: Platform) -> bool:
         """Whether it has only wheels, and none for this system and architecture, whatever the Python."""
         files = self.files or ()
-        return self.is_certain and bool(files) and not any(suits(each.filename, platform) for each in files)
+        return self.is_certain and bool(files) and not any(suits(file.filename, platform) for file in files)
 
 
 class Choices(NamedTuple):

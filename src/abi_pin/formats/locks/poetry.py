@@ -85,9 +85,9 @@ class PoetryLock(Lock):
     def _without_markers(self, entries: list[Document], platform: Platform) -> list[Locked]:
         python = platform.python
         usable = (
-            each for each in entries if admits_python(_as_specifier(each.get("python-versions")), python)
+            entry for entry in entries if admits_python(_as_specifier(entry.get("python-versions")), python)
         )
-        packages = [self._package(each, ())._replace(is_certain=False) for each in usable]
+        packages = [self._package(entry, ())._replace(is_certain=False) for entry in usable]
         if name := repeated(packages):
             raise InputError(
                 f"{self.path} has several versions of {name}, and only Poetry 2 writes which is for here",
@@ -98,10 +98,10 @@ class PoetryLock(Lock):
     def _package(self, entry: Document, options: tuple[str, ...]) -> Locked:
         source = entry.get("source", {})
         stated = entry.get("files") or self.document["metadata"].get("files", {}).get(entry["name"], [])
-        files = [LockedFile(each["file"], None, known_hashes([each.get("hash", "")])) for each in stated]
+        files = [LockedFile(file["file"], None, known_hashes([file.get("hash", "")])) for file in stated]
         index = name = None
         if source.get("type") in ("url", "file"):
-            files = [file_at(self.address(source.get("url", "")), (each.get("hash", "") for each in stated))]
+            files = [file_at(self.address(source.get("url", "")), (file.get("hash", "") for file in stated))]
         elif source.get("type") == "legacy":
             name = source.get("reference", "")
             index = _with_login(source.get("url", ""), name)

@@ -58,7 +58,7 @@ class PyLock(Lock):
     def _package(self, entry: Document) -> Locked:
         stated = [*entry.get("wheels", ()), *(entry[key] for key in ("sdist", "archive") if key in entry)]
         files = None if "vcs" in entry or "directory" in entry else tuple(map(self._file, stated))
-        dependencies = tuple(normalize(each.get("name", "")) for each in entry.get("dependencies", ()))
+        dependencies = tuple(normalize(edge.get("name", "")) for edge in entry.get("dependencies", ()))
         return self.package(
             entry, files=files, index_url=entry.get("index"), dependencies=dependencies or None
         )

@@ -74,7 +74,9 @@ def of_project(
         try:
             selection = solved(label)
             allowed = (
-                other for other in bringing if not any({label, other} <= each for each in project.conflicts)
+                other
+                for other in bringing
+                if not any({label, other} <= conflict for conflict in project.conflicts)
             )
             if not _has_framework(package.name for package in selection.packages):
                 selection = next((solved(label, other) for other in allowed if other != label), selection)

@@ -72,7 +72,7 @@ class UvLock(Lock):
         if self._by_name and not self._projects and not self._manifest:
             raise self.invalid("it lacks the project itself")
         self._root = next((entry["name"] for entry in self._projects if _is_root(entry)), None)
-        self._conflicts = [list(map(_list_of, each)) for each in document.get("conflicts", ())]
+        self._conflicts = [list(map(_list_of, conflict)) for conflict in document.get("conflicts", ())]
         origins = (*(origin for origin, _ in self._lists()), *itertools.chain(*self._conflicts))
         self._labels = {self._label(origin): origin for origin in origins}
         self._packages: dict[int, Locked] = {}
@@ -95,7 +95,9 @@ class UvLock(Lock):
         taken = [self._labels[label] for label in chosen if label in self._labels]
         contested = {origin for conflict in self._conflicts for origin in conflict}
         # An extra comes with its project, unless that conflicts with something and was not chosen.
-        taken = [each for each in taken if _List(each.project) not in contested - set(taken)]
+        taken = [
+            chosen_list for chosen_list in taken if _List(chosen_list.project) not in contested - set(taken)
+        ]
         while True:
             packages, entered = self._reached(platform, taken, contested)
             if not (implied := [origin for origin in entered if origin in contested and origin not in taken]):
@@ -148,11 +150,13 @@ class UvLock(Lock):
             for extra in ("", *edge.get("extra", ()), *edge.get("extras", ())):
                 if extra not in extras.setdefault(id(entry), set()):
                     extras[id(entry)].add(extra)
-                    pending += [(origin, each) for each in _edges(entry, extra)]
+                    pending += [(origin, edge) for edge in _edges(entry, extra)]
                     entered.append(_List(entry["name"], "extra" if extra else "project", extra))
         for key, package in found.items():
             extras[key] |= self._extras_asked_of(package.name)
-        return [each._replace(extras=frozenset(extras[key] - {""})) for key, each in found.items()], entered
+        return [
+            package._replace(extras=frozenset(extras[key] - {""})) for key, package in found.items()
+        ], entered
 
     def _extras_asked_of(self, name: str) -> set[str]:
         """No edge has an extra that the locked release lacks, and another release may have it."""
@@ -160,7 +164,7 @@ class UvLock(Lock):
         for metadata in (project.get("metadata", {}) for project in self._projects):
             for listed in (metadata.get("requires-dist", []), *metadata.get("requires-dev", {}).values()):
                 asked |= {
-                    extra for each in listed if each["name"] == name for extra in each.get("extras", ())
+                    extra for edge in listed if edge["name"] == name for extra in edge.get("extras", ())
                 }
         return asked
 
@@ -179,12 +183,12 @@ class UvLock(Lock):
         """An edge states a version and a source only where the name alone would not do."""
         entries = self._by_name.get(edge["name"], [])
         for key in ("version", "source"):
-            entries = [each for each in entries if key not in edge or each.get(key) == edge[key]]
+            entries = [entry for entry in entries if key not in edge or entry.get(key) == edge[key]]
         if len(entries) > 1:
             entries = [
-                each
-                for each in entries
-                if any(self.holds(marker, platform, chosen) for marker in each.get("resolution-markers", ()))
+                entry
+                for entry in entries
+                if any(self.holds(marker, platform, chosen) for marker in entry.get("resolution-markers", ()))
             ]
         if not entries:
             raise self.invalid(f"it requires {edge['name'][:80]}, and does not lock it")
@@ -195,7 +199,7 @@ class UvLock(Lock):
         registry = source.get("registry")
         index = self.address(registry) if registry else None
         stated = [*entry.get("wheels", ()), *([entry["sdist"]] if "sdist" in entry else ())]
-        files = tuple(self._file(each, source) for each in stated)
+        files = tuple(self._file(file, source) for file in stated)
         dependencies = tuple(edge["name"] for edge in entry.get("dependencies", ()))
         return self.package(
             entry,
@@ -203,7 +207,7 @@ class UvLock(Lock):
             index_url=index,
             dependencies=dependencies,
             is_overridden=any(
-                each.get("name") == entry["name"] for each in self._manifest.get("overrides", ())
+                override.get("name") == entry["name"] for override in self._manifest.get("overrides", ())
             ),
         )
 
@@ -216,19 +220,21 @@ class UvLock(Lock):
 
     def _options(self, home: _List) -> tuple[str, ...]:
         flag = {"extra": "--optional", "group": "--group"}.get(home.kind)
-        is_member = any(each["name"] == home.project and not _is_root(each) for each in self._projects)
+        is_member = any(
+            project["name"] == home.project and not _is_root(project) for project in self._projects
+        )
         return (*((flag, home.name) if flag else ()), *(("--package", home.project) if is_member else ()))
 
     def _stated(self, home: _List, name: str, platform: Platform) -> str:
         """`uv add` replaces a requirement only if it is given the same marker."""
-        project: Document = next((each for each in self._projects if each["name"] == home.project), {})
+        project: Document = next((entry for entry in self._projects if entry["name"] == home.project), {})
         metadata = project.get("metadata", {})
         listed = metadata.get("requires-dist", [])
         if home.kind == "group":
             listed = metadata.get("requires-dev", {}).get(home.name, [])
-        for each in listed:
-            marker = each.get("marker", "")
-            if each["name"] != name or ("extra ==" in marker) != (home.kind == "extra"):
+        for edge in listed:
+            marker = edge.get("marker", "")
+            if edge["name"] != name or ("extra ==" in marker) != (home.kind == "extra"):
                 continue
             if self.holds(marker, platform, [home.name]):
                 own = re.sub(r"( and )?extra == '[\w.-]+'", "", marker)

@@ -30,8 +30,8 @@ def write_packages(channel: Path, upstream: Solver) -> list[Path]:
             name = MatchSpec.parse(spec).name
             # conda does not equate "-" and "_", and sets some Python packages apart by a prefix.
             spellings = dict.fromkeys([spec, spec.replace(name, name.replace("-", "_"), 1), f"python-{spec}"])
-            found = next((each for each in spellings if upstream.matching([each])), None)
-            if found is None and all(each.name != name for each in wheels):
+            found = next((spelling for spelling in spellings if upstream.matching([spelling])), None)
+            if found is None and all(other.name != name for other in wheels):
                 wheels.append(installed_wheel(name))
             depends.append(found or spec)
         written.append(write_package(wheel, channel, depends))

@@ -75,9 +75,9 @@ class Channel:
         sources, results = as_if_tracked(source_files(project)), list[Result]()
         for roles in _ORDER:
             tasks = [
-                Task(each.name, " ".join(each.specs), partial(self._make, project, each, sources))
-                for each in builds
-                if each.role in roles
+                Task(build.name, " ".join(build.specs), partial(self._make, project, build, sources))
+                for build in builds
+                if build.role in roles
             ]
             results += run_tasks(tasks, jobs)
             if any(result.error for result in results):
@@ -104,10 +104,10 @@ class Channel:
         inputs = {f"recipe/{name}": text.encode() for name, text in texts.items()}
         inputs |= {f"source/{name}": data for name, data in sources.items()}
         inputs[".git"] = b""  # They are chosen already, whatever a checkout around the cache ignores.
-        shipped: object = [each.sources_sha256 for each in build.components]
+        shipped: object = [component.sources_sha256 for component in build.components]
         if build.role in ("base", "whole"):
             shipped = sources, sorted(carried_loader.files(project).items())
-        settings = [(each.cuda_archs, each.variables) for each in build.components]
+        settings = [(component.cuda_archs, component.variables) for component in build.components]
         described = repr([__version__, texts, shipped, self._upstream, settings])
         key = hashlib.sha256(described.encode()).hexdigest()[:16]
         name = f"{build.name}-{project.version}-{build.string(project)}.conda"
@@ -171,13 +171,13 @@ def _index(channel: Path) -> None:
 
 
 def _wanted(project: Project, asked: Sequence[str]) -> list[Build]:
-    wanted = {each.name for each in project.wanted(asked)}
+    wanted = {component.name for component in project.wanted(asked)}
     builds = [
         build
         for build in plan.builds(project)
-        if build.role in ("base", "part") or any(each.name in wanted for each in build.components)
+        if build.role in ("base", "part") or any(component.name in wanted for component in build.components)
     ]
-    for name in set(asked).difference(each.name for build in builds for each in build.components):
+    for name in set(asked).difference(component.name for build in builds for component in build.components):
         raise InputError(f"{name} was asked for, but it has no conda build: give it a matrix")
     if not any(build.name == normalize(project.name) for build in builds):
         raise InputError(f"{project.name} has no conda build: give its component a matrix")

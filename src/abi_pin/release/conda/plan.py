@@ -58,7 +58,7 @@ class Build(NamedTuple):
 
     @property
     def needs_cuda(self) -> bool:
-        return any(each.accelerator == "cuda" for each in self.components)
+        return any(component.accelerator == "cuda" for component in self.components)
 
     def number(self, project: Project) -> int:
         """The solver prefers the higher, and takes a CUDA build only where there is a driver."""
@@ -76,7 +76,7 @@ def builds(project: Project) -> list[Build]:
     """Every build, each after those that it requires."""
     found = list(_for_each_python(project, project.whole) if project.whole else _base_and_variants(project))
     ids = [build.id for build in found]
-    if twice := next((each for each in ids if ids.count(each) > 1), None):
+    if twice := next((name for name in ids if ids.count(name) > 1), None):
         raise InputError(f"two entries of the matrix are both the conda build {twice}: set conda-matrix")
     return found
 
@@ -91,15 +91,15 @@ def _for_each_python(project: Project, component: Component) -> Iterator[Build]:
 
 def _base_and_variants(project: Project) -> Iterator[Build]:
     name = normalize(project.name)
-    in_base = [each for each in project.wanted() if each.extra is None]
-    for component in (each for each in in_base if each.framework):
+    in_base = [component for component in project.wanted() if component.extra is None]
+    for component in (component for component in in_base if component.framework):
         for build in _lines(normalize(f"{name}-{component.name}"), "part", [component]):
             # A CPU and a CUDA build of one line lie side by side too.
             line = build.line if "--accelerator" in build.options else build.line.rpartition("_")[0]
             yield build._replace(name=normalize(f"{build.name}-{line}"), constraints=())
-    yield Build(name, "", "base", [each for each in in_base if not each.framework])
+    yield Build(name, "", "base", [component for component in in_base if not component.framework])
     for extra in project.extras:
-        own = [each for each in project.components.values() if each.extra == extra]
+        own = [component for component in project.components.values() if component.extra == extra]
         yield from _lines(normalize(f"{name}-{extra}"), "variant", own)
 
 
@@ -107,7 +107,9 @@ def components_of(project: Project, name: str) -> Sequence[Component]:
     """What the package `name` holds, whichever line it is built for."""
     components = project.components.values()
     if own := [
-        each for each in components if each.extra and normalize(f"{project.name}-{each.extra}") == name
+        component
+        for component in components
+        if component.extra and normalize(f"{project.name}-{component.extra}") == name
     ]:
         return own
     if project.whole and name == normalize(project.name):
@@ -128,10 +130,12 @@ def for_environments(project: Project, environments: Sequence[Environment], with
                 f"{environment.prefix} has no framework from conda, so it calls for no conda package"
             )
         abis += own
-    components = {name: _with_lines(each, abis, with_matrix) for name, each in project.components.items()}
+    components = {
+        name: _with_lines(component, abis, with_matrix) for name, component in project.components.items()
+    }
     pythons = list(project.pythons)
     if project.whole:
-        versions = [minor_series(each.platform.python) for each in environments]
+        versions = [minor_series(environment.platform.python) for environment in environments]
         pythons = pythons + versions if with_matrix else versions
     return project._replace(components=components, pythons=list(dict.fromkeys(pythons)))
 
@@ -141,14 +145,14 @@ def _with_lines(component: Component, abis: Sequence[ABI], with_matrix: bool) ->
         return component
     listed = _entries(component, frameworks.get(component.framework))
     entries = list(listed) if with_matrix else []
-    for abi in (each for each in abis if each.name == component.framework):
+    for abi in (build for build in abis if build.name == component.framework):
         specs = [f"{_conda_name(abi.distribution)} {minor_series(abi.version)}.*"]
         accelerator = "cpu"
         if component.runtime_on(abi) != "cpu" or component.accelerator == "cuda":
             accelerator = "cuda"
         if accelerator == "cuda" and abi.accelerator.startswith("cuda"):
             specs.append(f"{_CUDA} {abi.accelerator.removeprefix('cuda')}.*")
-        same = [each for each in listed if (each.specs[0], each.accelerator) == (specs[0], accelerator)]
+        same = [entry for entry in listed if (entry.specs[0], entry.accelerator) == (specs[0], accelerator)]
         entry = Entry(specs, same[0].key if same else "", accelerator)
         if not (with_matrix and same) and entry not in entries:
             entries.append(entry)
@@ -159,21 +163,28 @@ def run_requirements(project: Project, build: Build) -> list[str]:
     """What the project itself requires, by conda's names. The frameworks are not among them."""
     metadata = declared_metadata(project)
     own = project.conda_requires
-    found = specs_for(metadata.dependencies) if own is None else [plain_form(each) for each in own]
+    found = specs_for(metadata.dependencies) if own is None else [plain_form(line) for line in own]
     if build.role == "variant":
         found += specs_for(metadata.optional_dependencies.get(build.components[0].extra or "", ()))
-    skipped = {name for each in frameworks.every() if each.is_never_installed for name in each.conda_packages}
+    skipped = {
+        name
+        for framework in frameworks.every()
+        if framework.is_never_installed
+        for name in framework.conda_packages
+    }
     return [spec for spec in dict.fromkeys(found) if MatchSpec.parse(spec).name not in skipped]
 
 
 def specs_for(requirements: Iterable[Requirement]) -> list[str]:
     """conda has no markers, so a requirement counts if it applies to any Python on Linux."""
     return [
-        f"{_conda_name(each.name)} {each.specifier}".strip()
-        for each in requirements
-        if each.marker is None
+        f"{_conda_name(requirement.name)} {requirement.specifier}".strip()
+        for requirement in requirements
+        if requirement.marker is None
         or any(
-            each.marker.evaluate({"python_version": python, "python_full_version": python, "extra": ""})
+            requirement.marker.evaluate(
+                {"python_version": python, "python_full_version": python, "extra": ""}
+            )
             for python in _PYTHONS
         )
     ]
@@ -187,8 +198,8 @@ def _conda_name(distribution: str) -> str:
 
 
 def _lines(name: str, role: str, components: Sequence[Component]) -> Iterator[Build]:
-    linking = [each for each in components if each.framework]
-    if len({each.framework for each in linking}) > 1:
+    linking = [component for component in components if component.framework]
+    if len({component.framework for component in linking}) > 1:
         raise InputError(f"the conda package {name} would need two frameworks: give each its own extra")
     if not linking:
         yield Build(name, "generic", role, components)
@@ -218,11 +229,11 @@ def _lines(name: str, role: str, components: Sequence[Component]) -> Iterator[Bu
 
 def as_built(components: Sequence[Component], key: str, accelerator: str | None) -> list[Component]:
     """The matrix of a package is that of its first component with a framework. Those with `auto` follow."""
-    first = next((each for each in components if each.framework), None)
+    first = next((component for component in components if component.framework), None)
     found = []
-    for each in components:
-        follows = each is first or each.accelerator == AUTO
-        own = each.for_entry(key) if each is first else each
+    for component in components:
+        follows = component is first or component.accelerator == AUTO
+        own = component.for_entry(key) if component is first else component
         found.append(own.needing(accelerator) if accelerator and follows else own)
     return found
 
@@ -265,10 +276,14 @@ def _from_wheel_matrix(component: Component, framework: Framework) -> list[Entry
     """conda has a CPU and a CUDA build of each version, so `auto` calls for both."""
     derived: dict[tuple[str, ...], Entry] = {}
     for at, entry in enumerate(component.matrix):
-        own = [each for each in requirements_of(entry) if framework.owns_distribution(normalize(each.name))]
+        own = [
+            requirement
+            for requirement in requirements_of(entry)
+            if framework.owns_distribution(normalize(requirement.name))
+        ]
         if not own:
             continue
-        pin = next((each.version for each in own[0].specifier if each.operator in ("==", "~=")), "")
+        pin = next((clause.version for clause in own[0].specifier if clause.operator in ("==", "~=")), "")
         spec = _conda_name(own[0].name) + (f" {minor_series(pin)}.*" if pin else "")
         key, flavour = f"matrix.{at}", pin.partition("+")[2]
         accelerators = [component.for_entry(key).accelerator]

@@ -80,9 +80,13 @@ def _names(specs: Sequence[str]) -> list[str]:
 def _cuda_packages(build: Build) -> list[str]:
     """They go in the host prefix, which then is one toolkit. The runtime's run export pins CUDA's major."""
     found = []
-    for each in (each for each in build.components if each.accelerator == "cuda"):
-        found += ["cuda-cudart-dev", "cuda-nvcc-impl" if has_cuda(each.files) else "cuda-crt", "cuda-cccl"]
-        found += frameworks.get(each.framework).conda_cuda_headers if each.framework else ()
+    for component in (component for component in build.components if component.accelerator == "cuda"):
+        found += [
+            "cuda-cudart-dev",
+            "cuda-nvcc-impl" if has_cuda(component.files) else "cuda-crt",
+            "cuda-cccl",
+        ]
+        found += frameworks.get(component.framework).conda_cuda_headers if component.framework else ()
     return found
 
 
@@ -170,18 +174,18 @@ def _script(build: Build, source: str) -> list[str]:
 
 def _first_lines(parts: list[Build]) -> list[Build]:
     """One line of each component, since the lines of one exclude each other."""
-    return list({each.components[0].name: each for each in reversed(parts)}.values())[::-1]
+    return list({part.components[0].name: part for part in reversed(parts)}.values())[::-1]
 
 
 def _smoke_tests(project: Project, build: Build) -> dict[str, str]:
     if build.role == "part":  # It is tested as it is built. Its package is of no use without the base.
         return {}
-    parts = [each for each in plan.builds(project) if each.role == "part" and build.role == "base"]
+    parts = [other for other in plan.builds(project) if other.role == "part" and build.role == "base"]
     return {
-        f"smoke_{each.name}.py": f"{HEADER}# ruff: noqa\n# fmt: off\n{code.strip()}\n"
-        for each in (*build.components, *(part.components[0] for part in _first_lines(parts)))
+        f"smoke_{component.name}.py": f"{HEADER}# ruff: noqa\n# fmt: off\n{code.strip()}\n"
+        for component in (*build.components, *(part.components[0] for part in _first_lines(parts)))
         # With no smoke test it may need a GPU, and the link check as it is built must do.
-        if (code := each.smoke_test)
+        if (code := component.smoke_test)
     }
 
 
@@ -191,7 +195,10 @@ def _test_commands(project: Project, build: Build, tests: list[str]) -> list[str
     imported = [f"python -c 'import {project.package}'"] if build.role in ("base", "whole") else []
     return [
         *present,
-        *(f"{_OWN_HOME} ABI_PIN_NO_BUILD=1 {each}" for each in (*imported, *(f"python {t}" for t in tests))),
+        *(
+            f"{_OWN_HOME} ABI_PIN_NO_BUILD=1 {command}"
+            for command in (*imported, *(f"python {t}" for t in tests))
+        ),
     ]
 
 
@@ -203,7 +210,7 @@ def _scripts(project: Project, build: Build) -> list[str]:
 def _about(project: Project, build: Build, link_keys: Sequence[str]) -> dict[str, object]:
     metadata = declared_metadata(project)
     summary = metadata.description if build.role in ("base", "whole") else None
-    names = " and ".join(each.name for each in build.components)
+    names = " and ".join(component.name for component in build.components)
     about: dict[str, object] = {
         "summary": _plain(summary or (f"The {names} component of {project.name}" if names else project.name)),
         "license": _plain(metadata.license) if isinstance(metadata.license, str) else None,
@@ -222,13 +229,13 @@ def _plain(text: str) -> str:
 
 def _yaml(value: Any, indent: str = "") -> Iterator[str]:
     """Block style, with every string quoted and every empty value left out."""
-    entries = value.items() if isinstance(value, Mapping) else ((None, each) for each in value)
-    for key, each in entries:
-        if each is None:
+    entries = value.items() if isinstance(value, Mapping) else ((None, item) for item in value)
+    for key, item in entries:
+        if item is None:
             continue
-        if isinstance(each, str | int):
-            yield f"{indent}{f'{key}:' if key else '-'} {json.dumps(each, ensure_ascii=False)}\n"
-        elif lines := list(_yaml(each, indent + "  ")):
+        if isinstance(item, str | int):
+            yield f"{indent}{f'{key}:' if key else '-'} {json.dumps(item, ensure_ascii=False)}\n"
+        elif lines := list(_yaml(item, indent + "  ")):
             yield from (
                 [f"{indent}{key}:\n", *lines] if key else [f"{indent}- {lines[0].lstrip()}", *lines[1:]]
             )

@@ -56,12 +56,12 @@ class Solver:
         """With `cuda`, as on a machine that has a driver."""
         import rattler
 
-        virtual = [each.into_generic() for each in rattler.VirtualPackage.detect()]
-        if cuda and not any(each.name.normalized == "__cuda" for each in virtual):
+        virtual = [package.into_generic() for package in rattler.VirtualPackage.detect()]
+        if cuda and not any(package.name.normalized == "__cuda" for package in virtual):
             driver = rattler.VirtualPackage.detect(
                 rattler.VirtualPackageOverrides(cuda=rattler.Override.string("999"))
             )
-            virtual = [each.into_generic() for each in driver]
+            virtual = [package.into_generic() for package in driver]
         return self._wait(rattler.solve(self._channels, specs, self._gateway, virtual_packages=virtual))
 
     def matching(self, specs: Sequence[str], subdirs: Iterable[str] = ()) -> list[RepoDataRecord]:
