@@ -108,8 +108,9 @@ def _protect(
     records, present = os.path.join(environment.prefix, "conda-meta"), environment.conda_packages
     written = [os.path.join(records, name) for name in list_folder(records) if name != "pinned"]
     written += [os.path.join(records, f"{file.name}-{file.version}-{file.build}.json") for file in linked]
-    for paths in sources.conda_packages().channels.paths(linked).values() if linked else ():
-        written += [place_of(path, environment) for path in paths]
+    if linked:
+        for paths in sources.conda_packages().channels.paths(linked).values():
+            written += [place_of(path, environment) for path in paths]
     going = [path for name in unlinked if name in present for path in installed_files(environment, name)]
     changes.journal.protect((), (), written, going, [f"{file.name} {file.version}" for file in linked])
 

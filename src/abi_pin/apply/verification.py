@@ -79,7 +79,9 @@ class ImportTest(NamedTuple):
 
     def require_working_frameworks(self, world: World) -> None:
         """Where the framework itself does not import, no release of anything that uses it will."""
-        for abi in () if self.is_skipped else world.target.imported_abis:
+        if self.is_skipped:
+            return
+        for abi in world.target.imported_abis:
             failure = self.importer(world).failure(importing([frameworks.get(abi.name).module or abi.name]))
             if failure and failure.is_error:
                 problem = (

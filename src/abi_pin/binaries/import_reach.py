@@ -86,10 +86,11 @@ class ImportReach:
         """
         found = {}
         for root, folder in sorted({(root, name.rpartition(".")[0]) for root, name in self._places}):
-            for name in _with_parents(folder) if folder else ():
-                if self._read(root, name, True) is not None:
-                    found[name] = root
-                    break
+            if folder:
+                for name in _with_parents(folder):
+                    if self._read(root, name, True) is not None:
+                        found[name] = root
+                        break
         return found
 
     @cached_property

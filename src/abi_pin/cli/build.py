@@ -72,8 +72,9 @@ def command(source: str, only_list: bool, only_entries: bool, as_json: bool, **f
         for other in errors[1:]:
             output.error(other, as_json=False)
         raise errors[0]
-    for refusal in () if options.entry else refusals_of_pypi(options.out):
-        output.note(f"warning: {refusal}")
+    if not options.entry:
+        for refusal in refusals_of_pypi(options.out):
+            output.note(f"warning: {refusal}")
     if as_json:
         output.emit_json(release.to_json())
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -14,13 +13,14 @@ from abi_pin.cli.options import machine_options, place_options
 from abi_pin.commands import environments
 from abi_pin.core import home
 from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.files import require_place_for_file
 from abi_pin.core.inert import inert, quoted
 from abi_pin.core.platform import WINDOWS, this_platform
 from abi_pin.database import catalog, local
 from abi_pin.database.record import Record
 
 if TYPE_CHECKING:
-    pass
+    from abi_pin.commands.symbol_search import Export
 
 _SHOWN = 10
 _against_option = click.option(
@@ -126,18 +126,23 @@ def which(symbol: str, against: tuple[str, ...], as_json: bool) -> int:
         symbols = [{**found._asdict(), "builds": [record.id for record in found.builds]} for found in exports]
         builds = [record.to_json() for record in records if record.id in exporting]
         output.emit_json({"builds": builds, "symbols": symbols})
-    elif not exports:
+    else:
+        _render_exports(symbol, exports)
+    return 0 if exports else 1
+
+
+def _render_exports(symbol: str, exports: Sequence[Export]) -> None:
+    if not exports:
         output.say(f"No recorded build exports {symbol}")
-    for export in () if as_json else exports[:_SHOWN]:
+    for export in exports[:_SHOWN]:
         output.say(inert(export.demangled), bold=True)
         if export.symbol != export.demangled:
             output.detail(quoted(export.symbol))
         for kind in dict.fromkeys((record.name, record.origin) for record in export.builds):
             versions = (record.version for record in export.builds if (record.name, record.origin) == kind)
             output.say("  {} ({}): {}".format(*kind, ", ".join(dict.fromkeys(versions))))
-    if len(exports) > _SHOWN and not as_json:
+    if len(exports) > _SHOWN:
         output.say(f"And {len(exports) - _SHOWN:,} more of that name; --json lists all.")
-    return 0 if exports else 1
 
 
 @command.command("diff")
@@ -352,8 +357,7 @@ def _selected(specs: Sequence[str]) -> list[Record]:
 
 
 def _write(path: str, content: bytes) -> None:
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-        raise InputError(f"cannot write {path}: it is a folder, or is in one that does not exist")
+    require_place_for_file(path)
     home.write_atomically(path, content)
     output.note(f"Wrote {path}")
 
@@ -366,9 +370,10 @@ def _report_added(added: Sequence[tuple[Record, bool]], as_json: bool, **more: i
     if as_json:
         builds = [{**record.to_json(), "added": is_new} for record, is_new in added]
         output.emit_json({"builds": builds, **more})
-    for record, is_new in () if as_json else added:
-        count = record.build["exported_symbols"]
-        output.say(f"{'Added' if is_new else 'Already known:'} {record.id} ({count:,} exports)")
+    else:
+        for record, is_new in added:
+            count = record.build["exported_symbols"]
+            output.say(f"{'Added' if is_new else 'Already known:'} {record.id} ({count:,} exports)")
     return 0
 
 

@@ -42,8 +42,10 @@ class Arguments(NamedTuple):
                 found.projects.append(argument)
             else:
                 found._list_for(argument).append(argument)
+        if not found.requirements:
+            return found
         is_whole = any(frameworks.of_distribution(name_in(line)) for line in found.requirements)
-        for argument in list(found.packages) if found.requirements else ():
+        for argument in list(found.packages):
             if not re.fullmatch(_NAME, argument) or os.path.exists(argument) or argument.endswith(_FILES):
                 continue
             if is_whole or normalize(argument) not in environment.distributions:

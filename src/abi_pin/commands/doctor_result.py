@@ -134,9 +134,11 @@ def outline(problems: Iterable[Finding], world: World) -> tuple[PlanRow, ...]:
 def _choices(found: Examination, world: World) -> Iterator[Finding]:
     """Yield one for each installed framework that does not fit the GPU or the driver."""
     misfits = {problem.subject for problem in found.problems if Fact.OF_FRAMEWORK in problem.facts}
-    for abi in world.target.imported_abis if misfits and not world.stand_ins else ():
-        from abi_pin.commands.next_steps import choice_for_gpu
+    if not misfits or world.stand_ins:
+        return
+    from abi_pin.commands.next_steps import choice_for_gpu
 
+    for abi in world.target.imported_abis:
         if command := abi.distribution in misfits and choice_for_gpu(abi, world):
             choice = Finding.error(Kind.EXCLUDED, f"Another build of {abi.name} would run")
             yield choice._replace(fix=command).about(abi.distribution)

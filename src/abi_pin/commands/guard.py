@@ -15,7 +15,7 @@ from abi_pin.core import frameworks, home
 from abi_pin.core.commands import Commands, command_line
 from abi_pin.core.environment import Environment, normalize
 from abi_pin.core.errors import AbiPinError, InputError
-from abi_pin.core.files import read_text
+from abi_pin.core.files import read_text, require_place_for_file
 from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.problems import Finding, Kind
 from abi_pin.core.processes import Progress
@@ -83,8 +83,8 @@ def guard(
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
             raise InputError(f"guard takes the names of projects, with no version or path, not {name!r}")
-    if out and (os.path.isdir(out) or not os.path.isdir(os.path.dirname(os.path.abspath(out)))):
-        raise InputError(f"cannot write {out}: it is a folder, or is in one that does not exist")
+    if out:
+        require_place_for_file(out)
     names = [name for name in map(normalize, names) if not frameworks.never_installed(name)]
     with ExitStack() as cleanup:
         if out is None:

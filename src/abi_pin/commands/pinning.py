@@ -28,8 +28,9 @@ from abi_pin.solve.sources import Sources
 
 def write_pins(path: str, plan: Plan, world: World, sources: Sources, *, is_done: bool) -> None:
     """If the plan `is_done`, `world` is what it has made."""
-    for change in () if is_done else plan.changes:
-        _require_hashable(change, path, world, sources)
+    if not is_done:
+        for change in plan.changes:
+            _require_hashable(change, path, world, sources)
     chosen, world = _chosen(plan, is_done), world if is_done else world.after(plan)
     own = [member for framework in frameworks.every() for member in world.members_of(framework)]
     entries, pinned = [], []

@@ -117,7 +117,9 @@ def lines_of(
 ) -> list[Listed]:
     """Return those of these lists. The rest of its workspace comes with all that conflicts with nothing."""
     lines = [project.line, *(line for label in labels for line in project.lines(label, platform))]
-    for member in project.with_workspace[1:] if with_workspace else ():
+    if not with_workspace:
+        return lines
+    for member in project.with_workspace[1:]:
         contested = set().union(*member.conflicts)
         for label in (label for label in member.lists if label in labels or label not in contested):
             lines += [member.line, *member.lines(label, platform)]

@@ -300,7 +300,7 @@ def _about(unmet: Unmet, detail: str, fix: str | None) -> Finding:
 def _frameworks_of(world: World) -> set[tuple[str, str, str]]:
     """Return those that are whole enough to be read."""
     found = set()
-    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
+    for framework in frameworks.every_never_installed():
         with suppress(ElfError):
             found |= {(abi.title, abi.label, abi.origin) for abi in world.target.abis(framework.name)}
     return found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from abi_pin.commands.resolutions import Resolutions
 from abi_pin.commands.resolve_result import ResolveResult
 from abi_pin.core.environment import Environment
 from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.files import require_place_for_file
 from abi_pin.core.problems import Verb
 from abi_pin.examine import worlds
 from abi_pin.indexes.configuration import settings_of
@@ -160,8 +160,8 @@ def _install(
 
 def _require_agreement(options: Options, environment: Environment) -> None:
     pin, channels = options.pin, options.choosing.channels
-    if pin and (os.path.isdir(pin) or not os.path.isdir(os.path.dirname(os.path.abspath(pin)))):
-        raise InputError(f"cannot write the pin file {pin}: it is a folder, or its folder does not exist")
+    if pin:
+        require_place_for_file(pin)
     if options.against and options.install:
         raise InputError(
             "--against names a build that is not installed, so it cannot go with --install. "

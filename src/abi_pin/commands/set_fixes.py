@@ -171,11 +171,11 @@ def _let_loose(plan: Plan, world: World) -> list[Member]:
     after, changed = world.after(plan), {change.name for change in plan.moves}
     leaving = [member for name, member in world.members.items() if name in changed]
     bounded = {}
-    for _, requirement in world.requirements(leaving, lambda _: False):
+    for _, requirement in world.requirements(leaving):
         member = world.members[normalize(requirement.name)]
         if requirement.specifier and admits(requirement, member.version) and member.name not in changed:
             bounded[member.name] = member
-    for _, requirement in after.requirements(after.members.values(), lambda _: False):
+    for _, requirement in after.requirements(after.members.values()):
         if is_exact(requirement.specifier):
             bounded.pop(normalize(requirement.name), None)
     stated = [

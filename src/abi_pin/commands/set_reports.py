@@ -211,7 +211,7 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
         )
         remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
         return with_fix(verdict, Speller(world.target).spell(remedy))
-    every = world.requirements(world.members.values(), lambda _: False)
+    every = world.requirements(world.members.values())
     demands = [
         (owner.name, requirement.specifier)
         for owner, requirement in every

@@ -66,12 +66,16 @@ class Wanted:
         return []
 
     def _expand(self, name: str, labels: Iterable[str]) -> list[Listed]:
+        if self._is_whole:
+            return []
         project, lines = self.projects[name], []
-        for label in () if self._is_whole else labels:
-            if (name, label) not in self._expanded and project.may_have(label):
+        for label in labels:
+            if (name, label) in self._expanded:
+                continue
+            if project.may_have(label):
                 self.unknown.append(f"{label} of {name}" if label else name)
                 self._add_source(name)
-            elif (name, label) not in self._expanded:
+            else:
                 lines += project.lines(label, self._platform)
             self._expanded.add((name, label))
         return lines

@@ -35,3 +35,8 @@ def list_folder(path: str) -> list[str]:
         return sorted(os.listdir(path))
     except OSError:
         return []
+
+
+def require_place_for_file(path: str) -> None:
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        raise InputError(f"cannot write {path}: it is a folder, or is in one that does not exist")

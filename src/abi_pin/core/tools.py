@@ -71,5 +71,5 @@ def channel_for(names: Iterable[str], environment: Environment) -> str:
 
 
 def conda_frameworks(environment: Environment) -> list[str]:
-    names = (framework.conda_packages[0] for framework in frameworks.every() if framework.is_never_installed)
+    names = (framework.conda_packages[0] for framework in frameworks.every_never_installed())
     return [name for name in names if name in environment.conda_packages]

@@ -169,9 +169,10 @@ def _parse(spec: str) -> tuple[str, str | None, str]:
     match = re.fullmatch(r"\s*([A-Za-z][\w.-]*)\s*([<>=!~][^@]*)?(?:@\s*(pip|conda))?\s*", spec)
     if match and (framework := frameworks.of_distribution(match[1])):
         return framework.name, match[3], match[2] or ""
-    for framework in frameworks.every() if match else ():
-        if match and match[1].lower() in framework.conda_packages:
-            return framework.name, match[3] or "conda", match[2] or ""
+    if match:
+        for framework in frameworks.every():
+            if match[1].lower() in framework.conda_packages:
+                return framework.name, match[3] or "conda", match[2] or ""
     raise InputError(
         f"{spec!r} names no build: write it as torch==2.7.1, or give an id", fix="abi-pin db list"
     )

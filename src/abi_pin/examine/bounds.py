@@ -48,22 +48,25 @@ class Bounds:
         """Return a guard. The `old` one's projects are read again only if `named`, or for a new build."""
         projects = sorted({*(old.projects if old else ()), *named})
         found = [bound for bound in self._of_environment() if bound.name not in projects]
-        for name in projects if self.abis else ():
-            if old and old.builds == self.builds and name not in named:
-                found += [bound for bound in old.bounds if bound.name == name]
-            elif wheels and (fits := known_releases.from_index(name, self.world, wheels)):
-                linked = {name for fit in fits if fit.verdict for name in fit.verdict.frameworks}
-                abi = next((abi for abi in self.abis if abi.name in linked), self.abis[0])
-                found.append(self._of_project(fits, abi, is_whole=False))
-            else:
-                self.unread.append(name)
+        if self.abis:
+            for name in projects:
+                if old and old.builds == self.builds and name not in named:
+                    found += [bound for bound in old.bounds if bound.name == name]
+                elif wheels and (fits := known_releases.from_index(name, self.world, wheels)):
+                    linked = {name for fit in fits if fit.verdict for name in fit.verdict.frameworks}
+                    abi = next((abi for abi in self.abis if abi.name in linked), self.abis[0])
+                    found.append(self._of_project(fits, abi, is_whole=False))
+                else:
+                    self.unread.append(name)
         return GuardFile([bound for bound in found if bound.specifier], self.builds, projects)
 
     def _of_environment(self) -> list[Bound]:
         """Return those of the frameworks, of what they pin, and of each extension whose records ship."""
         found = [*self._of_frameworks(), *self._of_requirements(), *self._of_binaries()]
         platform = self.world.platform
-        for abi in self.abis if platform.architecture in known_releases.ARCHITECTURES else ():
+        if platform.architecture not in known_releases.ARCHITECTURES:
+            return found
+        for abi in self.abis:
             for releases in known_releases.shipped(abi.name, platform).values():
                 fits = known_releases.fits(releases, self.world)
                 found += [self._of_project(fits, abi), *self._of_placeholders(fits)]
@@ -147,10 +150,11 @@ def _refusing(fits: Sequence[Fit], abi: ABI) -> Bound:
     name, oldest, newest = fits[0].release.name, fits[0], fits[-1]
     label = abi.version.partition("+")[2] if abi.origin == "pip" else ""
     # No constraint can exclude a version and admit it with a label, so only a pin will do.
-    for fit in filter(_is_for_another_flavour, reversed(fits)) if claims.read_accelerator(label) else ():
-        version = fit.release.version
-        reason = f"Only its +{label} build fits {abi.title}. Of the plain {version}: {fit.reason}"
-        return Bound(name, f"=={version}+{label}", reason)
+    if claims.read_accelerator(label):
+        for fit in filter(_is_for_another_flavour, reversed(fits)):
+            version = fit.release.version
+            reason = f"Only its +{label} build fits {abi.title}. Of the plain {version}: {fit.reason}"
+            return Bound(name, f"=={version}+{label}", reason)
     reason = f"No known release fits {abi.title}. Of {newest.release.version}: {newest.reason}"
     if newest.leaning < 0:
         return Bound(name, f">{newest.release.version}", reason)

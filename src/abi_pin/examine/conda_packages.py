@@ -40,13 +40,14 @@ class CondaPackages:
 
     def requires(self, member: Member) -> tuple[str, ...]:
         lines = []
-        for spec in self.specs(member.conda) if member.conda else ():
-            framework = frameworks.of_conda_package(spec.name)
-            is_own = framework is not None and framework is frameworks.never_installed(member.name)
-            is_tied = spec.name in TIED and member.state is State.LOCKED
-            if (is_tied or (framework and not is_own)) and not spec.text.endswith("<0.0a0"):
-                name = framework.distributions[0] if framework else spec.name
-                lines.append(f"{name}{spec.specifiers[0] if len(spec.specifiers) == 1 else ''}")
+        if member.conda:
+            for spec in self.specs(member.conda):
+                framework = frameworks.of_conda_package(spec.name)
+                is_own = framework is not None and framework is frameworks.never_installed(member.name)
+                is_tied = spec.name in TIED and member.state is State.LOCKED
+                if (is_tied or (framework and not is_own)) and not spec.text.endswith("<0.0a0"):
+                    name = framework.distributions[0] if framework else spec.name
+                    lines.append(f"{name}{spec.specifiers[0] if len(spec.specifiers) == 1 else ''}")
         return tuple(lines)
 
     def needs(self, member: Member) -> Package | None:

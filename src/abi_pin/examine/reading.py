@@ -146,14 +146,15 @@ class Wheels:
         if file.url:
             return file
         release = index.releases(member.name, is_needed=True).get(file.version)
-        for listed in release.files if release else ():
-            if listed.filename != file.filename:
-                continue
-            if file.sha256 and listed.sha256 not in (None, file.sha256):
-                raise InputError(
-                    f"the lock has another sha256 for {file.filename} than {printable(listed.page)} has"
-                )
-            return listed._replace(hashes=file.hashes or listed.hashes)
+        if release:
+            for listed in release.files:
+                if listed.filename != file.filename:
+                    continue
+                if file.sha256 and listed.sha256 not in (None, file.sha256):
+                    raise InputError(
+                        f"the lock has another sha256 for {file.filename} than {printable(listed.page)} has"
+                    )
+                return listed._replace(hashes=file.hashes or listed.hashes)
         places = ", ".join(index.places_for(member.name)) or "any place, since none is given"
         raise ExternalError(f"{file.filename} is not in {places}")
 

@@ -45,7 +45,7 @@ def with_any_patch(specifier: SpecifierSet) -> SpecifierSet:
 def refused_by_installers(member: Member, world: World) -> Iterator[Finding]:
     if world.basis is not Basis.REQUIREMENTS:
         return
-    stated = (requirement for _, requirement in world.requirements([member], lambda _: False))
+    stated = (requirement for _, requirement in world.requirements([member]))
     for requirement, other in excluding(stated, world):
         if other.name in world.overridden():
             continue

@@ -30,15 +30,16 @@ def shared_libraries(world: World) -> Iterator[Finding]:
             not member.is_skipped and not member.stands_in_for and member.name not in world.recorded_parts
         )
         package = member.outline() if is_read else None
-        for binary in package.binaries if package else ():
-            path = os.path.relpath(binary.location(world.environment), world.environment.site)
-            owner, theirs = owners.setdefault(path, (member, binary))
-            if (
-                owner != member
-                and path.partition("/")[0] not in STRAYS
-                and not _are_same(member, binary, theirs)
-            ):
-                shared.setdefault((owner, member), []).append(inert.quoted(path))
+        if package:
+            for binary in package.binaries:
+                path = os.path.relpath(binary.location(world.environment), world.environment.site)
+                owner, theirs = owners.setdefault(path, (member, binary))
+                if (
+                    owner != member
+                    and path.partition("/")[0] not in STRAYS
+                    and not _are_same(member, binary, theirs)
+                ):
+                    shared.setdefault((owner, member), []).append(inert.quoted(path))
     for (owner, member), paths in shared.items():
         detail = f"{owner.title} and {member.title} both own {listed(paths, 2)}, so one overwrites the other"
         yield Finding.error(Kind.DEPENDENCY_SKEW, inert.lines(detail, "Keep only one of them")).about(

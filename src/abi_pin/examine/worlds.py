@@ -103,7 +103,7 @@ def locked(
         member = Member(package.name, package.version or "", State.LOCKED, Declared(), wheels.chosen(package))
         members.append(member._replace(locked=package, is_skipped=package.name in skipped))
     world = World(wheels.environment, members, basis, overridden)
-    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
+    for framework in frameworks.every_never_installed():
         own = [
             part._replace(reader=wheels)
             for part in world.members_of(framework)

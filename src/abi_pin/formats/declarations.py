@@ -113,7 +113,9 @@ class Declarations:
     def workspace(self) -> Declarations:
         """The root of uv's workspace that it belongs to, or else itself."""
         here = Path(os.path.abspath(self.folder))
-        for parent in () if "workspace" in self._uv else here.parents:
+        if "workspace" in self._uv:
+            return self
+        for parent in here.parents:
             if "workspace" in read_text(str(parent / "pyproject.toml")):
                 root = Declarations(os.path.relpath(parent))
                 if str(here) in map(os.path.abspath, root._member_folders):

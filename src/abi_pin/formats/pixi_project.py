@@ -144,10 +144,12 @@ class PixiProject(NamedTuple):
                 if statement.table == "dependencies" and statement.name == pin.conda
             ]
             unstated = [Statement(pin.name, "", "", next(iter(self._features(pixi)), DEFAULT))]
-            for place in (own or wheels or unstated) if pin.conda and pin.version else ():
-                command("add", place, place.moved_to(pin))
-            for place in own if pin.version is None else ():
-                command("remove", place, pin.conda)
+            if pin.conda and pin.version:
+                for place in own or wheels or unstated:
+                    command("add", place, place.moved_to(pin))
+            if pin.version is None:
+                for place in own:
+                    command("remove", place, pin.conda)
             for place in wheels if pin.conda or pin.version is None else wheels or unstated:
                 is_own = place.table != "project" and place.target in (subdir, *[""] * (not is_shared))
                 if (pin.version is None and not pin.conda) or (pin.version and pin.conda and is_own):

@@ -92,9 +92,10 @@ def of_pixi(path: str, platform: Platform) -> list[CondaSet]:
 
 def of_project(project: PixiProject, platform: Platform) -> CondaSet:
     lock = project.files[1]
-    for found in of_pixi(lock, platform) if os.path.isfile(lock) else ():
-        if found.label == project.environment:
-            return found
+    if os.path.isfile(lock):
+        for found in of_pixi(lock, platform):
+            if found.label == project.environment:
+                return found
     raise InputError(
         f"{lock} has no environment {project.environment} for {platform.conda_subdir}", fix="pixi install"
     )
@@ -152,7 +153,9 @@ def read_environment(path: str) -> EnvironmentFile:
     def items(node: Node | None) -> Iterator[Node]:
         if node is not None and node.id != "sequence" and node.value not in ("", "null", "~"):
             raise InputError(f"{path}, line {node.start_mark.line + 1}: conda expects a list here")
-        for item in node.value if node is not None and node.id == "sequence" else ():
+        if node is None or node.id != "sequence":
+            return
+        for item in node.value:
             # mamba and conda-lock read such a comment as the platforms that a line is for.
             selector = re.search(r"#\s*\[([\w ]+)\]\s*$", lines[item.start_mark.line])
             if item.id != "scalar" or not selector or _selects(selector[1]):

@@ -75,8 +75,9 @@ def cached(key: str, filename: str, hashes: Hashes) -> str | None:
 
 def verify(path: str, hashes: Hashes) -> None:
     with open(path, "rb") as file:
-        for _ in verified(iter(lambda: file.read(1 << 20), b""), hashes, path) if hashes else ():
-            pass
+        if hashes:
+            for _ in verified(iter(lambda: file.read(1 << 20), b""), hashes, path):
+                pass
 
 
 def require_one_of(path: str, allowed: Hashes) -> None:

@@ -124,8 +124,10 @@ class Member(NamedTuple):
     @property
     def companions(self) -> dict[str, str]:
         """By name, the version of each of NVIDIA's wheels that its record holds."""
+        if not self.record:
+            return {}
         found = {}
-        for companion in self.record.contents["companions"] if self.record else ():
+        for companion in self.record.contents["companions"]:
             if companion["filename"].endswith(".whl"):
                 name, version = companion["filename"].split("-")[:2]
                 found[name.lower().replace("_", "-")] = version

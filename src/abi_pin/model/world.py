@@ -66,6 +66,9 @@ class World:
         package = member.needs() if is_installed else None
         return package.name if package and package.conda_style else None
 
+    def has_from_conda(self, framework: Framework) -> bool:
+        return any(abi.origin == "conda" for abi in self.target.abis(framework.name))
+
     def with_members(self, members: Iterable[Member], without: Collection[str] = ()) -> World:
         staying = (member for member in self.members.values() if member.name not in without)
         other = World(self.environment, (*staying, *members), self.basis, self.overridden)
@@ -77,9 +80,11 @@ class World:
 
         No installer notes which extras were asked for, and packages that are released together check that.
         """
+        if not self.is_environment:
+            return self
         versions = {name: self.members[name].version for name in names if name in self.members}
         owners = []
-        for owner in self.members.values() if self.is_environment else ():
+        for owner in self.members.values():
             lines = owner.requires if owner.version in versions.values() else ()
             pins = (line for line in lines if versions.get(required_name(line)) == owner.version)
             pattern = rf"== ?{re.escape(owner.version)}\)? ?; ?extra == .([\w.-]+).$"
@@ -132,7 +137,11 @@ class World:
         return self._targets[key]
 
     def requirements(
-        self, owners: Iterable[Member], follows: Callable[[Requirement], bool], *, of_absent: bool = False
+        self,
+        owners: Iterable[Member],
+        follows: Callable[[Requirement], bool] = lambda _: False,
+        *,
+        of_absent: bool = False,
     ) -> Iterator[tuple[Member, Requirement]]:
         """Yield each requirement after its owner, and go on to the members that `follows` admits.
 
@@ -161,7 +170,7 @@ class World:
 
     def users_of(self, names: Collection[str]) -> set[str]:
         """Return the members that require one of these, however indirectly."""
-        every = self.requirements(self.members.values(), lambda _: False)
+        every = self.requirements(self.members.values())
         edges = [(owner.name, normalize(requirement.name)) for owner, requirement in every]
         found = {owner for owner, name in edges if name in names}
         while more := {owner for owner, name in edges if name in found} - found:
@@ -196,9 +205,10 @@ class World:
                 origins.setdefault(name, f"{origins[owner.name]}'s {name}")
                 if requirement.specifier:
                     yield origins[owner.name], name, requirement.specifier
-            for abi in self.target.abis(framework.name)[:1] if framework.is_imported else ():
-                for name, bound in framework.unstated_bounds(abi).items():
-                    yield abi.title, name, SpecifierSet(bound)
+            if framework.is_imported:
+                for abi in self.target.abis(framework.name)[:1]:
+                    for name, bound in framework.unstated_bounds(abi).items():
+                        yield abi.title, name, SpecifierSet(bound)
 
     @cached_property
     def recorded_parts(self) -> frozenset[str]:

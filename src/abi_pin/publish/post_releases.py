@@ -64,8 +64,10 @@ def _against_wheel(
     published: Sequence[IndexFile],
     new: Sequence[IndexFile],
 ) -> Finding | None:
+    if not ours:
+        return None
     pythons = {tag.abi for file in (*published, *new) for tag in file.tags}
-    for python in sorted(pythons) if ours else ():
+    for python in sorted(pythons):
         rival = _taken(published, python, ours[0].machine)
         if rival is None or _taken(new, python, ours[0].machine) != item.file:
             continue

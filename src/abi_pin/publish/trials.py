@@ -233,10 +233,11 @@ def solve_channel(channels: Sequence[str], items: Sequence[Item], variants: Vari
             continue
         held = variants[item.file_name]
         specs = [f"{item.name} =={item.version} {item.record['build']}"]
-        for variant in held if len(held) == 1 else ():
-            if variant.framework and (framework := frameworks.get(variant.framework)).needs_evidence:
-                versions = f">={variant.series}" if variant.stable else f"{variant.series}.*"
-                specs.append(f"{framework.conda_packages[0]} {versions}")
+        if len(held) == 1:
+            for variant in held:
+                if variant.framework and (framework := frameworks.get(variant.framework)).needs_evidence:
+                    versions = f">={variant.series}" if variant.stable else f"{variant.series}.*"
+                    specs.append(f"{framework.conda_packages[0]} {versions}")
         try:
             solver.solve(specs, cuda=any(variant.accelerator != "cpu" for variant in held))
         except UnsolvableError as error:

@@ -176,9 +176,10 @@ def _from_matrix(project: Project, component: Component, scope: Scope, progress:
         # Every install gets a component with no extra, so its lines are fetched unasked, if that is quick.
         is_small = component.extra is None and not frameworks.get(component.framework).is_slow_to_fetch
         is_wanted = scope.matrix or (is_small and scope.provision)
-    for entry in on_each_python(project, [component]) if is_wanted else ():
-        if not _given_for(entry, scope):
-            yield _provisioned(project, entry, scope, progress)
+    if is_wanted:
+        for entry in on_each_python(project, [component]):
+            if not _given_for(entry, scope):
+                yield _provisioned(project, entry, scope, progress)
 
 
 def _for_one_entry(project: Project, scope: Scope, progress: Progress) -> list[Job]:

@@ -164,7 +164,9 @@ def _slim_wheels(index: Index, full: IndexFile, search: Search) -> list[IndexFil
     """Return those whose labels may fit, the best first. Beside two of its frameworks, none would do."""
     by_label = {file.label: file for file in index.labelled(full)}
     for_each_framework = []
-    for abi in search.world.target.every_abi if by_label else ():
+    if not by_label:
+        return []
+    for abi in search.world.target.every_abi:
         if own := [label for label in by_label if label.startswith(abi.name)]:
             stable = [
                 label

@@ -44,10 +44,10 @@ def blockers_of(
         if numbers(build.version) > chosen and not (build.file and build.file.version.is_prerelease):
             detail = refusal.detail if build.title in refusal.detail else f"{build.title}: {refusal.detail}"
             found[own.name] = Finding.error(refusal.kind, detail).about(own.name)
-    listing = None if candidates.search.is_condas(framework) else candidates.listing(own.name)
-    for version in listing.versions(own.requirement.specifier) if listing else ():
-        if version.release > chosen and (limit := candidates.search.objecting(own.name, version)):
-            found.setdefault(own.name, Finding.error(Kind.EXCLUDED, str(limit)).about(own.name))
+    if not world.has_from_conda(framework):
+        for version in candidates.listing(own.name).versions(own.requirement.specifier):
+            if version.release > chosen and (limit := candidates.search.objecting(own.name, version)):
+                found.setdefault(own.name, Finding.error(Kind.EXCLUDED, str(limit)).about(own.name))
     if newer and not found.keys() - {own.name}:  # Each would follow alone, and they conflict.
         for unmet in solve(world, goal._replace(wanted=[_exactly(newer[-1]), *others]), sources).unmet[:1]:
             for name in set(unmet.related) & world.members.keys() - {own.name} or [own.name]:

@@ -101,7 +101,9 @@ class ChannelBuilds:
     def _buildable_base(self) -> CondaFile | None:
         """Return the base package of an abi-pin project, which ships the sources to build a variant from."""
         request = self._request
-        for file in self._files(request.name) if self._search.goal.may_build and not request.project else ():
+        if not self._search.goal.may_build or request.project:
+            return None
+        for file in self._files(request.name):
             # Only the build strings that abi-pin's recipes give are worth a download.
             is_ours = re.fullmatch(r"(base|\w+_(cpu|cuda\d*)_py\d+)_\d+", file.build)
             if not is_ours or not admits(request.requirement, file.version) or self._excluded(file):

@@ -17,7 +17,7 @@ from abi_pin.core.inert import quoted
 from abi_pin.core.problems import Verb
 from abi_pin.examine.conda_packages import distribution_of
 from abi_pin.examine.examination import examine
-from abi_pin.examine.judge.linking import needed_by
+from abi_pin.examine.judge.linking import needed_by_any
 from abi_pin.examine.judge.verdict import listed
 from abi_pin.formats import guard_file
 from abi_pin.formats.conda_package import destination, installed_files
@@ -124,7 +124,7 @@ class Transaction:
                 spec = file.name + ",".join(map(_in_condas_words, map(str, limit.specifier)))
                 yield spec, f"conda would install {limit.name} {version}, and {limit}"
         for name in set(unlinked) - {file.name for file in linked}:
-            for owner, requirement in world.requirements(world.members.values(), lambda _: False):
+            for owner, requirement in world.requirements(world.members.values()):
                 required = normalize(requirement.name)
                 if (
                     required == normalize(name)
@@ -140,7 +140,9 @@ class Transaction:
         found = limits.of_members(self._world)
         for name, stated in self._sources.constraints.items():
             found += [Limit(origin, name, requirement.specifier) for origin, requirement in stated]
-        for verdict in examine(self._world).verdicts if set(names).intersection(TIED) else ():
+        if not set(names).intersection(TIED):
+            return found
+        for verdict in examine(self._world).verdicts:
             for bound in map(Requirement, verdict.implied):
                 found.append(
                     Limit(f"the binary of {verdict.name}", bound.name, bound.specifier, verdict.name)
@@ -160,10 +162,12 @@ class Transaction:
             is_shared = os.path.dirname(path) == os.path.join(environment.prefix, "lib")
             if is_shared and f"lib/{library}" not in coming and not frameworks.of_library(library):
                 lost[library] = name
-        for member in world.members.values() if lost else ():
+        if not lost:
+            return
+        for member in world.members.values():
             is_wheel = member.name not in arriving and not world.conda_name(member.name)
             package = member.needs() if is_wheel else None
-            needed = {name for binary in package.binaries for name in needed_by(binary)} if package else set()
+            needed = needed_by_any(package.binaries) if package else set()
             for library in sorted(needed & lost.keys()):
                 version = environment.conda_packages[lost[library]][0]
                 harm = f"conda would take away {library}, which {member.title} links"

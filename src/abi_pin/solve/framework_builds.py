@@ -86,7 +86,7 @@ class FrameworkBuilds:
             self._search.lessons.out[build] = Finding.error(Kind.NOT_BUILT, f"it cannot be recorded: {error}")
 
     def _allowed(self, specifier: SpecifierSet) -> Iterator[Member]:
-        if self._search.is_condas(self.framework):
+        if self._search.world.has_from_conda(self.framework):
             for file in (file for file in self._in_channels if nearest_version(file.version) in specifier):
                 if file not in self._known:
                     self._known[file] = record_for_conda(file, self._platform.architecture)

@@ -45,7 +45,9 @@ def of_members(world: World) -> list[Limit]:
 def _of_conda_packages(environment: Environment) -> Iterator[Limit]:
     """conda adds the bounds that a build calls for, as on NumPy, and the Python metadata lacks them."""
     installed = environment.distributions
-    for owner, (version, _) in environment.conda_packages.items() if installed else ():
+    if not installed:
+        return
+    for owner, (version, _) in environment.conda_packages.items():
         record = installed_record(environment, owner)
         for spec in map(MatchSpec.parse, (*(record.get("depends") or ()), *(record.get("constrains") or ()))):
             name = normalize(spec.name)

@@ -281,7 +281,9 @@ class Releases:
         return any(excluding(applicable(lines, self._world.platform), self._world))
 
     def _by_label(self, member: Member) -> str | None:
-        for abi in self._world.target.imported_abis if "+" in member.version else ():
+        if "+" not in member.version:
+            return None
+        for abi in self._world.target.imported_abis:
             label = claims.read_version_label(member.version, frameworks.get(abi.name))
             if label and abi.name not in self._search.goal.frees and (objection := label.objection(abi)):
                 return f"its label says {objection.detail}"

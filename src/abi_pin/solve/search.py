@@ -48,9 +48,10 @@ class Search:
         for framework, build in world.stand_ins.items():
             if build.state is not State.LOCKED and framework.name not in goal.frees:
                 self.only[build.name], self._names[framework] = build, build.name
-        for origin, name, specifier in () if self.is_as_installer else world.limits_of_frameworks(goal.frees):
-            if name not in sources.overrides:
-                self.lessons.limits[name].append(Limit(origin, name, specifier))
+        if not self.is_as_installer:
+            for origin, name, specifier in world.limits_of_frameworks(goal.frees):
+                if name not in sources.overrides:
+                    self.lessons.limits[name].append(Limit(origin, name, specifier))
         for name, stated in sources.constraints.items():
             self.lessons.limits[name] += [
                 Limit(origin, name, requirement.specifier, is_configured=True)
@@ -65,13 +66,12 @@ class Search:
     @cached_property
     def freed_parts(self) -> set[str]:
         """The parts of each framework that is to change."""
-        freed = filter(lambda framework: framework.is_never_installed, map(frameworks.get, self.goal.frees))
-        # conda removes what only its old build needed.
-        parts = ([] if self.is_condas(framework) else self.world.parts_of(framework) for framework in freed)
-        return {part.name for group in parts for part in group}
-
-    def is_condas(self, framework: Framework) -> bool:
-        return any(abi.origin == "conda" for abi in self.world.target.abis(framework.name))
+        names: set[str] = set()
+        for framework in map(frameworks.get, self.goal.frees):
+            # conda removes what only its old build needed.
+            if framework.is_never_installed and not self.world.has_from_conda(framework):
+                names.update(part.name for part in self.world.parts_of(framework))
+        return names
 
     def is_asked(self, name: str) -> bool:
         return name in self.requests or name in self.lessons.freed
@@ -125,7 +125,7 @@ class Search:
         found: dict[Framework, claims.Pin] = {}
         if not any(frameworks.never_installed(required_name(line)) for line in member.requires):
             return found
-        for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
+        for framework in frameworks.every_never_installed():
             pin = claims.read_pin(member.requires, framework, self.world.platform, extras)
             if pin and self.sources.overrides.keys().isdisjoint(framework.distributions):
                 found[framework] = pin

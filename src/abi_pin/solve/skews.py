@@ -181,9 +181,11 @@ def _first(
     side: Sequence[Version], holds: Callable[[Version], bool], hint: Version | None = None
 ) -> Version | None:
     """Return the first of which it holds. The steps double until one does, and then halve."""
+    if not side:
+        return None
     steps = {2**power - 1 for power in range(len(side).bit_length())} | {len(side) - 1}
     failed = -1
-    for at in sorted(steps | {side.index(hint)} if hint in side else steps) if side else ():
+    for at in sorted(steps | {side.index(hint)} if hint in side else steps):
         if holds(side[at]):
             return side[bisect_left(side, True, failed + 1, at, key=holds)]
         failed = at

@@ -57,7 +57,7 @@ class WheelFiles:
         """Return for each name a new pure wheel that requires it, and whose project has compiled releases."""
         pure = [member for member in after.members.values() if names and member.is_planned and member.is_pure]
         owners: dict[str, Member] = {}
-        for owner, requirement in after.requirements(pure, lambda _: False):
+        for owner, requirement in after.requirements(pure):
             name = normalize(requirement.name)
             if name in names and self._candidates.listing(owner.name).is_compiled_after("0"):
                 owners.setdefault(name, owner)

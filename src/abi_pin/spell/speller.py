@@ -103,9 +103,10 @@ class Speller(Commands):
         """Only its binaries tell which release fits: abi-pin chooses, and the user's tool installs."""
         by_conda = by_conda and not self.is_for_a_record
         places = ["--channel", tools.channel_for((), self.environment)] if by_conda else []
-        for requirement in () if by_conda else requirements:
-            for page in self.pages(required_name(requirement))[:1]:
-                places += [page.option, page.address]
+        if not by_conda:
+            for requirement in requirements:
+                for page in self.pages(required_name(requirement))[:1]:
+                    places += [page.option, page.address]
         return self.abi_pin("resolve", *requirements, *places, "--install")
 
     def pages(self, name: str, version: str | None = None) -> list[Page]:

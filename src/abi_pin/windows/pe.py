@@ -151,7 +151,9 @@ class PeFile(File):
 
     def _read_descriptors(self) -> Iterator[tuple[str, int]]:
         address = self._directory(_IMPORTS)[0]
-        for at in count(self._offset(address), _IMPORT_ENTRY.size) if address else ():
+        if not address:
+            return
+        for at in count(self._offset(address), _IMPORT_ENTRY.size):
             names, library, addresses = self._read(_IMPORT_ENTRY, at)
             if not library or not addresses:
                 return

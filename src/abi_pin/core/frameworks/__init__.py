@@ -30,6 +30,10 @@ def every() -> list[Framework]:
     return [get(name) for name in NAMES]
 
 
+def every_never_installed() -> list[Framework]:
+    return [framework for framework in every() if framework.is_never_installed]
+
+
 @cache
 def of_distribution(name: str) -> Framework | None:
     """The framework that a distribution is, under any of its names."""
@@ -39,11 +43,7 @@ def of_distribution(name: str) -> Framework | None:
 def of_conda_package(name: str) -> Framework | None:
     """The framework that it is, or is a part of, unless abi-pin may install that."""
     return next(
-        (
-            framework
-            for framework in every()
-            if framework.is_never_installed and name in framework.conda_packages
-        ),
+        (framework for framework in every_never_installed() if name in framework.conda_packages),
         None,
     )
 

@@ -146,8 +146,9 @@ class Torch(PythonFramework):
                 if path := next((path for name, path in wheels.items() if name.startswith(stem)), None):
                     process.load(path)
 
-        for path in _rocm_preloads(abi.location) if abi.runtime.startswith("rocm") else ():
-            process.load(path, globally=True)
+        if abi.runtime.startswith("rocm"):
+            for path in _rocm_preloads(abi.location):
+                process.load(path, globally=True)
         process.offer(wheels)
         global_deps = os.path.join(os.path.dirname(abi.libraries[0]), "libtorch_global_deps.so")
         if os.path.exists(global_deps):

@@ -41,10 +41,11 @@ class Bindings:
             asked = (
                 {imported: hashes[imported] for imported in hashes.keys() - lacking} if lacking else hashes
             )
-            for found in provided_by(candidate, asked) if asked else ():
-                del hashes[found]
-                self._provided[candidate].add(found)
-                providers.add(candidate)
+            if asked:
+                for found in provided_by(candidate, asked):
+                    del hashes[found]
+                    self._provided[candidate].add(found)
+                    providers.add(candidate)
         if not hashes:
             self._providers[library] = providers
             return []

@@ -10,7 +10,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.frameworks import Framework
 from abi_pin.examine.judge import claims, tags
-from abi_pin.examine.judge.linking import frameworks_of, needed_by
+from abi_pin.examine.judge.linking import frameworks_of, needed_by_any
 from abi_pin.model.world import World
 
 
@@ -27,7 +27,7 @@ def is_extension(package: Package, world: World, beneath: Set[str] = frozenset()
 
 def is_for(package: Package, framework: Framework, world: World) -> bool:
     """Whether it links or requires this framework."""
-    needed = (name for binary in package.binaries for name in needed_by(binary))
+    needed = needed_by_any(package.binaries)
     return any(map(framework.owns_library, needed)) or bool(
         claims.pin_of(package, framework, world.environment)
     )
@@ -50,7 +50,7 @@ def _links_framework(binary: Binary, package: Package, world: World) -> bool:
 
 
 def _excludes_framework(package: Package, world: World) -> bool:
-    for framework in (framework for framework in frameworks.every() if framework.is_never_installed):
+    for framework in frameworks.every_never_installed():
         abi = world.target.abi(framework.name)
         pin = claims.pin_of(package, framework, world.environment) if abi else None
         if abi and pin and not pin.admits(abi.version):

@@ -37,7 +37,9 @@ def findings(installed: Sequence[Package], world: World) -> Iterator[Finding]:
 
 
 def _old_runtimes(copies: Sequence[tuple[str, str]], world: World) -> Iterator[Finding]:
-    for abi in world.target.imported_abis if copies and not world.stand_ins else ():
+    if not copies or world.stand_ins:
+        return
+    for abi in world.target.imported_abis:
         if not abi.libraries:
             continue
         library = PeFile.open(abi.libraries[0])

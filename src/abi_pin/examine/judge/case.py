@@ -15,7 +15,7 @@ from abi_pin.core.link import Library, Mapped, Missing, Process
 from abi_pin.core.problems import Remedy, Step, Verb
 from abi_pin.examine import remedies
 from abi_pin.examine.judge import claims
-from abi_pin.examine.judge.linking import needed_by
+from abi_pin.examine.judge.linking import needed_by_any
 from abi_pin.examine.judge.verdict import counted
 from abi_pin.formats.matchspec import MatchSpec, in_force
 from abi_pin.formats.requirements import applicable
@@ -65,7 +65,9 @@ class Case:
     def own_framework(self) -> Framework | None:
         """The installed framework that this package is, or is a part of."""
         package = self.package
-        for name in self.target.importable if package.kind == "installed" else ():
+        if package.kind != "installed":
+            return None
+        for name in self.target.importable:
             framework = frameworks.get(name)
             if framework.is_named(package.name):
                 return framework
@@ -129,7 +131,7 @@ def replacing(package: Package, world: World) -> Remedy:
         return (Step(Verb.REBUILD, package.name, package.editable_in),)
     if package.conda_style:
         return remedies.replace(package.name, by_conda=True)
-    needed = (name for binary in package.binaries for name in needed_by(binary))
+    needed = needed_by_any(package.binaries)
     # PyPI's extensions are built against PyPI's framework, and its channel has those for conda's.
     abis = (
         world.target.abi(framework.name)

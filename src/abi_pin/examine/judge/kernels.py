@@ -68,8 +68,9 @@ class Kernels(NamedTuple):
             detail = f"{subject} is built with CUDA {self.cuda[0]}, which needs driver {self.lowest_driver}"
             yield Finding.error(Kind.DRIVER, f"{detail} or later, not {driver}")
             driver = None  # It is told once.
-        for gpu in platform.gpus if platform.gpus and self.files else ():
-            yield from self._on(subject, gpu, driver)
+        if platform.gpus and self.files:
+            for gpu in platform.gpus:
+                yield from self._on(subject, gpu, driver)
 
     def _on(self, subject: str, gpu: str, driver: str | None) -> Iterator[Finding]:
         if not self._serves(gpu, None):

@@ -19,7 +19,7 @@ from abi_pin.core.problems import Fact, Finding, Kind, Remedy
 from abi_pin.examine import remedies
 from abi_pin.examine.judge import suppliers
 from abi_pin.examine.judge.case import Case
-from abi_pin.examine.judge.linking import needed_by
+from abi_pin.examine.judge.linking import needed_by_any
 from abi_pin.examine.judge.verdict import listed
 from abi_pin.formats.package_kinds import is_nvidias
 
@@ -172,9 +172,7 @@ def _framework_library(case: Case, framework: Framework, names: list[str], needs
 
 def _accelerator_library(case: Case, names: list[str], needs: str) -> Finding:
     abi = next((abi for name in case.imported for abi in case.target.abis(name)), None)
-    is_linked = frameworks.of_libraries(
-        name for binary in case.package.binaries for name in needed_by(binary)
-    )
+    is_linked = frameworks.of_libraries(needed_by_any(case.package.binaries))
     if case.world.platform.is_windows and abi and abi.accelerator == "cpu" and not is_linked:
         abi = None  # There, torch is for the CPU by default, and CUDA is the system's.
     stems = tuple(f"{soname_of(name).partition('.so')[0]}.so" for name in names)

@@ -102,6 +102,10 @@ def needed_by(binary: Binary) -> Sequence[str]:
     return library.needed if (library := opened(binary)) else ()
 
 
+def needed_by_any(binaries: Iterable[Binary]) -> set[str]:
+    return {name for binary in binaries for name in needed_by(binary)}
+
+
 def _must_be_code(binary: Binary) -> bool:
     """`libfoo.so` may be a linker script, or a link that was stored as text. Nothing else has an excuse."""
     return tags.module_python(binary.name) is not None or not re.match(r"lib.*\.so", binary.name)

@@ -20,7 +20,7 @@ from abi_pin.examine.judge.linking import (
     Linked,
     frameworks_of,
     is_shared_object,
-    needed_by,
+    needed_by_any,
     opened,
     unreadable,
 )
@@ -39,7 +39,7 @@ class Stage:
         self.binaries = [binary for binary in package.binaries if not binary.vendored] or package.binaries
         environment = target.environment
         self.by_location = {binary.location(environment): binary for binary in package.binaries}
-        named = frameworks.of_libraries(name for binary in self.binaries for name in needed_by(binary))
+        named = frameworks.of_libraries(needed_by_any(self.binaries))
         # What links no framework, such as a plain CUDA library, is still loaded after one.
         self.imported = [framework.name for framework in named if framework.is_imported] or target.importable
         self.layout = Layout(package, world, companions)

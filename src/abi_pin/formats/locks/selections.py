@@ -154,7 +154,9 @@ def _allowed(contested: Sequence[str], choices: Choices) -> Iterator[list[str]]:
             later = contested[contested.index(taken[-1]) + 1 :] if taken else contested
             larger += [[*taken, label] for label in later if may_join(label, taken)]
         level = larger
-    for first in contested if level else ():
+    if not level:
+        return
+    for first in contested:
         taken = [first]
         for label in contested:
             if may_join(label, taken):
