@@ -270,6 +270,22 @@ def test_a_build_for_each_release_or_accelerator(torch, ext, wheel, tmp_path):
     assert verdict_of(wheel(both, "torch==2.7.1"), torch("2.7.1")).verdict == "incompatible"
 
 
+@pytest.mark.parametrize("release", ["2.5.1", "2.7.1"])
+def test_a_requirement_with_a_build_for_each_release(toy, make_venv, wheel, tmp_path, release):
+    files = {}
+    for version in ("2.5.1", "2.7.1"):
+        built = toy.extension(tmp_path / f"{version}.so", version, arguments=["-Wl,-soname,libbase.so"])
+        files[f"base/torch-{version[:3]}/libbase.so"] = built
+    environment = make_venv(release).unpack(make_wheel(tmp_path, "base", "1.0", files))
+    own = f"base/torch-{release[:3]}/libbase.so"
+    user = toy.extension(tmp_path / "_C.so", release, arguments=["-Wl,--no-as-needed", files[own]])
+    package = wheel({"ext/_C.so": user}, f"torch=={release}", "base")
+    verdict = verdict_of(package, environment)
+    assert verdict.verdict == "compatible" and "loads libbase.so from base first" in words(verdict)
+    code = f"import torch, ctypes; ctypes.CDLL({str(environment.site / own)!r}); ctypes.CDLL({str(user)!r})"
+    environment.run(code)
+
+
 def test_an_adapter_for_a_framework_that_is_not_installed(torch, make_venv, ext, wheel, tmp_path):
     other = library(tmp_path / "tf.so", needs=["libtensorflow_framework.so.2"])
     package = wheel({"ext/_C.so": ext("2.7.1"), "ext/tf.so": other}, "torch==2.7.1")

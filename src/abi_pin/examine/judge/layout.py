@@ -11,6 +11,7 @@ from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
 from abi_pin.core.link import Files, Library
 from abi_pin.core.link.names import is_library_name
+from abi_pin.examine.judge import claims
 from abi_pin.formats.package_kinds import is_nvidias
 from abi_pin.model.member import Declared, Member, State
 from abi_pin.model.world import World
@@ -108,8 +109,18 @@ class Layout:
                         path for path in build.record.files if not path.startswith(f"{framework.module}/")
                     )
                     paths += _paths(environment.site, others)
+            paths.sort(key=self._is_for_this_series)  # Of those that share a name, the last counts.
             found |= {os.path.basename(path): (path, member.name) for path in paths}
         return found
+
+    def _is_for_this_series(self, path: str) -> bool:
+        """A package may have a folder for each release of its framework, and load the one that fits."""
+        inside = path.removeprefix(self.world.environment.site)
+        for abi in self.world.target.imported_abis:
+            label = claims.read_label(inside, frameworks.get(abi.name))
+            if label and abi.series not in label.line.series:
+                return False
+        return True
 
 
 def _paths(site: str, files: Iterable[str]) -> Iterator[str]:
