@@ -179,7 +179,7 @@ def test_unregistered_names_are_not_looked_up_on_the_configured_index(make_venv,
         (["gone-1.0-py3-none-any.whl"], "does not exist"),
         (["git+ext::sh"], "not a git URL"),
         (["x", "--find-links", "nowhere"], "no such folder"),
-        (["x", "--pin", "nowhere/pins.txt"], "pin file"),
+        (["x", "--pin", "nowhere/pins.txt"], "cannot write nowhere/pins.txt"),
         (["x", "--channel", "conda-forge"], "needs a conda environment"),
     ],
 )

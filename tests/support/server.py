@@ -155,8 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = body[: len(body) // 2] if fault in ("cut", "stall") else body
         step, pause = {"trickle": (1, 0.05), "slow": (len(body) // 25 + 1, 0.1)}.get(fault, (1 << 16, 0))
         for at in range(0, len(body), step):
+            owner.sent += len(body[at : at + step])  # First, since a client may be done before this thread.
             self.wfile.write(body[at : at + step])
-            owner.sent += len(body[at : at + step])
             time.sleep(pause)
         if fault == "stall":
             owner.closing.wait(30)
