@@ -99,6 +99,57 @@ def test_a_module_that_the_author_took_for_granted(scene):
     assert repaired(scene, "import addon", "--import") == {"setuptools": "80.0"}
 
 
+@pytest.mark.parametrize("installed", [None, "82.0"])
+def test_resolve_and_a_module_that_the_author_took_for_granted(scene, installed):
+    """One that is absent is added. An installed one changes only by the Fix, and torch is not blamed."""
+    for version, files in (("80.0", {"pkg_resources.py": "a = 1"}), ("82.0", {})):
+        files = {"setuptools/__init__.py": "a = 1", **files}
+        scene.offer("setuptools", version, files, tag=PURE, installed=version == installed)
+    scene.extension("ext", "1.0", "2.7.1", code="\nimport pkg_resources")
+    scene.extension("ext", "2.0", "2.13.0")
+    words = "resolve", "ext", "--install", "--python", scene.venv.prefix
+    (row,) = report(*words, env=scene.variables, status=1 if installed else 0)["resolutions"]
+    if installed:
+        assert scene.versions()["setuptools"] == installed and not (row["choice"] or row["would_work_with"])
+        scene.type(row["fix"])
+    assert scene.runs("import ext")
+
+
+def test_a_framework_that_is_absent_is_not_imported_for_a_package_that_also_serves_it(scene):
+    adapter = library(scene.folder / "tf.so", needs=["libtensorflow_framework.so.2"])
+    binary = scene.built("2.7.1/_C.so", scene.toy.extension, "2.7.1", True)
+    files = {
+        "ext/__init__.py": "import torch\n" + LOADS.format("_C.so"),
+        "ext/_C.so": binary,
+        "ext/tf.so": adapter,
+    }
+    scene.offer("ext", "1.0", files, ["torch==2.7.1"])
+    report("resolve", "ext", "--install", "--python", scene.venv.prefix, env=scene.variables)
+    assert scene.runs("import ext") and not scene.doctor("--import")["warnings"]
+
+
+def test_a_package_that_moves_along_may_fail_as_it_did_before(scene):
+    scene.extension("ext", "1.0", "2.7.1")
+    scene.extension("ext", "2.0", "2.13.0", installed=True)
+    for version in ("1.0", "2.0"):
+        releases(scene, "plugin", {version: "import optional"}, "2.0", [f"ext=={version}"])
+    scene.doctor("--fix", "--yes")
+    assert scene.runs("import ext") and scene.versions()["plugin"] == "1.0"
+
+
+@pytest.mark.parametrize("route", ["resolve", "doctor"])
+def test_a_driver_that_is_absent_hides_no_lacking_module(scene, route):
+    needs_driver = "import os\nif 'HAS_DRIVER' not in os.environ: raise OSError('Found no NVIDIA driver')"
+    releases(scene, "base", {"1.0": {"__init__": needs_driver, "old": ""}}, "1.0")
+    codes = {"1.0": "import base.old", "2.0": "import base.old\nfrom base.new import work"}
+    releases(scene, "addon", codes, "2.0" if route == "doctor" else None, ["base"])
+    if route == "doctor":
+        scene.doctor("--import", "--fix", "--yes")
+    else:
+        report("resolve", "addon", "--install", "--python", scene.venv.prefix, env=scene.variables)
+    assert scene.runs("import os; os.environ['HAS_DRIVER'] = '1'; import addon")
+
+
 def test_a_part_that_must_be_imported_after_its_whole(scene):
     releases(scene, "whole", {"1.0": ""}, "1.0", ["whole-binary; extra == 'binary'"])
     releases(scene, "whole_binary", {"1.0": "import sys\nassert 'whole' in sys.modules"}, "1.0")

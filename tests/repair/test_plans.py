@@ -11,7 +11,7 @@ from support.cli import abi_pin, refusal, report
 from support.environments import UV, run
 from support.judging import library
 from support.server import Server
-from support.wheels import make_wheel
+from support.wheels import make_pure_sdist, make_wheel
 
 
 def rows(found):
@@ -420,3 +420,15 @@ class TestConda:
         run("micromamba", "install", "-qy", "-p", scene.prefix, "-c", scene.channel, "vision")
         (scene.site / "torch/lib/libc10.so").unlink()
         self.mend(scene, how)
+
+
+def test_a_build_that_fails_does_not_stop_the_other_repairs(scene):
+    for name in ("ext", "other"):
+        scene.extension(name, "2.0", "2.13.0", installed=True)
+    scene.extension("ext", "1.0", "2.7.1")
+    files = {"backend.py": "raise SystemExit('no')", "ops.cc": "#include <torch/extension.h>"}
+    scene.server.publish(make_pure_sdist(scene.folder, "other", "1.0", more=files))
+    found = scene.doctor("--fix", "--yes", status=1)
+    assert scene.runs("import ext") and scene.versions()["other"] == "2.0"
+    (obstacle,) = found["obstacles"]
+    assert obstacle["package"] == "other" and "(log: " in obstacle["detail"]

@@ -36,8 +36,11 @@ def make_wheel(folder, name, version, files, *, requires=(), tag=PLATFORM, heade
     return path
 
 
-def make_pure_sdist(folder, name, version, *, requires=(), headers=()):
-    """An sdist whose own backend needs nothing, and hands out a wheel that lies inside it."""
+def make_pure_sdist(folder, name, version, *, requires=(), headers=(), more=None):
+    """An sdist whose own backend needs nothing, and hands out a wheel that lies inside it.
+
+    `more` are further files, or others in place of its own.
+    """
     stem = f"{name.replace('-', '_')}-{version}"
     with tempfile.TemporaryDirectory() as source:
         files = {f"{name}.py": ""}
@@ -58,6 +61,8 @@ def make_pure_sdist(folder, name, version, *, requires=(), headers=()):
             f"    shutil.copy({wheel.name!r}, out)\n"
             f"    return {wheel.name!r}\n"
         )
+        for file, text in (more or {}).items():
+            Path(source, file).write_text(text)
         path = Path(folder) / f"{stem}.tar.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(path, "w:gz") as sdist:

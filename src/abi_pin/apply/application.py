@@ -90,6 +90,8 @@ def _try_beside(failure: FailedRelease, plan: Plan, trials: Trials) -> bool:
         return trials.go_on(trial, failure.reason) or trial.only is None
     skew = failure.reason.skew
     others = {change.name for change in plan.moves if not change.is_first} - {failure.name}
+    if skew and skew.provider.name and not skew.provider.version:
+        others.add(skew.provider.name)  # It is absent, so nobody loses by it.
     if skew is None or skew.provider.name not in others or skew.statement in trials.lost:
         return False
     return trials.begin(failure.reason.about(failure.name), only=others)
@@ -117,6 +119,7 @@ class _Application:
     def carry_out(self, plan: Plan, replan: Replan, test: ImportTest) -> Plan:
         """Only an installed framework or a built wheel tells the rest for certain, so each is a stage."""
         done, sources = Plan(), self._sources
+        test = test.knowing(self.world, self._replaced(change for change in plan.moves if change.moves_along))
         if self._trials.open:
             test = test.watching(self.world, self._replaced(plan.moves))
         while True:
@@ -177,7 +180,11 @@ class _Application:
     def _build(self, builds: Sequence[Change]) -> None:
         self._require_new(builds)
         for member in (change.member for change in builds if change.member):
-            self._compiled.add(source_builds.build(member, self.world, self._sources))
+            try:
+                self._compiled.add(source_builds.build(member, self.world, self._sources))
+            except AbiPinError as error:
+                error.unbuilt = member.name
+                raise
 
     def _make(self, stage: Sequence[Change]) -> list[Change]:
         """Return them as they were made. What can fail early does, before any change."""

@@ -39,7 +39,9 @@ def require_possible(plan: Plan, world: World, sources: Sources) -> list[Finding
     warnings = []
     for change, setup in setups(plan, world, sources):
         if error := setup.obstacle:
-            raise type(error)(f"{change.name} cannot be built: {error}", error.fix)
+            failure = type(error)(f"{change.name} cannot be built: {error}", error.fix)
+            failure.unbuilt = change.name
+            raise failure
         for warning in without_kernels(change.name, setup):
             sources.progress(f"Warning: {warning.headline}")
             warnings.append(warning)

@@ -98,8 +98,9 @@ class Importer(NamedTuple):
         return self.failure(self.importing(name, linked))
 
     def importing(self, name: str, linked: Sequence[str] = ()) -> Statement:
-        """Return what imports it, after the frameworks that it links."""
-        first = [module for name in linked if (module := frameworks.get(name).module)]
+        """Return what imports it, after those of the frameworks that it links which are installed."""
+        present = map(frameworks.get, filter(self.world.target.abi, linked))
+        first = [framework.module for framework in present if framework.module]
         modules = modules_in(self.world.environment, name)
         return importing(modules, first, lazy_names.code(modules) if self._uses_framework(name) else "")
 
@@ -150,6 +151,12 @@ class Importer(NamedTuple):
         has_timed_out = not run.crashed and run.exception is None
         messages = (raised.message, *(raised["message"] for raised in chain[:1]))
         if has_timed_out or any(map(_blames_the_machine, messages)):
+            if hidden := tracebacks.hidden_skew(raised, statement, self.world):
+                detail = f"{statement.title} would fail on any machine: {hidden.sentence}"
+                error = Finding.error(
+                    tracebacks.kind_of(hidden.provider.name), detail, facts=Fact.IMPORT_TEST
+                )
+                return error._replace(skew=hidden).about("", inside)
             warning = Finding.warning(Kind.RUNTIME_MISMATCH, detail)
             return warning._replace(skew=Skew(statement)).about("", inside)
         skew = tracebacks.skew_of(raised, statement, self.world)

@@ -72,7 +72,7 @@ class ImportTest(NamedTuple):
     def knowing(self, world: World, names: Iterable[str]) -> ImportTest:
         importer = self.importer(world)
         failures = () if self.is_skipped else (importer.of_package(name) for name in names)
-        return self._replace(known=list(filter(None, failures)))
+        return self._replace(known=[*self.known, *filter(None, failures)])
 
     def importer(self, world: World) -> Importer:
         return Importer(world, self.timeout, self.progress)

@@ -18,6 +18,8 @@ from abi_pin.core.variants.manifest import file_sha256
 from abi_pin.core.variants.project import CXX_SUFFIXES
 
 _INCIDENTAL = frozenset(("test", "tests", "example", "examples", "docs", "third_party"))
+_MAY_BE_NATIVE = (*CXX_SUFFIXES, ".cu", ".c", ".pyx", ".rs", ".gz")
+"""An sdist may carry its sources as an archive of their own."""
 _HEADERS = (".h", ".hh", ".hpp", ".cuh")
 # Python counts by its path, as `setup.py`, `hatch_build.py` and `op_builder/adam.py` do.
 _BUILD_SCRIPT = re.compile(
@@ -65,7 +67,7 @@ def survey(source: str, files: Iterable[str] | None = None) -> Survey:
     return Survey(
         sources,
         frozenset(included),
-        has_native_sources=not suffixes.isdisjoint((*CXX_SUFFIXES, ".cu", ".c", ".pyx")),
+        has_native_sources=not suffixes.isdisjoint(_MAY_BE_NATIVE),
         has_kernels=".cu" in suffixes,
         requires_cuda=".cu" in suffixes and _declares_only_cuda(source),
         variables=frozenset(variables),

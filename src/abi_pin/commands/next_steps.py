@@ -41,6 +41,8 @@ class NextSteps:
         for refusal in rejected:
             if Fact.NO_SUPPLIER in refusal.facts and refusal.remedy:
                 return in_turn(self.speller.spell(refusal.remedy), self.again(name, "--install"))
+            if bound := self._other_provider(refusal):
+                return self.again(name, bound, "--install")
         if page := self._unasked_page(name):
             return self.again(name, page.option, page.address, "--install")
         if any(refusal.kind is Kind.NO_EVIDENCE for refusal in rejected):
@@ -87,6 +89,15 @@ class NextSteps:
         offered = self._sources.index_for(abi.distribution).offered(abi.distribution)
         label = abi.version.partition("+")[2] or None
         return any(file.version.local == label and str(file.version) != abi.version for file in offered)
+
+    def _other_provider(self, refusal: Finding) -> str | None:
+        """An install changes no installed package for the sake of a guess, unless the user names it."""
+        skew = refusal.skew
+        if not (skew and skew.is_between_packages and skew.provider.name in self._world.members):
+            return None
+        from abi_pin.solve.skews import Cures
+
+        return next(Cures(skew, self._world, self._sources).of_provider())
 
     def _unasked_page(self, name: str, version: str | None = None) -> Page | None:
         """Return one that has builds of it for this framework, and that was not among the places."""

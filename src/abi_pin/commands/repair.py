@@ -115,7 +115,7 @@ class _Repair:
         return self._described(after, done, now)._replace(applied=bool(done.moves), repaired=repaired)
 
     def _applied(self) -> Plan:
-        """A package of which no release works is left as it is, and the others are repaired."""
+        """A package of which no release works or builds is left as it is, and the others are repaired."""
         test = ImportTest(self._choosing.import_timeout, self._sources.progress)
         while (plan := self._replan(self._world, Plan())).moves:
             try:
@@ -131,6 +131,13 @@ class _Repair:
                     else None
                 )
                 self._given_up[failure.name] = Unmet(failure.name, Why.OTHER, str(failure), fix=fix)
+            except AbiPinError as error:
+                name = error.unbuilt
+                cures = [name in problem.remedy_packages for problem in self._problems if problem.is_curable]
+                if name in self._given_up or not any(cures) or all(cures):
+                    raise
+                self._sources.progress(str(error))
+                self._given_up[name] = Unmet(name, Why.OTHER, str(error), fix=error.fix)
         return plan
 
     def _can_be_had(self, problem: Finding) -> bool:

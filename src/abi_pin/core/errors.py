@@ -7,6 +7,8 @@ class AbiPinError(Exception):
     """The answer is no. `fix` is one command that would change that, where there is one."""
 
     exit_code = 1
+    unbuilt = ""
+    """The package whose build it stopped."""
 
     def __init__(self, message: str, fix: str | None = None) -> None:
         super().__init__(message)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.core import frameworks
 from abi_pin.core.environment import Distribution, Environment, normalize
 from abi_pin.core.problems import Kind
 from abi_pin.examine import requirements
+from abi_pin.examine.judge.framework_names import absent_names
 from abi_pin.formats.data_files import data_file
 from abi_pin.formats.opening import unlisted_files
 from abi_pin.formats.package_kinds import JAXLIB, NUMPY
@@ -81,6 +84,27 @@ def skew_of(raised: Raised, statement: Statement, world: World) -> Skew:
         if caller.name not in ("", importer.name):  # It called the package that raised.
             return skew._replace(importer=caller, provider=importer._replace(module=""), unmet=())
     return skew._replace(provider=next(_named_in(raised.message, importer, world), Party()))
+
+
+def hidden_skew(raised: Raised, statement: Statement, world: World) -> Skew | None:
+    """The machine has stopped an import half-way. Return one that the rest of it is seen to run into."""
+    environment = world.environment
+    parties = (_of_file(frame.file, environment) for frame in raised.frames if frame.function == TOP_LEVEL)
+    for importer in {party.name: party._replace(module="") for party in parties if party.name}.values():
+        member = world.members.get(importer.name)
+        package = member.needs() if member and not frameworks.of_distribution(member.name) else None
+        if package is None:
+            continue
+        for top, names in groupby(
+            PythonCode.of(package, environment).imports, lambda name: name.split(".")[0]
+        ):
+            inside = [name for name in names if name != top]
+            for absent in absent_names(inside, os.path.join(environment.site, top)):
+                module, _, name = absent.rpartition(".")
+                provider = _of_module(module, environment)
+                if provider and provider.name != importer.name:
+                    return Skew(statement, importer, provider, name)
+    return None
 
 
 def has(files: Collection[str], read: Callable[[str], bytes], module: str, name: str) -> bool:

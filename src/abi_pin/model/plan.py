@@ -50,6 +50,8 @@ class Change(NamedTuple):
     address: str = ""
     """That of a pure twin. Given only its version, an installer would take the compiled wheel."""
     is_asked: bool = False
+    moves_along: bool = False
+    """It changes only since it would else stop another change."""
     is_first: bool = False
     """The rest can be decided for certain only once this has been done."""
     is_delicate: bool = False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from abi_pin.core import frameworks
+
 
 class Statement(NamedTuple):
     """Python that is to run."""
@@ -46,6 +48,13 @@ class Skew(NamedTuple):
     def key(self) -> tuple[str, str, str]:
         """What is the same wherever this fault shows, and in whichever releases."""
         return self.importer.name, self.provider.name, self.word
+
+    @property
+    def is_between_packages(self) -> bool:
+        """Whether the provider is installed and is no framework, so that another framework is no cure."""
+        return bool(self.provider.version and self.sentence) and not frameworks.of_distribution(
+            self.provider.name
+        )
 
     @property
     def sentence(self) -> str:

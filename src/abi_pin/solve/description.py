@@ -35,7 +35,8 @@ class Description:
         members, first, changes = self._solution.members, self._first(), []
         for name, member in members.items():
             change = self._explained(self._change(member), member)
-            changes.append(change._replace(is_first=name in first, is_asked=self._search.is_asked(name)))
+            change = change._replace(is_first=name in first, is_asked=self._search.is_asked(name))
+            changes.append(change._replace(moves_along=change.is_asked and name not in self._search.requests))
         for name in sorted(self._before.members.keys() - self._after.members.keys()):
             # The parts of an old framework may share files with the new one's.
             removal = Change(Verb.REMOVE, name, replaces=self._before.version_of(name))

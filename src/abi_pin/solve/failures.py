@@ -81,6 +81,9 @@ def _nothing(request: Request, candidates: Candidates) -> Unmet:
     for member, fault in lessons.out.items():
         if member.name == name and member.is_planned and member.conda and fault.kind is Kind.DEPENDENCY_SKEW:
             return Unmet(name, Why.NOTHING_FITS, f"conda's {member.title} would fit, but {fault.detail}")
+    for skew in (refusal.skew for refusal in refusals):
+        if skew and skew.is_between_packages:
+            return Unmet(name, Why.NOTHING_FITS, f"{skew.sentence}, and no other release of it works")
     if all(refusal.kind is Kind.DEPENDENCY_SKEW for refusal in refusals):  # The framework is not at fault.
         return Unmet(name, Why.NOTHING_FITS, refusals[0].detail)
     return _none_fits(name, candidates)

@@ -108,6 +108,14 @@ class Search:
         )
 
     @property
+    def to_be_tried(self) -> list[Requirement]:
+        """What a trial adds to the world, though no metadata may ask for it."""
+        if self.goal.examined is not None:
+            return []
+        bounds = (bound for bounds in self.sources.supposed.values() for bound in bounds)
+        return [bound for bound in bounds if normalize(bound.name) not in self.world.members]
+
+    @property
     def mends_import(self) -> bool:
         is_repair = any(request.is_repair for request in self.goal.wanted)
         return bool(self.sources.supposed or (is_repair and self.sources.failed))

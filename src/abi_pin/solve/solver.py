@@ -105,7 +105,7 @@ class _Solver:
     def _settle(self, wanted: Sequence[Request]) -> Solution:
         search = self._search
         builds = [Requirement(name) for name, member in search.only.items() if member.stands_in_for]
-        roots = search.open([*(request.requirement for request in wanted), *builds])
+        roots = search.open([*(request.requirement for request in wanted), *builds, *search.to_be_tried])
         self._candidates.look_ahead(roots)
         while True:
             freed = [self._world.members[name] for name in self._lessons.freed]

@@ -29,7 +29,7 @@ def objections(case: Case) -> Iterator[Finding]:
         if case.target.is_recorded(abi.name) or framework is case.own_framework or not _uses(case, framework):
             continue
         inside = [name for name in case.code.imports if name.startswith(f"{framework.module}.")]
-        if absent := _absent(inside, abi.location):
+        if absent := absent_names(inside, abi.location):
             detail = f"Its Python code imports {listed(absent)}, which {abi.title} does not have"
             yield Finding.doubt(framework.mismatch_kind, detail, case.remedy)
 
@@ -41,7 +41,7 @@ def _uses(case: Case, framework: Framework) -> bool:
     return framework.module in case.code.top_imports
 
 
-def _absent(names: list[str], folder: str) -> list[str]:
+def absent_names(names: list[str], folder: str) -> list[str]:
     """Those of the dotted `names` that the package in `folder` is seen to lack."""
 
     @cache
