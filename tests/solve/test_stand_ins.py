@@ -30,6 +30,15 @@ def test_a_release_that_only_reserves_the_name(resolve, release, links, kind):
     assert "codec" not in resolve.venv.uv("freeze").stdout
 
 
+def test_an_sdist_may_carry_its_sources_in_an_archive(resolve, release, links):
+    """Only its build tells, and one that makes nothing is still no stand-in."""
+    release("codec", "1.0", "2.13.0", ["torch==2.13.0"])
+    make_pure_sdist(links, "codec", "0.9", more={"codec-cxx.tar.gz": ""})
+    assert resolve("codec")["resolutions"][0]["action"] == "build"
+    resolve("codec", "--install", status=1)
+    assert "codec" not in resolve.venv.uv("freeze").stdout
+
+
 def test_a_pure_twin_is_the_last_resort_and_is_said_to_be(resolve, release, links):
     release("quant", "2.0", "2.13.0", ["torch"])
     make_wheel(links, "quant", "2.0", {"quant.py": "x = 1"}, requires=["torch"], tag="py3-none-any")

@@ -145,11 +145,11 @@ class Importer(NamedTuple):
 
     def _weigh(self, statement: Statement, run: Run, chain: Sequence[dict[str, Any]]) -> Finding:
         raised, site = _root_of(chain), os.path.join(self.world.environment.site, "")
-        paths = (path.removeprefix(site) for raised in chain for path, _ in raised["frames"] if site in path)
+        paths = (path.removeprefix(site) for error in chain for path, _ in error["frames"] if site in path)
         inside = {re.split(r"\W", path)[0] for path in paths}
         detail = f"{statement.title} failed: {run.failure}"
         has_timed_out = not run.crashed and run.exception is None
-        messages = (raised.message, *(raised["message"] for raised in chain[:1]))
+        messages = (raised.message, *(outermost["message"] for outermost in chain[:1]))
         if has_timed_out or any(map(_blames_the_machine, messages)):
             if hidden := tracebacks.hidden_skew(raised, statement, self.world):
                 detail = f"{statement.title} would fail on any machine: {hidden.sentence}"

@@ -95,9 +95,8 @@ def hidden_skew(raised: Raised, statement: Statement, world: World) -> Skew | No
         package = member.needs() if member and not frameworks.of_distribution(member.name) else None
         if package is None:
             continue
-        for top, names in groupby(
-            PythonCode.of(package, environment).imports, lambda name: name.split(".")[0]
-        ):
+        imports = PythonCode.of(package, environment).imports
+        for top, names in groupby(imports, lambda name: name.split(".")[0]):
             inside = [name for name in names if name != top]
             for absent in absent_names(inside, os.path.join(environment.site, top)):
                 module, _, name = absent.rpartition(".")

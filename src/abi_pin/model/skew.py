@@ -52,9 +52,8 @@ class Skew(NamedTuple):
     @property
     def is_between_packages(self) -> bool:
         """Whether the provider is installed and is no framework, so that another framework is no cure."""
-        return bool(self.provider.version and self.sentence) and not frameworks.of_distribution(
-            self.provider.name
-        )
+        name, version, _ = self.provider
+        return bool(version and self.sentence) and not frameworks.of_distribution(name)
 
     @property
     def sentence(self) -> str:

@@ -83,7 +83,8 @@ def _nothing(request: Request, candidates: Candidates) -> Unmet:
             return Unmet(name, Why.NOTHING_FITS, f"conda's {member.title} would fit, but {fault.detail}")
     for skew in (refusal.skew for refusal in refusals):
         if skew and skew.is_between_packages:
-            return Unmet(name, Why.NOTHING_FITS, f"{skew.sentence}, and no other release of it works")
+            reason = f"{skew.sentence}, and no other release of {name} that was read will do"
+            return Unmet(name, Why.NOTHING_FITS, reason + _unread([name], lessons))
     if all(refusal.kind is Kind.DEPENDENCY_SKEW for refusal in refusals):  # The framework is not at fault.
         return Unmet(name, Why.NOTHING_FITS, refusals[0].detail)
     return _none_fits(name, candidates)

@@ -106,7 +106,7 @@ class Kernels(NamedTuple):
         capability = int(gpu.removeprefix("sm_"))
         served = total = 0
         for codes, count in code.units:
-            if any(self._runs(code, capability, driver) for code in codes):
+            if any(self._runs(image, capability, driver) for image in codes):
                 served += count
                 total += count
             elif not _is_special(codes):
