@@ -1,7 +1,8 @@
-"""The manual's links."""
+"""The manual's links, and the changelog's version."""
 
 import re
 
+from support.cli import abi_pin
 from support.installing import ROOT
 
 
@@ -20,3 +21,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not end.exists() or (anchor and anchor not in _anchors(end)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_version_is_the_changelogs_newest():
+    newest = re.search(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())[1]
+    assert abi_pin("--version").stdout.split()[-1] == newest

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+import tomli
 
 from abi_pin.formats.opening import open_package
 from support import services
@@ -18,6 +19,7 @@ from support.wheels import make_wheel
 
 pytestmark = pytest.mark.slow
 
+VERSION = tomli.loads((DISTCORE / "pyproject.toml").read_text())["project"]["version"]
 PYTORCH = {"2.4": "pytorch=2.4.1=cpu_generic*", "2.13": "pytorch=2.13.0=cpu_generic*"}
 JOB = """
 import os, torch, distcore.torch as dc
@@ -111,8 +113,8 @@ def test_a_2_13_binary_labelled_2_4_is_refused(channel, tmp_path):
         path = old.binaries[0].path.removeprefix("site-packages/")
         files = with_library(files, path, new.binaries[0].open().data[:])
     for forged in (
-        conda_package(tmp_path, "distcore-torch", "0.2.0", "torch2_4_cpu_0", files, (), ["pytorch 2.4.*"]),
-        make_wheel(tmp_path, "distcore-torch2-4-cxx11abi1-cpu", "0.2.0", files),
+        conda_package(tmp_path, "distcore-torch", VERSION, "torch2_4_cpu_0", files, (), ["pytorch 2.4.*"]),
+        make_wheel(tmp_path, "distcore-torch2-4-cxx11abi1-cpu", VERSION, files),
     ):
         said = abi_pin("publish", forged, "--to", tmp_path / "place", status=1).stderr
         assert "was built for torch2.13.cxx11abi1.cpu" in said and not (tmp_path / "place").exists()
@@ -124,7 +126,7 @@ def test_conda_build_makes_the_same_packages(tmp_path):
     options = ("--builder", "conda-build", "--python", real("conda-torch-2.4").prefix)
     built = build(tmp_path / "out", *options, PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     assert [Path(each["path"]).name for each in built["artifacts"] if each["kind"] == "variant"] == [
-        "distcore-torch-0.2.0-torch2_4_cpu_0.conda"
+        f"distcore-torch-{VERSION}-torch2_4_cpu_0.conda"
     ]
     assert report("publish", tmp_path / "out", "--to", tmp_path / "place")["verified"]
     assert two_ranks(tmp_path / "place", "2.4", tmp_path) == ["torch2.4.cxx11abi1.cpu 2 3.0"] * 2

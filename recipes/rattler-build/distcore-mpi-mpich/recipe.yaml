@@ -2,7 +2,7 @@
 schema_version: 1
 package:
   name: "distcore-mpi-mpich"
-  version: "0.2.0"
+  version: "0.3.0"
 source:
   path: "../../../src/distcore"
   target_directory: "source"

@@ -2,7 +2,7 @@
 schema_version: 1
 package:
   name: "distcore-nccl"
-  version: "0.2.0"
+  version: "0.3.0"
 source:
   path: "../../../src/distcore"
   target_directory: "source"
@@ -33,7 +33,7 @@ requirements:
     - "cuda-cccl"
   run:
     - "python >=3.10"
-    - "distcore ==0.2.0 base_0"
+    - "distcore ==0.3.0 base_0"
     - "nccl"
     - "__cuda"
   run_constraints:

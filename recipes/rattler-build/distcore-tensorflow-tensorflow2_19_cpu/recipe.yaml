@@ -2,7 +2,7 @@
 schema_version: 1
 package:
   name: "distcore-tensorflow"
-  version: "0.2.0"
+  version: "0.3.0"
 source:
   path: "../../../src/distcore"
   target_directory: "source"
@@ -30,7 +30,7 @@ requirements:
     - "libabseil 20250512.*"
   run:
     - "python >=3.10"
-    - "distcore ==0.2.0 base_0"
+    - "distcore ==0.3.0 base_0"
     - "tensorflow"
   run_constraints:
     - "tensorflow 2.19.*"

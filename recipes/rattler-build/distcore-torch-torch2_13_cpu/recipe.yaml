@@ -2,7 +2,7 @@
 schema_version: 1
 package:
   name: "distcore-torch"
-  version: "0.2.0"
+  version: "0.3.0"
 source:
   path: "../../../src/distcore"
   target_directory: "source"
@@ -29,7 +29,7 @@ requirements:
     - "pytorch 2.13.*"
   run:
     - "python >=3.10"
-    - "distcore ==0.2.0 base_0"
+    - "distcore ==0.3.0 base_0"
     - "pytorch"
   run_constraints:
     - "pytorch 2.13.*"

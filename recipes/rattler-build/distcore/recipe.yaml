@@ -2,7 +2,7 @@
 schema_version: 1
 package:
   name: "distcore"
-  version: "0.2.0"
+  version: "0.3.0"
 source:
   path: "../../../src/distcore"
   target_directory: "source"
@@ -30,8 +30,8 @@ requirements:
     - "python >=3.10"
   run:
     - "python >=3.10"
-    - "distcore-mpi-mpich ==0.2.0 mpich_cpu_0"
-    - "distcore-mpi-openmpi ==0.2.0 openmpi_cpu_0"
+    - "distcore-mpi-mpich ==0.3.0 mpich_cpu_0"
+    - "distcore-mpi-openmpi ==0.3.0 openmpi_cpu_0"
 tests:
   - script:
       - "ls \"$PREFIX\"/lib/python*/site-packages/distcore.variants/distcore"

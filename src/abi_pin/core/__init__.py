@@ -4,4 +4,4 @@ It imports only the standard library, and itself only relatively. A copy is froz
 what it shares with other copies must never change shape. Licensed under the Apache License 2.0.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

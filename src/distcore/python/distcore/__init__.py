@@ -27,7 +27,7 @@ from distcore._job import (
 from distcore._objects import allgather_object, broadcast_object
 from distcore._sets import ProcessSet, global_process_set
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 HorovodInternalError = DistcoreError
 
