@@ -77,12 +77,9 @@ def read_uv_settings(
     indexes = _distinct([*leading, *_other_indexes(layers)])
     default = next((index for index in indexes if index.is_default), None)
     ordinary = [index for index in indexes if not index.is_default and not index.is_explicit]
-    links = [
-        *words("UV_FIND_LINKS", ","),
-        *(table.place(link) for table, link in layers.texts("find-links")),
-    ]
-    insecure = [*words("UV_INSECURE_HOST"), *(host for _, host in layers.texts("allow-insecure-host"))]
+    links = [table.place(link) for table, link in layers.texts("find-links")]
     proxies = _proxies(layers, indexes, default)
+    has_sources = not layers.is_on("no-sources")
     return Settings(
         tool="uv",
         index_url=default and ("" if default.is_explicit else default.url),
@@ -90,17 +87,15 @@ def read_uv_settings(
         extra_index_urls=tuple(index.url for index in ordinary if index not in leading),
         index_rules={_bare(index.url): _rules(index.table) for index in (*indexes, *proxies.values())},
         proxies={upstream: proxy.url for upstream, proxy in proxies.items()},
-        sole_indexes={}
-        if layers.is_on("no-sources")
-        else _sole_indexes(indexes, environment, projects, chosen),
+        sole_indexes=_sole_indexes(indexes, environment, projects, chosen) if has_sources else {},
         strategy=choice(Strategy, "index-strategy", layers.text("index-strategy") or "first-index"),
-        find_links=tuple(links),
+        find_links=(*words("UV_FIND_LINKS", ","), *links),
         no_index=layers.is_on("no-index"),
         offline=layers.is_on("offline"),
         cert=_existing("SSL_CERT_FILE"),
         client_cert=_existing("SSL_CLIENT_CERT"),
         proxy=layers.text("https-proxy") or layers.text("http-proxy"),
-        trusted_hosts=tuple(host.lower().rpartition("://")[2].rstrip("/") for host in insecure),
+        trusted_hosts=_trusted_hosts(layers),
         timeout=_number("UV_HTTP_TIMEOUT", 30) or 30,
         retries=_number("UV_HTTP_RETRIES", 3),
         keyring=layers.text("keyring-provider") == "subprocess",
@@ -127,6 +122,11 @@ def placement_variables() -> dict[str, str]:
         for name, value in stated.items()
         if value
     }
+
+
+def _trusted_hosts(layers: Layers) -> tuple[str, ...]:
+    stated = [*words("UV_INSECURE_HOST"), *(host for _, host in layers.texts("allow-insecure-host"))]
+    return tuple(host.lower().rpartition("://")[2].rstrip("/") for host in stated)
 
 
 def _other_indexes(layers: Layers) -> Iterator[_Index]:

@@ -163,9 +163,7 @@ def _local_project(*, to_ship: bool) -> Request | None:
 
 def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) -> Request:
     named = re.fullmatch(r"([\w.-]+(?:\[[\w, .-]*\])?)\s*@\s*(\S+)", argument)
-    egg = re.search(r"[#&]egg=[\w.-]+\[([\w, .-]*)\]", unquote(argument))
-    suffixed = None if os.path.exists(argument) or egg else re.fullmatch(_WITH_EXTRAS, argument)
-    place, extras = (suffixed[1], suffixed[2]) if suffixed else (argument, egg[1] if egg else "")
+    place, extras = _split_extras(argument)
     if not named and _is_list_of_requirements(argument):
         problem = "is a file that lists packages, and resolve takes the packages themselves"
         is_requirements = argument.endswith((".txt", ".in", ".pip"))
@@ -181,18 +179,7 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) 
     project = required_name(named[1]) if named else None
     name = last_name(place) if "://" in place else os.path.basename(place)
     if name.endswith(_ARCHIVES) and not place.startswith("git+") and not is_source_archive(place, project):
-        if (path := local_path(place)) and not os.path.isfile(path):
-            raise InputError(f"{place} does not exist")
-        if listing.has_variant_label(name):
-            raise InputError(
-                f"{name} has a variant label (PEP 825), which neither pip nor abi-pin can choose by"
-            )
-        if (file := listing.from_name(name, place)) is None:
-            raise InputError(f"{printable(place)} is not named like a wheel or an sdist")
-        return Request(
-            _requirement(f"{file.name}[{extras}]=={file.version}"),
-            file=os.path.abspath(path) if path else place,
-        )
+        return _from_file(place, name, extras)
     from abi_pin.indexes.source_folders import is_archive, source_folder
 
     if is_remote(place) and not is_archive(place):
@@ -200,6 +187,26 @@ def _read(argument: str, cleanup: ExitStack, progress: Progress, to_ship: bool) 
     source = place if place.startswith("git+") or is_archive(place) else local_path(place) or place
     folder = cleanup.enter_context(source_folder(source, progress))
     return _from_folder(folder, extras, to_ship=to_ship, name=project)
+
+
+def _split_extras(argument: str) -> tuple[str, str]:
+    """Return the place, and the extras that its `#egg=` or a suffix names."""
+    if egg := re.search(r"[#&]egg=[\w.-]+\[([\w, .-]*)\]", unquote(argument)):
+        return argument, egg[1]
+    if not os.path.exists(argument) and (suffixed := re.fullmatch(_WITH_EXTRAS, argument)):
+        return suffixed[1], suffixed[2]
+    return argument, ""
+
+
+def _from_file(place: str, name: str, extras: str) -> Request:
+    if (path := local_path(place)) and not os.path.isfile(path):
+        raise InputError(f"{place} does not exist")
+    if listing.has_variant_label(name):
+        raise InputError(f"{name} has a variant label (PEP 825), which neither pip nor abi-pin can choose by")
+    if (file := listing.from_name(name, place)) is None:
+        raise InputError(f"{printable(place)} is not named like a wheel or an sdist")
+    requirement = _requirement(f"{file.name}[{extras}]=={file.version}")
+    return Request(requirement, file=os.path.abspath(path) if path else place)
 
 
 def _is_list_of_requirements(argument: str) -> bool:

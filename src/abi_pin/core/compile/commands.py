@@ -55,38 +55,35 @@ def commands_for(
     objects = [f"{number}.o" for number in range(len(sources))]
     steps = []
     for source, output in zip(sources, objects, strict=True):
-        compiler, standard, own = (
-            (toolchain.cxx, flags.standard, toolchain.cxxflags)
-            if has_cxx([source])
-            else (toolchain.cc, "c11", toolchain.cflags)
-        )
+        if has_cxx([source]):
+            compiler, standard, own = toolchain.cxx, flags.standard, toolchain.cxxflags
+        else:
+            compiler, standard, own = toolchain.cc, "c11", toolchain.cflags
         if cuda and has_cuda([source]):
-            host = ["-fPIC", *anonymous, *own, *component.compile_args]
-            command = [
-                *nvcc_command(cuda, compiler),
-                *gpu_flags,
-                *includes,
-                "-O2",
-                f"-std={standard}",
-                *_through_nvcc(host),
-            ]
+            command = [*nvcc_command(cuda, compiler), *gpu_flags, *includes, "-O2", f"-std={standard}"]
+            command += _through_nvcc(["-fPIC", *anonymous, *own, *component.compile_args])
         else:
             command = [*compiler, *includes, "-O2", "-fPIC", *anonymous, *own, f"-std={standard}"]
             command += component.compile_args
         steps.append([*command, *defines, "-c", f"./{source}", "-o", output])
 
     steps += [stand_in_command(toolchain, name) for name in unlinkable]
-    stand_ins = {
-        f"-l{name[3:-3]}": ["-Wl,--no-as-needed", f"./{name}", "-Wl,--as-needed"] for name in unlinkable
-    }
-    framework = [word for argument in flags.link for word in stand_ins.get(argument, [argument])]
 
     linker = toolchain.cxx if has_cxx(sources) else toolchain.cc
     shared = ["-shared", f"-Wl,-soname,{library}", "-Wl,--as-needed", "-Wl,--build-id"]
     search = [f"-L{folder}" for folder in cuda.library_dirs] if cuda else []
-    libraries = [*linked, *framework, *toolchain.ldflags, *component.link_args]
-    libraries += _cudart(cuda, shares_cudart) if cuda else []
+    libraries = [*linked, *_with_stand_ins(flags.link, unlinkable), *toolchain.ldflags, *component.link_args]
+    if cuda:
+        libraries += _cudart(cuda, shares_cudart)
     return Commands(steps, [*linker, *shared, *search, *objects, *libraries, "-lm", "-o", library])
+
+
+def _with_stand_ins(arguments: Sequence[str], unlinkable: Sequence[str]) -> list[str]:
+    """Return the linker's arguments, with an empty library in place of each that it rejects."""
+    stand_ins = {
+        f"-l{name[3:-3]}": ["-Wl,--no-as-needed", f"./{name}", "-Wl,--as-needed"] for name in unlinkable
+    }
+    return [word for argument in arguments for word in stand_ins.get(argument, [argument])]
 
 
 def stand_in_command(toolchain: Toolchain, name: str) -> list[str]:

@@ -68,18 +68,12 @@ def of_project(
     """
     found, assumptions, usable = [solved()], [], []
     labels = [label for label, lines in project.lists.items() if label != MAIN and lines]
-    # Where the user is to choose a framework by an extra, the other extras are not meant to go without.
-    bringing = [label for label in labels if _has_framework(line.name or "" for line in project.lists[label])]
     for label in labels:
         try:
             selection = solved(label)
-            allowed = (
-                other
-                for other in bringing
-                if not any({label, other} <= conflict for conflict in project.conflicts)
-            )
-            if not _has_framework(package.name for package in selection.packages):
-                selection = next((solved(label, other) for other in allowed if other != label), selection)
+            is_without = not _has_framework(package.name for package in selection.packages)
+            if is_without and (other := _list_with_framework(project, label)):
+                selection = solved(label, other)
         except (Unsolvable, NoRelease) as error:
             if (is_locked or project.is_for_uv) and not isinstance(error, NoFile):
                 raise  # uv then installs nothing at all.
@@ -97,6 +91,18 @@ def of_project(
             with suppress(Unsolvable, NoRelease):
                 together.append(solved(*taken, *free, as_lock=", ".join(taken) or "all lists"))
     return distinct(together if is_locked and together else [*found, *together]), assumptions
+
+
+def _list_with_framework(project: Declarations, label: str) -> str | None:
+    """Return the first extra or group that brings a framework, and may be chosen beside `label`.
+
+    Where the user is to choose a framework by an extra, the other extras are not meant to go without.
+    """
+    for other, lines in project.lists.items():
+        conflicts = any({label, other} <= conflict for conflict in project.conflicts)
+        if other not in (MAIN, label) and not conflicts and _has_framework(line.name or "" for line in lines):
+            return other
+    return None
 
 
 def _has_framework(names: Iterable[str]) -> bool:
