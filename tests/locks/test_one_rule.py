@@ -3,7 +3,7 @@
 import pytest
 
 from support.judging import library
-from support.wheels import make_wheel
+from support.wheels import make_pure_sdist, make_wheel
 
 
 @pytest.fixture
@@ -47,3 +47,25 @@ def test_the_fix_of_an_export_edits_the_extra_that_was_exported(index, app):
     app.requires(more=f"[project.optional-dependencies]\n{lists}\n{conflicts}")
     app.run("uv export --extra old --no-emit-project -o r.txt")
     assert "--optional old" in app.mended("r.txt")
+
+
+@pytest.mark.parametrize("file", ["uv.lock", "requirements.in"])
+@pytest.mark.parametrize("code", ["", "raise ImportError('see our own index')"])
+def test_the_placeholder_that_an_installer_falls_back_on_is_no_success(
+    index, app, links, release, file, code
+):
+    index.publish(make_wheel(links, "codec", "0.0.1", {"codec/__init__.py": code}, tag="py3-none-any"))
+    app.requires("torch==2.5.1", "codec").run("uv lock")
+    app.check(file, status=1 if code else 0)
+    index.publish(make_wheel(links, "video", "0.0.1", {"video/__init__.py": code}, tag="py3-none-any"))
+    index.publish(release("video", "1.0", "2.13.0", ["torch==2.13.0"]))
+    app.requires("torch==2.5.1", "video").run("uv lock")
+    assert app.verdicts(file, status=1)["video 0.0.1"] == "incompatible"
+    assert "torch==2.13.0" in app.mended(file, by="choice")
+
+
+def test_a_package_with_no_wheel_that_fits_is_pointed_to_its_sdist(index, app, links, release):
+    index.publish(release("ops", "1.0", "2.13.0", ["torch"]))
+    index.publish(make_pure_sdist(links, "ops", "1.0"))
+    app.requires("torch==2.5.1", "ops")
+    assert "`abi-pin resolve ops` may be able to build" in str(app.check("requirements.in", status=1))

@@ -3,7 +3,7 @@
 import pytest
 
 from support.cli import report
-from support.wheels import make_pure_sdist, make_wheel
+from support.wheels import PLATFORM, make_pure_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("own_settings")
 
@@ -64,3 +64,27 @@ def test_a_dependency_that_has_only_an_sdist_is_pinned(resolve, pure, links, mak
     other = make_venv("2.5.1")
     other.uv("install", "--no-index", "--require-hashes", "-r", tmp_path / "pins.txt")
     other.run("import app, source")
+
+
+def test_a_release_whose_import_only_raises_is_refused_by_every_command(resolve, pure, links):
+    files = {"comms/__init__.py": '"""Not here."""\nraise ImportError("see our own index")'}
+    wheel = make_wheel(links, "comms", "0.0.1", files, tag="py3-none-any")
+    pure("app", "1.0", ["comms"])
+    resolve("comms", status=1), resolve("app", status=1)
+    resolve.venv.uv("install", wheel)
+    resolve.venv.run("import unittest; unittest.TestCase().assertRaises(ImportError, __import__, 'comms')")
+    report("doctor", "--python", resolve.venv.python, status=1)
+    guarded = {"comms/__init__.py": "import sys\nif sys.platform == 'other':\n    raise ImportError"}
+    make_wheel(links, "comms", "0.0.2", guarded, tag="py3-none-any")
+    resolve("comms", "--install")
+    resolve.venv.run("import comms")
+    report("doctor", "--python", resolve.venv.python)
+
+
+def test_a_loose_tag_does_not_bring_back_a_release_from_before_this_python(resolve, release):
+    release("graphs", "2.0", "2.13.0")
+    release("graphs", "0.1", "2.5.1", ["torch==2.5.1"])
+    assert resolve("graphs")["resolutions"][0]["version"] == "0.1"
+    release("graphs", "1.0", "2.5.1", tag=PLATFORM.replace("py3-none", "cp36-cp36m"))
+    resolve("graphs", status=1)
+    assert resolve("graphs==0.1")["resolutions"][0]["version"] == "0.1"

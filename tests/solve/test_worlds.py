@@ -98,10 +98,7 @@ def by_lock(world):
         f'[project]\nname = "app"\nversion = "1"\nrequires-python = "=={python}.*"\n'
         f"dependencies = {json.dumps([f'torch=={world.torch}', *world.asked])}\n"
     )
-    if (
-        run(UV, "lock", cwd=project, check=False).returncode
-        or f'"{PLACEHOLDER}"' in (project / "uv.lock").read_text()
-    ):
+    if run(UV, "lock", cwd=project, check=False).returncode:
         return "no such world"
 
     def install():
@@ -116,8 +113,6 @@ def by_requirements(world):
     path = world.folder / "requirements.txt"
     newest = [f"{each}=={world.releases[each.partition('[')[0]][-1].version}" for each in world.asked]
     path.write_text("\n".join([f"torch=={world.torch}", *newest]))
-    if f"=={PLACEHOLDER}" in run(UV, "pip", "compile", path, check=False).stdout:
-        return "no such world"
     return by_check(world, path, lambda: world.environment("-r", path))
 
 

@@ -22,6 +22,7 @@ SHAPE = {
     **{name: [str] for name in ("imports", "top_imports", "reopened", "named_stems")},
     "tested_for": [(str, str)],
     "version_label": str,
+    "only_raises?": bool,
 }
 JAXLIB_MINIMUM = "_minimum_jaxlib_version"
 _MODULES = [framework.module for framework in frameworks.every() if framework.module]
@@ -63,6 +64,13 @@ class PythonCode(Facts):
         """The frameworks that the first module of its namesake imports."""
         top = self._reach.source(self._reach.namesake, is_package=True)
         return [module for module in _MODULES if re.search(rf"(?m)^(import|from) {module}\b", top)]
+
+    @cached_property
+    def only_raises(self) -> bool:
+        """Whether the import of its namesake ends in a `raise` that no condition guards."""
+        top = self._reach.source(self._reach.namesake, is_package=True)
+        nodes = _nodes(top) if re.search(r"(?m)^raise\b", top) else []
+        return any(isinstance(node, ast.Raise) and node.col_offset == 0 for node in nodes)
 
     @cached_property
     def opens_globally(self) -> bool:

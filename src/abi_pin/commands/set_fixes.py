@@ -10,6 +10,7 @@ from abi_pin.core.errors import ExternalError
 from abi_pin.core.problems import Fact, Finding, Verb
 from abi_pin.examine import rule
 from abi_pin.examine.judge import Verdict
+from abi_pin.examine.judge.verdict import listed
 from abi_pin.examine.members import frameworks_required
 from abi_pin.examine.reading import Wheels, is_flat
 from abi_pin.formats.package_kinds import NUMPY, TIED
@@ -28,15 +29,15 @@ if TYPE_CHECKING:
     from abi_pin.solve.sources import Sources
 
 _EDITS = [(str, str | None, bool, str, [str], str | None, str)]
-_SHAPE = (_EDITS, _EDITS, [(str, [str])])
+_SHAPE = (_EDITS, _EDITS, [(str, str)])
 
 
 class Mending(NamedTuple):
     fix: Sequence[Edit] = ()
     choice: Sequence[Edit] = ()
     """With another build of the framework, where the Fix leaves a problem."""
-    unmet: Mapping[str, Sequence[str]] = {}
-    """The packages that the Fix leaves, each with the releases that the download limit left unread."""
+    unmet: Mapping[str, str] = {}
+    """The packages that the Fix leaves, each with a sentence or two on the releases that were not tried."""
 
     def constraint_for(self, verdict: Verdict) -> str | None:
         """Return the edit that does the most for a package with a problem, if the Fix mends it."""
@@ -107,16 +108,19 @@ def _solved(
         # Without the record, its parts must answer for themselves.
         parts = (world.members[name]._replace(reader=wheels) for name in world.recorded_parts)
         other = mending.choice(world.with_members(parts), problems, goal, sources)
-    unmet = []
-    for name, *_ in plan.unmet:
-        unmet.append(
-            [
-                name,
-                [finding.subject for finding in plan.rejected.get(name, ()) if Fact.UNREAD in finding.facts],
-            ]
-        )
+    unmet = [[name, _untried(name, plan, world, sources)] for name, *_ in plan.unmet]
     choice = list(_edits(other, world, problems, sources)) if other else []
     return [list(_edits(plan, world, problems, sources)), choice, unmet]
+
+
+def _untried(name: str, plan: Plan, world: World, sources: Sources) -> str:
+    said, refusals, member = "", plan.rejected.get(name, ()), world.members.get(name)
+    if unread := [refusal.subject for refusal in refusals if Fact.UNREAD in refusal.facts]:
+        said += f". The download limit left {listed(unread)} unread"
+    is_compiled = member and member.file and not (member.is_pure or world.platform.is_windows)
+    if is_compiled and not all(file.is_wheel for file in sources.index_for(name).offered(name)):
+        said += f". No sdist was tried, and `abi-pin resolve {name}` may be able to build one"
+    return said
 
 
 def _sources(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> Sources:

@@ -224,8 +224,7 @@ def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
         detail = "No release of it was found that would do"
         if limits := [f"{owner} requires {name}{specifier}" for owner, specifier in demands if specifier]:
             detail += f", where {listed(limits)}"
-        if unread := mending.unmet[name]:
-            detail += f". The download limit left {listed(unread)} unread"
+        detail += mending.unmet[name]
         member = world.members.get(name)
         if member and member.locked and not (member.file or member.must_be_built or member.conda):
             detail += ". If this machine can do without it, give its requirement a marker"

@@ -17,6 +17,15 @@ _TOKEN_CODE = 256
 """Bytes. A release that only reserves a name may still have an `__init__.py` with its version."""
 
 
+def is_token(wheel: Footprint) -> bool:
+    return not wheel.commands and sum(content.size for content in wheel.files.values()) <= _TOKEN_CODE
+
+
+def no_stand_in(title: str) -> Finding:
+    detail = f"{title} holds nothing and requires nothing, so it is no stand-in for the compiled releases"
+    return Finding.error(Kind.NOT_BUILT, detail)
+
+
 def emptiness(
     member: Member, wheel: Footprint, world: World, *, is_compiled: bool, heir_of: Member | None
 ) -> Iterator[Finding]:
@@ -24,16 +33,16 @@ def emptiness(
 
     So too if it is the `heir_of` a pure release that requires it, and whose project was compiled before.
     """
-    size = sum(content.size for content in wheel.files.values())
-    if member.requires or wheel.commands or size > _TOKEN_CODE:
+    if member.requires or not is_token(wheel):
         return
+    size = sum(content.size for content in wheel.files.values())
     installed = world.environment.distributions.get(member.name)
     code = (
         path for path in (owned_by(installed) if installed else ()) if path.endswith((".py", ".so", ".pyd"))
     )
     detail = f"{wheel.title} holds nothing and requires nothing"
     if is_compiled and member.is_pure:
-        yield Finding.error(Kind.NOT_BUILT, f"{detail}, so it is no stand-in for the compiled releases")
+        yield no_stand_in(wheel.title)
     elif not size and any(os.path.isfile(path) and os.path.getsize(path) for path in code):
         yield Finding.error(Kind.NOT_BUILT, f"{detail}, and would replace code")
     elif not wheel.files and heir_of:

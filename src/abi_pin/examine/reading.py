@@ -76,7 +76,8 @@ class Wheels:
         file = member.file
         if file is None or not file.is_wheel:
             return None
-        if file.is_pure and not self._keep and (outline := self.outline(member)) and not outline.binaries:
+        is_outline_enough = file.is_pure and not (self._keep or member.may_be_placeholder)
+        if is_outline_enough and (outline := self.outline(member)) and not outline.binaries:
             return outline
         return self._whole(member, file)
 
@@ -109,6 +110,28 @@ class Wheels:
         assert member.file is not None
         seconds = float("inf") if member.file.hashes else 0
         return bool(self.remembered((member.file.filename, member.file.hashes), ask, bool, seconds))
+
+    def only_reserves_the_name(self, member: Member) -> bool:
+        """Whether a locked wheel is empty, and a later release on its index is compiled."""
+        from abi_pin.examine.arrivals import is_token
+        from abi_pin.transaction.footprint import Footprint, Scheme
+
+        file, locked = member.file, member.locked
+        assert file is not None and locked is not None
+
+        def is_empty() -> bool:
+            with self.index.open(self.located(member)) as stream:
+                return is_token(Footprint.of(file.filename, Scheme.of(self.environment), stream))
+
+        def is_compiled() -> bool:
+            later = (other for other in index.files(member.name) if other.version > file.version)
+            return any(other.is_wheel and not other.is_pure for other in later)
+
+        seconds, index = float("inf") if file.hashes else 0, self.index_for(locked)
+        if not self.remembered((file.filename, file.hashes), is_empty, bool, seconds):
+            return False
+        asked = answers.circumstances(index, [member.name], self.environment.platform)
+        return bool(self.remembered((file.filename, asked), is_compiled, bool, downloads.DAY))
 
     def remembered(
         self,

@@ -103,7 +103,7 @@ class RecordedPackage(Package):
         add_labels_of_name(self, filename)
         self.manifests = {path: text.encode("latin-1") for path, text in stored["manifests"].items()}
         self.binaries = [_RecordedBinary(binary, whole) for binary in stored["binaries"]]
-        self.recorded_code = stored.get("code", {})
+        self.recorded_code = {"only_raises": False, **stored.get("code", {})}
         self.may_mislead = False
         """Whether the wheel should be read again, if it can be had."""
         if stored["format"] == 1 and not self.is_outline:

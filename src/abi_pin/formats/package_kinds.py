@@ -21,6 +21,11 @@ def is_nvidias(name: str) -> bool:
     return name.startswith(("nvidia-", "cuda-toolkit"))
 
 
+def is_numbered_as_placeholder(version: str) -> bool:
+    """Only such a release is looked into for reserving a name, since that takes a download or a read."""
+    return numbers(version)[:2] == (0, 0)
+
+
 def cuda_majors(requires: Iterable[str]) -> frozenset[int]:
     """Return those of the NVIDIA wheels in these lines, whatever extra they are under."""
     found: set[int] = set()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from abi_pin.core import frameworks
 from abi_pin.core.platform import WINDOWS
+from abi_pin.formats.package_kinds import is_numbered_as_placeholder
 
 if TYPE_CHECKING:
     from abi_pin.binaries.package import Package
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from abi_pin.formats.locks.locked import Locked
     from abi_pin.indexes.conda_files import CondaFile
     from abi_pin.indexes.listing import IndexFile
+
+_LARGEST_PLACEHOLDER = 1 << 20
 
 
 class State(Enum):
@@ -95,6 +98,12 @@ class Member(NamedTuple):
     @property
     def is_pure(self) -> bool:
         return self.file is not None and self.file.is_pure
+
+    @property
+    def may_be_placeholder(self) -> bool:
+        """Whether it is a small pure wheel, numbered 0.0, that requires nothing."""
+        is_small = self.file is not None and (self.file.size or 0) <= _LARGEST_PLACEHOLDER
+        return is_small and self.is_pure and is_numbered_as_placeholder(self.version) and not self.requires
 
     @property
     def must_be_built(self) -> bool:

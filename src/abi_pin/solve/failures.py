@@ -101,7 +101,8 @@ def _none_fits(name: str, candidates: Candidates) -> Unmet:
     reason = f"no release that was read fits {titles}" if unread else f"no release fits {titles}"
     if any(Fact.UNBUILT in refusal.facts for refusal in lessons.rejected[name].values()):
         reason += " without a build"
-    reason += "".join(f"; {version} works with {title}" for title, version in fits.items())
+    for version in dict.fromkeys(fits.values()):
+        reason += f"; {version} works with {listed([title for title in fits if fits[title] == version], 12)}"
     return Unmet(name, Why.NOTHING_FITS, reason + unread, would_work_with=tuple(fits))
 
 

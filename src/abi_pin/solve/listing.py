@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from abi_pin.core.errors import AbiPinError, InputError
+from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.problems import Fact, Finding, Kind
 from abi_pin.examine.reading import requirements_of
 from abi_pin.indexes import parallel
@@ -91,6 +93,13 @@ class Listing:
 
     def is_compiled_after(self, version: str) -> bool:
         return any(self.is_compiled(other) for other in self.releases if other > Version(version))
+
+    def predates_python(self, version: Version) -> bool:
+        """Whether each of its wheels is for one Python, and that is older than this one."""
+        abis = {tag.abi for file in self.files(version) for tag in file.tags}
+        minors = [re.fullmatch(r"cp(\d)(\d+)[a-z]*", abi) for abi in abis]
+        own = numbers(self._platform.python)[:2]
+        return bool(abis) and all(minor and tuple(map(int, minor.groups())) < own for minor in minors)
 
     def member(self, file: IndexFile) -> Member:
         return Member(self.name, str(file.version), State.PLANNED, self.search.sources.wheels, file)

@@ -141,6 +141,10 @@ class Releases:
                 self._listing.reject(f"{self._name} {version}", excluded(reason))
                 newest_stand_in = newest_stand_in or version
                 continue
+            if wheels and not is_pure and (outdated := self._outdated(wheels[0], compiled)):
+                reason = f"its tag names no Python, and even {outdated} was built only for older ones"
+                self._listing.reject(title_of(wheels[0]), excluded(reason))
+                continue
             if not self._world.is_environment:  # An installer takes the first. An address can name a twin.
                 wheels[1:] = [wheel for wheel in wheels[1:] if wheel.is_pure]
             for wheel in wheels:
@@ -152,6 +156,15 @@ class Releases:
             if not has_pure_wheel and (newest_stand_in is None or version > newest_stand_in):
                 sdists += own_sdists if self._world.is_environment or not wheels else []
         yield from ((Rank.BUILD, sdist) for sdist in sdists)
+
+    def _outdated(self, wheel: Member, compiled: Sequence[Version]) -> Version | None:
+        """Return a later release that predates this Python, if only a loose tag lets `wheel` install here."""
+        file = wheel.file
+        assert file is not None
+        if not self.failed or any(tag.abi != "none" for tag in file.tags):
+            return None
+        later = (version for version in compiled if version > file.version)
+        return next(filter(self._listing.predates_python, later), None)
 
     def _rank(
         self, wheel: Member, best: Member, extras: Collection[str], later: Sequence[Version]

@@ -173,7 +173,7 @@ class Review:
             return member.name in examined and not self._is_vouched_for(member)
         if member.name in after.recorded_parts or member.is_skipped:
             return False
-        if search.is_asked(member.name):
+        if search.is_asked(member.name) or (member.is_planned and member.may_be_placeholder):
             return True
         if member.state is not State.INSTALLED:
             return not is_nvidias(member.name) and not (member.is_pure and after.is_environment)

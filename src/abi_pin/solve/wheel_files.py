@@ -8,6 +8,7 @@ from abi_pin.core.environment import normalize
 from abi_pin.core.problems import Finding
 from abi_pin.examine import arrivals
 from abi_pin.examine.shared_libraries import shared_libraries
+from abi_pin.formats.package_kinds import is_numbered_as_placeholder
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.model.member import Member
 from abi_pin.model.world import World
@@ -30,7 +31,7 @@ class WheelFiles:
             return False
         if member in self._search.variants or member.name in after.recorded_parts:
             return False
-        may_be_empty = not member.requires and file.version.release[:2] == (0, 0)
+        may_be_empty = not member.requires and is_numbered_as_placeholder(member.version)
         if after.is_environment:
             return bool(file.path) or is_judged or may_be_empty or self._are_all_downloaded(after)
         is_replacing = member.name in self._search.world.members

@@ -83,12 +83,15 @@ def _rows(
 
 
 def _of_names(case: Case, linked: Sequence[str]) -> Iterator[Finding]:
-    """Yield objections from its accelerator's label and, with no binaries, from the names that it uses."""
+    """Yield objections from its accelerator's label and, with no binaries, from its Python code."""
     for framework in map(frameworks.get, linked):
         if framework.needs_evidence and (abi := case.target.abi(framework.name)):
             yield from accelerator_labels.objections(case, framework, abi)
     if not case.package.binaries:
         yield from framework_names.objections(case)
+        if case.code.only_raises:
+            detail = "Its import only raises an error. The real package may be on another index"
+            yield Finding.error(Kind.NOT_BUILT, detail, case.remedy)
 
 
 def _at_fault(verdict: Verdict, world: World, *, is_of_jax: bool) -> str | None:
