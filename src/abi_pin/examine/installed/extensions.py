@@ -6,13 +6,11 @@ import os
 from collections.abc import Set
 
 from abi_pin.binaries.package import Binary, Package
-from abi_pin.binaries.python_code import PythonCode
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.frameworks import Framework
-from abi_pin.examine.judge import claims, tags
+from abi_pin.examine.judge import claims, placeholders, tags
 from abi_pin.examine.judge.linking import frameworks_of, needed_by_any
-from abi_pin.formats.package_kinds import is_numbered_as_placeholder
 from abi_pin.model.world import World
 
 
@@ -24,8 +22,7 @@ def is_extension(package: Package, world: World, beneath: Set[str] = frozenset()
         return beneath.isdisjoint(
             os.path.realpath(binary.location(world.environment)) for binary in package.binaries
         )
-    may_be_placeholder = is_numbered_as_placeholder(package.version or "") and not package.requires
-    if may_be_placeholder and PythonCode.of(package, world.environment).only_raises:
+    if placeholders.only_raises(package, world.environment):
         return True
     return _excludes_framework(package, world) or _is_opened_by_python(package, world)
 

@@ -21,6 +21,7 @@ from abi_pin.examine.judge import (
     jax_parts,
     numpy_abi,
     opened_later,
+    placeholders,
     tags,
 )
 from abi_pin.examine.judge.case import Case
@@ -89,7 +90,7 @@ def _of_names(case: Case, linked: Sequence[str]) -> Iterator[Finding]:
             yield from accelerator_labels.objections(case, framework, abi)
     if not case.package.binaries:
         yield from framework_names.objections(case)
-        if case.code.only_raises:
+        if placeholders.only_raises(case.package, case.target.environment):
             detail = "Its import only raises an error. The real package may be on another index"
             yield Finding.error(Kind.NOT_BUILT, detail, case.remedy)
 
