@@ -92,11 +92,12 @@ def test_explain_leaves_a_bound_on_a_shared_dependency_to_the_solver(scene):
     assert scene.runs("import addon") and scene.versions()["protobuf"] == "4.0"
 
 
-def test_a_module_that_the_author_took_for_granted(scene):
-    for version, files in (("80.0", {"pkg_resources.py": "a = 1"}), ("82.0", {})):
-        scene.offer("setuptools", version, {"setuptools/__init__.py": "a = 1", **files}, tag=PURE)
-    releases(scene, "addon", {"1.0": "import pkg_resources"}, "1.0")
-    assert repaired(scene, "import addon", "--import") == {"setuptools": "80.0"}
+@pytest.mark.parametrize(("module", "version"), [("pkg_resources", "80.0"), ("setuptools", "82.0")])
+def test_a_module_that_the_author_took_for_granted(scene, module, version):
+    for offered, files in (("80.0", {"pkg_resources.py": "a = 1"}), ("82.0", {})):
+        scene.offer("setuptools", offered, {"setuptools/__init__.py": "a = 1", **files}, tag=PURE)
+    releases(scene, "addon", {"1.0": f"import {module}"}, "1.0")
+    assert repaired(scene, "import addon", "--import") == {"setuptools": version}
 
 
 @pytest.mark.parametrize("installed", [None, "82.0"])

@@ -95,6 +95,13 @@ def __getattr__(name):
     assert (data["resolutions"][0]["version"], data["warnings"]) == (chosen, [])
 
 
+def test_names_that_a_package_lists_and_never_had_are_no_failure(make_venv, publish, words):
+    publish("2.0", '__all__ = ["gone", "also_gone"]'), publish("1.0", "")
+    venv = make_venv("2.7.1")
+    assert report(*words(venv))["resolutions"][0]["version"] == "2.0"
+    venv.run("import quant")
+
+
 def test_an_import_that_is_seen_to_fail_is_never_installed(make_venv, publish, words):
     publish("2.0", "from torch import int1"), publish("1.0", "")
     (quant,) = report(*words(make_venv("2.7.1")))["resolutions"]

@@ -21,7 +21,8 @@ for module in map(sys.modules.get, {modules}):
         except Exception as error:
             while error.__cause__:
                 error = error.__cause__
-            if lacking.match(str(error)):
+            is_stale = str(error).startswith("module %r has no attribute %r" % (module.__name__, name))
+            if lacking.match(str(error)) and not is_stale:  # `__all__` may list names that are long gone.
                 failures.append(error)
     if len(failures) >= max(2, len(names) * {share}):
         raise failures[0]

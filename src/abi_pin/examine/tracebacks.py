@@ -125,7 +125,11 @@ def kind_of(provider: str) -> Kind:
 
 def project_of(module: str) -> str:
     """Return the likeliest name on an index, for a top-level module."""
-    return str(data_file("abi_pin.examine", "module_names").get(module, normalize(module)))
+    return _known_projects().get(module, normalize(module))
+
+
+def _known_projects() -> dict[str, str]:
+    return data_file("abi_pin.examine", "module_names")
 
 
 def module_at(path: str) -> str:
@@ -168,7 +172,7 @@ def _of_absent(module: str, raised: Raised, importer: Party, world: World) -> Pa
         return None
     name = project_of(module)
     stated = world.members[importer.name].requires if importer.name in world.members else ()
-    if name != normalize(module) or name in map(required_name, stated):
+    if module in _known_projects() or name in map(required_name, stated):
         return Party(name, world.version_of(name) or "", module)
     return None
 
