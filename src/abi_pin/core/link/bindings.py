@@ -34,7 +34,8 @@ class Bindings:
                 rest -= known
                 providers.add(candidate)
         hashes = hashed(rest)
-        for candidate in scope:
+        # A file has a hash table. A record unpacks a block of names even to say that it lacks `strlen`.
+        for candidate in sorted(scope, key=lambda candidate: not isinstance(candidate, Tables)):
             if not hashes:
                 break
             lacking = self._lacking[candidate]
