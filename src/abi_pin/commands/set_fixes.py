@@ -10,7 +10,6 @@ from abi_pin.core.errors import ExternalError
 from abi_pin.core.problems import Fact, Finding, Verb
 from abi_pin.examine import rule
 from abi_pin.examine.judge import Verdict
-from abi_pin.examine.judge.verdict import listed
 from abi_pin.examine.members import frameworks_required
 from abi_pin.examine.reading import Wheels, is_flat
 from abi_pin.formats.package_kinds import NUMPY, TIED
@@ -29,15 +28,23 @@ if TYPE_CHECKING:
     from abi_pin.solve.sources import Sources
 
 _EDITS = [(str, str | None, bool, str, [str], str | None, str)]
-_SHAPE = (_EDITS, _EDITS, [(str, str)])
+_SHAPE = (_EDITS, _EDITS, [(str, [str], bool)])
+
+
+class Untried(NamedTuple):
+    """The releases of a package that might do, though no Fix names them."""
+
+    unread: Sequence[str]
+    """Those that the download limit left."""
+    has_sdists: bool
 
 
 class Mending(NamedTuple):
     fix: Sequence[Edit] = ()
     choice: Sequence[Edit] = ()
     """With another build of the framework, where the Fix leaves a problem."""
-    unmet: Mapping[str, str] = {}
-    """The packages that the Fix leaves, each with a sentence or two on the releases that were not tried."""
+    unmet: Mapping[str, Untried] = {}
+    """The packages that the Fix leaves."""
 
     def constraint_for(self, verdict: Verdict) -> str | None:
         """Return the edit that does the most for a package with a problem, if the Fix mends it."""
@@ -63,12 +70,7 @@ def of(
     """A new release has to admit the `pythons` too."""
     if not any(problem.remedy or Fact.OF_FRAMEWORK in problem.facts for problem in problems):
         return Mending()
-    question: list[object] = ["mending", world.basis, pythons, [problem.detail for problem in problems]]
-    for name, member in world.members.items():
-        index = wheels.index_for(member.locked) if member.locked else wheels.index
-        question += [member.title, member.locked, member.is_skipped, member.record and member.record.id]
-        question.append(answers.circumstances(index, [name], world.platform))
-    question.append(conda)
+    question = [pythons, conda, *_circumstances(world, problems, wheels)]
     has_folders = conda is not None and any(
         channel.startswith(("file:", "/", ".")) for channel in conda.channels
     )
@@ -82,7 +84,17 @@ def of(
     except (DownloadLimitError, ExternalError) as error:
         wheels.index.progress(f"Warning: no other release could be looked for: {error}")
         return Mending()
-    return Mending([Edit(*edit) for edit in fix], [Edit(*edit) for edit in choice], dict(unmet))
+    untried = {name: Untried(*facts) for name, *facts in unmet}
+    return Mending([Edit(*edit) for edit in fix], [Edit(*edit) for edit in choice], untried)
+
+
+def _circumstances(world: World, problems: Sequence[Finding], wheels: Wheels) -> Iterator[object]:
+    """Yield all that the answer rests on, but for what the servers hold."""
+    yield "mending", world.basis, [problem.detail for problem in problems]
+    for name, member in world.members.items():
+        index = wheels.index_for(member.locked) if member.locked else wheels.index
+        yield member.title, member.locked, member.is_skipped, member.record and member.record.id
+        yield answers.circumstances(index, [name], world.platform)
 
 
 def _solved(
@@ -108,19 +120,17 @@ def _solved(
         # Without the record, its parts must answer for themselves.
         parts = (world.members[name]._replace(reader=wheels) for name in world.recorded_parts)
         other = mending.choice(world.with_members(parts), problems, goal, sources)
-    unmet = [[name, _untried(name, plan, world, sources)] for name, *_ in plan.unmet]
+    unmet = [[name, *_untried(name, plan, world, sources)] for name, *_ in plan.unmet]
     choice = list(_edits(other, world, problems, sources)) if other else []
     return [list(_edits(plan, world, problems, sources)), choice, unmet]
 
 
-def _untried(name: str, plan: Plan, world: World, sources: Sources) -> str:
-    said, refusals, member = "", plan.rejected.get(name, ()), world.members.get(name)
-    if unread := [refusal.subject for refusal in refusals if Fact.UNREAD in refusal.facts]:
-        said += f". The download limit left {listed(unread)} unread"
-    is_compiled = member and member.file and not (member.is_pure or world.platform.is_windows)
-    if is_compiled and not all(file.is_wheel for file in sources.index_for(name).offered(name)):
-        said += f". No sdist was tried, and `abi-pin resolve {name}` may be able to build one"
-    return said
+def _untried(name: str, plan: Plan, world: World, sources: Sources) -> Untried:
+    unread = [refusal.subject for refusal in plan.rejected.get(name, ()) if Fact.UNREAD in refusal.facts]
+    member = world.members.get(name)
+    if not (member and member.file) or member.is_pure or world.platform.is_windows:
+        return Untried(unread, has_sdists=False)
+    return Untried(unread, not all(file.is_wheel for file in sources.index_for(name).offered(name)))
 
 
 def _sources(world: World, problems: Sequence[Finding], wheels: Wheels, places: Places) -> Sources:

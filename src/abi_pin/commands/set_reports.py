@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
+
 from abi_pin.commands import set_fixes
 from abi_pin.commands.package_check import Checked, Whole
-from abi_pin.commands.set_fixes import Mending
+from abi_pin.commands.set_fixes import Mending, Untried
 from abi_pin.core import frameworks
 from abi_pin.core.environment import normalize
-from abi_pin.core.problems import Fact, Finding, Kind, Severity, Verb
+from abi_pin.core.problems import Fact, Finding, Kind, Remedy, Severity, Verb
 from abi_pin.examine import rule, worlds
 from abi_pin.examine.examination import Examination, examine
 from abi_pin.examine.judge import COMPATIBLE, Verdict
@@ -201,38 +203,49 @@ def _matters(verdict: Verdict) -> bool:
 
 
 def _unmended(verdict: Verdict, mending: Mending, world: World) -> Verdict:
-    """Only a library of the system's has a Fix then."""
-    name = verdict.name
-    if not rule.problems(verdict):
-        lacks = (
-            reason.remedy
-            for reason in verdict.reasons
-            if reason.is_doubt and Fact.NO_SUPPLIER in reason.facts
-        )
-        remedy = next((remedy for remedy in lacks if any(step.verb is Verb.SYSTEM for step in remedy)), ())
-        return with_fix(verdict, Speller(world.target).spell(remedy))
-    every = world.requirements(world.members.values())
-    demands = [
-        (owner.name, requirement.specifier)
-        for owner, requirement in every
-        if normalize(requirement.name) == name
-    ]
-    if not any(problem.remedy or problem.facts for problem in rule.problems(verdict)):
-        cause = f"It is there for {listed(sorted(dict(demands)))}. " if demands else ""
+    """Say what is left to do for a package that no edit mends."""
+    name, problems = verdict.name, rule.problems(verdict)
+    if not problems:
+        return with_fix(verdict, Speller(world.target).spell(_system_remedy(verdict)))
+    if not any(problem.remedy or problem.facts for problem in problems):
+        owners = sorted(dict(_demands(name, world)))
+        cause = f"It is there for {listed(owners)}. " if owners else ""
         detail = f"{cause}To go on with it, add --skip {name}"
     elif name in mending.unmet:
-        detail = "No release of it was found that would do"
-        if limits := [f"{owner} requires {name}{specifier}" for owner, specifier in demands if specifier]:
-            detail += f", where {listed(limits)}"
-        detail += mending.unmet[name]
-        member = world.members.get(name)
-        if member and member.locked and not (member.file or member.must_be_built or member.conda):
-            detail += ". If this machine can do without it, give its requirement a marker"
-        else:
-            detail += f". If you never import it, add --skip {name}"
+        detail = ". ".join(_of_no_release(name, mending.unmet[name], world))
     else:
         return verdict
     return verdict.with_reasons(Finding.note(Kind.EXCLUDED, detail))
+
+
+def _system_remedy(verdict: Verdict) -> Remedy:
+    for reason in verdict.reasons:
+        is_lack = reason.is_doubt and Fact.NO_SUPPLIER in reason.facts
+        if is_lack and any(step.verb is Verb.SYSTEM for step in reason.remedy):
+            return reason.remedy
+    return ()
+
+
+def _demands(name: str, world: World) -> Iterator[tuple[str, SpecifierSet]]:
+    """Yield the name of each package that requires this one, and the versions that it admits."""
+    for owner, requirement in world.requirements(world.members.values()):
+        if normalize(requirement.name) == name:
+            yield owner.name, requirement.specifier
+
+
+def _of_no_release(name: str, untried: Untried, world: World) -> Iterator[str]:
+    """Yield the sentences for a package of which no release would do."""
+    limits = [f"{owner} requires {name}{admitted}" for owner, admitted in _demands(name, world) if admitted]
+    yield "No release of it was found that would do" + (f", where {listed(limits)}" if limits else "")
+    if untried.unread:
+        yield f"The download limit left {listed(untried.unread)} unread"
+    if untried.has_sdists:
+        yield f"No sdist was tried, and `abi-pin resolve {name}` may be able to build one"
+    member = world.members.get(name)
+    if member and member.locked and not (member.file or member.must_be_built or member.conda):
+        yield "If this machine can do without it, give its requirement a marker"
+    else:
+        yield f"If you never import it, add --skip {name}"
 
 
 def with_fix(verdict: Verdict, fix: str | None) -> Verdict:

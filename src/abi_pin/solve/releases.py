@@ -141,30 +141,39 @@ class Releases:
                 self._listing.reject(f"{self._name} {version}", excluded(reason))
                 newest_stand_in = newest_stand_in or version
                 continue
-            if wheels and not is_pure and (outdated := self._outdated(wheels[0], compiled)):
-                reason = f"its tag names no Python, and even {outdated} was built only for older ones"
-                self._listing.reject(title_of(wheels[0]), excluded(reason))
+            if wheels and not is_pure and self._is_outdated(wheels[0], compiled):
                 continue
             if not self._world.is_environment:  # An installer takes the first. An address can name a twin.
                 wheels[1:] = [wheel for wheel in wheels[1:] if wheel.is_pure]
-            for wheel in wheels:
-                if rank := self._rank(wheel, wheels[0], extras, versions[position + 1 :]):
-                    yield rank, wheel
-                if self.absent:
-                    return
+            yield from self._ranked(wheels, extras, versions[position + 1 :])
+            if wheels and self.absent:
+                return
             has_pure_wheel = any(wheel.is_pure for wheel in wheels)
             if not has_pure_wheel and (newest_stand_in is None or version > newest_stand_in):
                 sdists += own_sdists if self._world.is_environment or not wheels else []
         yield from ((Rank.BUILD, sdist) for sdist in sdists)
 
-    def _outdated(self, wheel: Member, compiled: Sequence[Version]) -> Version | None:
-        """Return a later release that predates this Python, if only a loose tag lets `wheel` install here."""
+    def _is_outdated(self, wheel: Member, compiled: Sequence[Version]) -> bool:
+        """Whether only a loose tag lets `wheel` install here, and a later release predates this Python."""
         file = wheel.file
         assert file is not None
         if not self.failed or any(tag.abi != "none" for tag in file.tags):
-            return None
+            return False
         later = (version for version in compiled if version > file.version)
-        return next(filter(self._listing.predates_python, later), None)
+        if outdated := next(filter(self._listing.predates_python, later), None):
+            reason = f"its tag names no Python, and even {outdated} was built only for older ones"
+            self._listing.reject(title_of(wheel), excluded(reason))
+        return outdated is not None
+
+    def _ranked(
+        self, wheels: Sequence[Member], extras: Collection[str], later: Sequence[Version]
+    ) -> Iterator[tuple[Rank, Member]]:
+        """Yield those of one release's wheels that may do."""
+        for wheel in wheels:
+            if rank := self._rank(wheel, wheels[0], extras, later):
+                yield rank, wheel
+            if self.absent:
+                return
 
     def _rank(
         self, wheel: Member, best: Member, extras: Collection[str], later: Sequence[Version]

@@ -49,9 +49,7 @@ def commands_for(
     folders = _with_cuda_headers(flags.include_dirs, cuda) if cuda else flags.include_dirs
     includes = [f"-I{folder}" for folder in (*folders, *component.include_dirs)]
     anonymous = [f"-ffile-prefix-map={folder}=include" for folder in folders]
-    defines = [f"-D{define}" for define in (*component.defines, *flags.defines)]
-    if has_cuda(sources) and not any(define.partition("=")[0] == "-DWITH_CUDA" for define in defines):
-        defines.insert(0, "-DWITH_CUDA")  # The other sources are also compiled without the `.cu` files.
+    defines = _defines(component, sources, flags)
     objects = [f"{number}.o" for number in range(len(sources))]
     steps = []
     for source, output in zip(sources, objects, strict=True):
@@ -76,6 +74,13 @@ def commands_for(
     if cuda:
         libraries += _cudart(cuda, shares_cudart)
     return Commands(steps, [*linker, *shared, *search, *objects, *libraries, "-lm", "-o", library])
+
+
+def _defines(component: Component, sources: Sequence[str], flags: Flags) -> list[str]:
+    defines = [*component.defines, *flags.defines]
+    if has_cuda(sources) and not any(define.partition("=")[0] == "WITH_CUDA" for define in defines):
+        defines.insert(0, "WITH_CUDA")  # The other sources are also compiled without the `.cu` files.
+    return [f"-D{define}" for define in defines]
 
 
 def _with_stand_ins(arguments: Sequence[str], unlinkable: Sequence[str]) -> list[str]:
