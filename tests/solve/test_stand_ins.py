@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import report
+from support.server import Server
 from support.wheels import PLATFORM, make_pure_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("own_settings")
@@ -28,6 +29,16 @@ def test_a_release_that_only_reserves_the_name(resolve, release, links, kind):
         make_pure_sdist(links, "codec", "0.0.1")
     resolve("codec", "--install", status=1)
     assert "codec" not in resolve.venv.uv("freeze").stdout
+
+
+def test_a_cutoff_date_does_not_make_an_empty_release_a_success(make_venv, release, links, monkeypatch):
+    monkeypatch.setenv("UV_EXCLUDE_NEWER", "2021-01-01T00:00:00Z")
+    venv, empty = make_venv("2.5.1"), make_wheel(links, "codec", "0.0.1", {}, tag="py3-none-any")
+    with Server() as server:
+        server.publish(empty, form="json", uploaded="2020-01-01T00:00:00Z")
+        server.publish(release("codec", "1.0", "2.5.1"), form="json", uploaded="2022-01-01T00:00:00Z")
+        found = report("resolve", "codec", "--index-url", server.index, "--python", venv.python, status=1)
+    assert "no stand-in" in str(found)
 
 
 def test_an_sdist_may_carry_its_sources_in_an_archive(resolve, release, links):

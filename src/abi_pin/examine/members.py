@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from abi_pin.binaries.package import Package
 from abi_pin.core import frameworks
 from abi_pin.core.problems import Fact, Finding, Kind
-from abi_pin.examine import remedies, requirements
+from abi_pin.examine import placeholders, remedies, requirements
 from abi_pin.examine.judge import COMPATIBLE, INCOMPATIBLE, Verdict, gpu_fit, judge
 from abi_pin.examine.judge.case import replacing
 from abi_pin.examine.judge.verdict import listed
@@ -75,25 +75,14 @@ def _by_files(member: Member, world: World, is_asked: bool) -> Verdict | None:
     if is_carried or (frameworks.never_installed(member.name) and not member.must_be_built and member.file):
         evidence = Finding.evidence("It comes with a framework or with CUDA, and is not judged by itself")
         return _plain(member, world, evidence) if is_asked else None
-    if _is_placeholder(member):
-        from abi_pin.examine.arrivals import no_stand_in
-
-        return _plain(member, world, no_stand_in(member.title)._replace(remedy=remedies.replace(member.name)))
+    if emptiness := placeholders.of_locked(member):
+        return _plain(member, world, emptiness._replace(remedy=remedies.replace(member.name)))
     is_concerned = is_asked or member.may_be_placeholder or bool(frameworks_required(member, world))
     if package := member.needs():
         return verdict_on_package(package, world) if package.binaries or is_concerned else None
     if member.must_be_built:
         return without_wheel(member, world) if is_concerned or _may_be_an_extension(member) else None
     return without_wheel(member, world) if member.locked and member.locked.is_certain else None
-
-
-def _is_placeholder(member: Member) -> bool:
-    """An installer falls back on one where no real release fits the pins or the machine."""
-    if not (member.locked and member.may_be_placeholder):
-        return False
-    from abi_pin.examine.reading import Wheels
-
-    return isinstance(member.reader, Wheels) and member.reader.only_reserves_the_name(member)
 
 
 def _may_be_an_extension(member: Member) -> bool:

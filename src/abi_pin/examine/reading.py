@@ -107,31 +107,13 @@ class Wheels:
             survey = survey_of(self.index.download(self.located(member)))
             return survey.has_kernels or bool(survey.framework_sources)
 
+        return self.fact_of(member, ask)
+
+    def fact_of(self, member: Member, ask: Callable[[], bool]) -> bool:
+        """Return what `ask` says of a member's file. The answer is kept for good if the file has a hash."""
         assert member.file is not None
         seconds = float("inf") if member.file.hashes else 0
         return bool(self.remembered((member.file.filename, member.file.hashes), ask, bool, seconds))
-
-    def only_reserves_the_name(self, member: Member) -> bool:
-        """Whether a locked wheel is empty, and a later release on its index is compiled."""
-        from abi_pin.examine.arrivals import is_token
-        from abi_pin.transaction.footprint import Footprint, Scheme
-
-        file, locked = member.file, member.locked
-        assert file is not None and locked is not None
-
-        def is_empty() -> bool:
-            with self.index.open(self.located(member)) as stream:
-                return is_token(Footprint.of(file.filename, Scheme.of(self.environment), stream))
-
-        def is_compiled() -> bool:
-            later = (other for other in index.files(member.name) if other.version > file.version)
-            return any(other.is_wheel and not other.is_pure for other in later)
-
-        seconds, index = float("inf") if file.hashes else 0, self.index_for(locked)
-        if not self.remembered((file.filename, file.hashes), is_empty, bool, seconds):
-            return False
-        asked = answers.circumstances(index, [member.name], self.environment.platform)
-        return bool(self.remembered((file.filename, asked), is_compiled, bool, downloads.DAY))
 
     def remembered(
         self,

@@ -62,6 +62,10 @@ class IndexFile(NamedTuple):
         return self.is_wheel and all(tag.platform == "any" for tag in self.tags)
 
     @property
+    def is_compiled(self) -> bool:
+        return self.is_wheel and not self.is_pure
+
+    @property
     def plain_name(self) -> str:
         """Its name without a variant's label."""
         return self.filename.replace(f"-{self.label}.whl", ".whl") if self.label else self.filename

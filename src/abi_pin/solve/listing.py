@@ -89,7 +89,7 @@ class Listing:
 
     def is_compiled(self, version: Version) -> bool:
         """For any platform."""
-        return any(file.is_wheel and not (file.is_pure or file.forbidden) for file in self.files(version))
+        return any(file.is_compiled and not file.forbidden for file in self.files(version))
 
     def is_compiled_after(self, version: str) -> bool:
         return any(self.is_compiled(other) for other in self.releases if other > Version(version))

@@ -6,9 +6,8 @@ from collections.abc import Collection, Sequence
 
 from abi_pin.core.environment import normalize
 from abi_pin.core.problems import Finding
-from abi_pin.examine import arrivals
+from abi_pin.examine import placeholders
 from abi_pin.examine.shared_libraries import shared_libraries
-from abi_pin.formats.package_kinds import is_numbered_as_placeholder
 from abi_pin.indexes.listing import IndexFile
 from abi_pin.model.member import Member
 from abi_pin.model.world import World
@@ -31,11 +30,11 @@ class WheelFiles:
             return False
         if member in self._search.variants or member.name in after.recorded_parts:
             return False
-        may_be_empty = not member.requires and is_numbered_as_placeholder(member.version)
+        if member.may_be_placeholder:
+            return True
         if after.is_environment:
-            return bool(file.path) or is_judged or may_be_empty or self._are_all_downloaded(after)
-        is_replacing = member.name in self._search.world.members
-        return file.is_pure and not member.requires and (may_be_empty or is_replacing)
+            return bool(file.path) or is_judged or self._are_all_downloaded(after)
+        return file.is_pure and not member.requires and member.name in self._search.world.members
 
     def findings(self, members: Sequence[Member], after: World) -> list[Finding]:
         wheels = self._read(members, after)
@@ -48,9 +47,8 @@ class WheelFiles:
         empty = {member.name for member, wheel in wheels.items() if not wheel.files}
         once_compiled = self._once_compiled(empty, after)
         for member, wheel in wheels.items():
-            is_compiled = self._candidates.listing(member.name).is_compiled_after(member.version)
-            heir_of = once_compiled.get(member.name)
-            for finding in arrivals.emptiness(member, wheel, after, is_compiled=is_compiled, heir_of=heir_of):
+            index, heir_of = self._search.sources.index_for(member.name), once_compiled.get(member.name)
+            for finding in placeholders.of_planned(member, wheel, after, index, heir_of=heir_of):
                 found.append(finding.about(member.name))
         return found
 

@@ -106,6 +106,10 @@ class Footprint(NamedTuple):
     def title(self) -> str:
         return f"{self.name} {self.version}"
 
+    @property
+    def size(self) -> int:
+        return sum(content.size for content in self.files.values())
+
 
 def removable(names: Collection[str], environment: Environment) -> list[Distribution]:
     """The copies that an installer may uninstall."""

@@ -9,7 +9,8 @@ from abi_pin.binaries.package import Binary, Package
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.frameworks import Framework
-from abi_pin.examine.judge import claims, placeholders, tags
+from abi_pin.examine import placeholders
+from abi_pin.examine.judge import claims, tags
 from abi_pin.examine.judge.linking import frameworks_of, needed_by_any
 from abi_pin.model.world import World
 

@@ -11,6 +11,7 @@ from abi_pin.core.frameworks.abi import numbers
 from abi_pin.core.link.names import is_driver
 from abi_pin.core.problems import Fact, Finding, Kind, Severity
 from abi_pin.core.target import Target
+from abi_pin.examine import placeholders
 from abi_pin.examine.judge import (
     accelerator_labels,
     alternatives,
@@ -21,7 +22,6 @@ from abi_pin.examine.judge import (
     jax_parts,
     numpy_abi,
     opened_later,
-    placeholders,
     tags,
 )
 from abi_pin.examine.judge.case import Case
@@ -37,16 +37,9 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     stage = Stage(package, world, companions)
     case = Case(package, world, stage.process, stage.imported, quick=quick)
     target = world.target
-    variants = OfVariants(others=stage.binaries)
-    if package.manifests:
-        from abi_pin.examine.judge.shipped_variants import judge_variants
-
-        variants = judge_variants(case, stage)
+    variants = _variants(case, stage)
     linked = [outcome for outcome in map(stage.link, variants.others) if outcome]
-    choice = alternatives.choose(linked, target)
-    unserved = list(_unserved(case, choice))
-    if any(reason.is_doubt for reason in unserved):
-        choice = alternatives.Choice([outcome for outcome in choice.counting if not outcome.frameworks], {})
+    choice, unserved = _choice(case, linked)
     rows = _rows(package, variants, linked, choice.counting)
     used = set(variants.frameworks).union(*(binary.frameworks for binary in choice.counting))
     names = tuple(name for name in frameworks.NAMES if name in used)
@@ -55,7 +48,7 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
     if not any(reason.is_error for reason in unserved):
         reasons += failures(case, choice.counting)
     if not package.manifests:
-        reasons += _of_names(case, names)
+        reasons += (*_of_labels(case, names), *_of_pure_code(case))
     uses = numpy_abi.uses(package, choice.counting)
     reasons += numpy_abi.objections(uses, world.version_of(NUMPY), case.remedy)
     implied = numpy_abi.implied(uses)
@@ -66,13 +59,30 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
         reasons = [_on_any_system(reason, target) for reason in reasons]
     reasons += _evidence(case, choice, broken=any(reason.is_error for reason in reasons))
     reasons += (*gpu_needs.of_package(case, rows, names), *opened_later.objections(case, stage, rows))
-    for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
-        reasons.append(Finding.note(Kind.ASSUMPTION, f"Assumed: {assumption.rstrip('.')}"))
+    reasons += _assumptions(stage, target, rows)
+
     against = _against(target, names or stage.imported)
     verdict = Verdict(package.name, package.version, "", against, (), rows, names, tuple(variants.labels))
     verdict = verdict._replace(implied=implied).with_reasons(*reasons)
     log.debug("%s is %s on %s: %s", package.title, verdict.verdict, against, verdict.summary)
     return verdict._replace(against=_at_fault(verdict, world, is_of_jax=is_of_jax) or against)
+
+
+def _variants(case: Case, stage: Stage) -> OfVariants:
+    if not case.package.manifests:
+        return OfVariants(others=stage.binaries)
+    from abi_pin.examine.judge.shipped_variants import judge_variants
+
+    return judge_variants(case, stage)
+
+
+def _choice(case: Case, linked: Sequence[Linked]) -> tuple[alternatives.Choice, list[Finding]]:
+    """Return the binaries that count, and the objections if none of them is for the framework here."""
+    choice = alternatives.choose(linked, case.target)
+    unserved = list(_unserved(case, choice))
+    if any(reason.is_doubt for reason in unserved):
+        choice = alternatives.Choice([outcome for outcome in choice.counting if not outcome.frameworks], {})
+    return choice, unserved
 
 
 def _rows(
@@ -83,16 +93,25 @@ def _rows(
     return gpu_needs.with_architectures(built_for.with_built_for(rows, package), package)
 
 
-def _of_names(case: Case, linked: Sequence[str]) -> Iterator[Finding]:
-    """Yield objections from its accelerator's label and, with no binaries, from its Python code."""
+def _of_labels(case: Case, linked: Sequence[str]) -> Iterator[Finding]:
     for framework in map(frameworks.get, linked):
         if framework.needs_evidence and (abi := case.target.abi(framework.name)):
             yield from accelerator_labels.objections(case, framework, abi)
-    if not case.package.binaries:
-        yield from framework_names.objections(case)
-        if placeholders.only_raises(case.package, case.target.environment):
-            detail = "Its import only raises an error. The real package may be on another index"
-            yield Finding.error(Kind.NOT_BUILT, detail, case.remedy)
+
+
+def _of_pure_code(case: Case) -> Iterator[Finding]:
+    """Yield what would stop the import of a package that has no binaries."""
+    if case.package.binaries:
+        return
+    yield from framework_names.objections(case)
+    if placeholders.only_raises(case.package, case.target.environment):
+        detail = "Its import only raises an error. The real package may be on another index"
+        yield Finding.error(Kind.NOT_BUILT, detail, case.remedy)
+
+
+def _assumptions(stage: Stage, target: Target, rows: Sequence[BinaryVerdict]) -> Iterator[Finding]:
+    for assumption in (*stage.assumptions, *target.assumptions, *_of_machine(target, rows)):
+        yield Finding.note(Kind.ASSUMPTION, f"Assumed: {assumption.rstrip('.')}")
 
 
 def _at_fault(verdict: Verdict, world: World, *, is_of_jax: bool) -> str | None:
