@@ -99,3 +99,19 @@ def test_a_loose_tag_does_not_bring_back_a_release_from_before_this_python(resol
     release("graphs", "1.0", "2.5.1", tag=PLATFORM.replace("py3-none", "cp36-cp36m"))
     resolve("graphs", status=1)
     assert resolve("graphs==0.1")["resolutions"][0]["version"] == "0.1"
+
+
+def test_a_repair_keeps_the_name_that_the_user_imports(resolve, release, links, toy, tmp_path):
+    venv, places = resolve.venv, ("--no-index", "-f", links, "--python", resolve.venv.python)
+    venv.uv("install", "--no-deps", release("ops", "3.0", "2.13.0", ["torch==2.13.0"]))
+    toy.extension(tmp_path / "_C.so", "2.5.1")
+    renamed = {"new_ops/__init__.py": "", "new_ops/_C.so": tmp_path / "_C.so"}
+    make_wheel(links, "ops", "2.0", renamed, requires=["torch==2.5.1"])
+    refused = report("doctor", "--fix", "--yes", *places, status=1)
+    assert "no module ops" in str(refused)
+    assert "ops-3.0" in venv.uv("freeze").stdout
+    release("ops", "1.0", "2.5.1", ["torch==2.5.1"])
+    report("doctor", "--fix", "--yes", *places)
+    venv.run("import ops; assert ops.apply(20) == 41")
+    resolve("ops==2.0", "--install")
+    venv.run("import new_ops")

@@ -120,6 +120,7 @@ class _Application:
         """Only an installed framework or a built wheel tells the rest for certain, so each is a stage."""
         done, sources = Plan(), self._sources
         test = test.knowing(self.world, self._replaced(change for change in plan.moves if change.moves_along))
+        test = test.replacing(self.world, self._replaced(change for change in plan.moves if change.is_asked))
         if self._trials.open:
             test = test.watching(self.world, self._replaced(plan.moves))
         while True:

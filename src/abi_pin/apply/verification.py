@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from abi_pin.core.commands import Commands
 from abi_pin.core.elf import ElfError
 from abi_pin.core.errors import AbiPinError, ExternalError
 from abi_pin.core.frameworks.details import identity
-from abi_pin.core.problems import Fact, Finding, Verb
+from abi_pin.core.problems import Fact, Finding, Kind, Verb
 from abi_pin.core.processes import Progress
 from abi_pin.examine.judge import INCOMPATIBLE, judge
 from abi_pin.examine.judge.linking import needed_by
@@ -53,6 +53,10 @@ class ImportTest(NamedTuple):
     timeout: float
     progress: Progress
     is_skipped: bool = False
+    named: Collection[str] = ()
+    """The packages that the user asked for. They get any release that imports."""
+    former_modules: Mapping[str, Sequence[str]] = {}
+    """Those of each other package that is replaced. The user's code imports them."""
     known: Sequence[Finding] = ()
     """The failures that were there before. A change that leaves one as it was has done no harm."""
     bystanders: Sequence[tuple[str, Statement]] = ()
@@ -73,6 +77,10 @@ class ImportTest(NamedTuple):
         importer = self.importer(world)
         failures = () if self.is_skipped else (importer.of_package(name) for name in names)
         return self._replace(known=[*self.known, *filter(None, failures)])
+
+    def replacing(self, world: World, names: set[str]) -> ImportTest:
+        modules = {name: modules_in(world.environment, name) for name in names.difference(self.named)}
+        return self._replace(former_modules=modules)
 
     def importer(self, world: World) -> Importer:
         return Importer(world, self.timeout, self.progress)
@@ -130,6 +138,7 @@ def verify(done: Plan, world: World, test: ImportTest, trials: Trials) -> list[F
         linked = _link_check(change, world)
         if test.is_skipped or change.name in trials.names:
             continue
+        _require_former_modules(change, test.former_modules.get(change.name, ()), importer)
         failure = importer.of_package(_installed_name(change), linked)
         if failure is None:
             continue
@@ -141,6 +150,18 @@ def verify(done: Plan, world: World, test: ImportTest, trials: Trials) -> list[F
         warnings.append(failure.about(change.name))
     _import_bystanders(test, world, importer)
     return warnings
+
+
+def _require_former_modules(change: Change, former: Sequence[str], importer: Importer) -> None:
+    """Raise if the release goes by another name in Python, and nothing answers to the old one."""
+    present = modules_in(importer.world.environment, _installed_name(change))
+    if not former or not set(former).isdisjoint(present):
+        return
+    failure = importer.failure(importing(former))
+    if failure and failure.is_error:
+        detail = f"it has no module {former[0]}, which {change.name} {change.replaces} has"
+        reason = Finding.error(Kind.DEPENDENCY_SKEW, detail, facts=Fact.IMPORT_TEST)
+        raise FailedRelease(change.name, change.version or "", reason)
 
 
 def _import_bystanders(test: ImportTest, world: World, importer: Importer) -> None:

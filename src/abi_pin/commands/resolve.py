@@ -150,7 +150,8 @@ def _install(
         if command := change.verb is Verb.BUILD and steps.prebuilt(change):
             sources.progress(f"{change.name} has prebuilt wheels, which may save this build: {command}")
     try:
-        test = ImportTest(options.choosing.import_timeout, sources.progress, options.no_import)
+        named = [request.name for request in goal.wanted]
+        test = ImportTest(options.choosing.import_timeout, sources.progress, options.no_import, named)
         return apply(plan, world, sources, replan, test, require_no_harm)
     except FailedRelease as failure:
         if failure.tried:

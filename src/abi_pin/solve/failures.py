@@ -103,6 +103,9 @@ def _none_fits(name: str, candidates: Candidates) -> Unmet:
         reason += " without a build"
     for version in dict.fromkeys(fits.values()):
         reason += f"; {version} works with {listed([title for title in fits if fits[title] == version], 12)}"
+    for (tried, version), failure in search.sources.failed.items():
+        if tried == name and version != search.world.version_of(name):
+            reason += f"; {version} was tried and undone ({failure.detail})"
     return Unmet(name, Why.NOTHING_FITS, reason + unread, would_work_with=tuple(fits))
 
 
