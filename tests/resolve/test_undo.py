@@ -65,6 +65,7 @@ class Upgrade:
         counter = self.folder / "counter"
         counter.write_text("")
         variables = {"LD_PRELOAD": self.shim, "FAULT_ROOT": f"{self.venv.prefix}/", "FAULT_COUNTER": counter}
+        variables["TMPDIR"] = self.folder  # A killed process leaves its temporary files.
         done = run(
             *("sh", "-c", 'FAULT_LEADER=$$ exec "$@"', "sh", *self.command),
             env={**variables, "FAULT": fault, "FAULT_STEP": step},

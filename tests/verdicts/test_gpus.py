@@ -4,16 +4,19 @@ import shlex
 
 import pytest
 
+from abi_pin.binaries.python_code import PythonCode
 from abi_pin.commands.next_steps import choice_for_gpu
 from abi_pin.core.environment import Environment
 from abi_pin.database import catalog
 from abi_pin.examine import worlds
 from abi_pin.examine.judge import gpu_fit
 from abi_pin.explain.gpus import of_recorded_builds
+from abi_pin.formats import needs_record
+from abi_pin.formats.opening import open_package
 from abi_pin.spell.speller import Speller
 from support.cli import abi_pin, refusal, report
 from support.environments import real, run
-from support.gpus import nvml, toolkit
+from support.gpus import cuobjdump, nvml, toolkit
 from support.judging import library
 from support.wheels import make_wheel
 
@@ -117,8 +120,16 @@ def test_the_empty_code_that_nvcc_adds_as_it_links_does_not_count(
     binary = tmp_path / "liblinked.so"
     link = toolkit() / "bin/nvcc", "-shared", f"-arch={linked_for}", f"-L{toolkit()}/lib"
     run(*link, nvcc.object(codes), "-o", binary)
-    target = checked(binary, make_venv(), "--gpu", "sm_90")
-    assert (target["verdict"], target["binaries"][0]["gpu_architectures"]) == (verdict, sorted(codes.split()))
+    venv, wheel = make_venv(), make_wheel(tmp_path, "linked", "1.0", {"linked/liblinked.so": binary})
+    target = checked(binary, venv, "--gpu", "sm_90")
+    assert (target["verdict"], target["binaries"][0]["gpu_architectures"]) == (verdict, cuobjdump(binary))
+    assert linked_for in cuobjdump(binary)
+    with open_package(wheel) as package:
+        content = needs_record.write(
+            package, "0" * 64, wheel.name, PythonCode.of(package, Environment.locate(venv.prefix))
+        )
+        recorded = needs_record.RecordedPackage(needs_record.parse(content, "it", thorough=True), wheel.name)
+        assert recorded.binaries[0].gpu_code == package.binaries[0].gpu_code
     assert "warning" not in [each["severity"] for each in target["reasons"]]
 
 

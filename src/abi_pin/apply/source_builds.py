@@ -102,7 +102,7 @@ def _require_extension(
     """
     with WheelArchive(wheel) as archive:
         shipped = {name.rpartition("/")[2] for name in archive.members}
-    lacks_kernels = not any(row.gpu_architectures for row in verdict.binaries) and not any(
+    lacks_kernels = not any(row.has_kernels for row in verdict.binaries) and not any(
         name.endswith(".cu") for name in shipped
     )
     is_for_cuda = any(

@@ -193,7 +193,7 @@ def _matters(verdict: Verdict) -> bool:
     if (
         verdict.verdict != COMPATIBLE
         or verdict.frameworks
-        or any(row.gpu_architectures for row in verdict.binaries)
+        or any(row.has_kernels for row in verdict.binaries)
     ):
         return True
     warned = {reason.kind for reason in verdict.reasons if reason.severity is Severity.WARNING}

@@ -59,6 +59,8 @@ class GpuCode(NamedTuple):
 
     units: tuple[tuple[tuple[Code, ...], int], ...] = ()
     """Each set of architectures, and how many fat binaries have just those."""
+    stubs: tuple[str, ...] = ()
+    """The architectures of entries that hold no function. `cuobjdump` lists them, and they serve no GPU."""
 
     def __bool__(self) -> bool:
         return bool(self.units)
@@ -77,10 +79,12 @@ class GpuCode(NamedTuple):
         # Relocatable code that was never linked for the device lies in the second alone.
         span = file.section(".nv_fatbin") or file.section("__nv_relfatbin")
         try:
-            counts = Counter(filter(None, _fat_binaries(file.data, *span))) if span else {}
+            fat_binaries = list(_fat_binaries(file.data, *span)) if span else []
         except ValueError as error:
             raise ElfError(f"{file.name} has damaged GPU code: {error}") from None
-        return cls(tuple(sorted(counts.items())))
+        counts = Counter(codes for codes, _ in fat_binaries if codes)
+        stubs = {code.name for _, empty in fat_binaries for code in empty}
+        return cls(tuple(sorted(counts.items())), tuple(sorted(stubs)))
 
     def to_json(self) -> dict[str, int]:
         return {" ".join(map(str, codes)): count for codes, count in self.units}
@@ -93,7 +97,8 @@ class GpuCode(NamedTuple):
         return cls(tuple(sorted((tuple(map(Code.parse, key.split(" "))), n) for key, n in stored.items())))
 
 
-def _fat_binaries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[tuple[Code, ...]]:
+def _fat_binaries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[tuple[tuple[Code, ...], set[Code]]]:
+    """Yield the kernels of each, and its stubs."""
     while at < end:
         start = data.find(_MAGIC, at, min(end, at + _MOST_PADDING))
         if any(data[at : start if start >= 0 else min(end, at + _MOST_PADDING)]):
@@ -105,10 +110,12 @@ def _fat_binaries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[tuple[
         at = start + header_size + size
         if header_size < _FAT_BINARY.size or at > end:
             raise ValueError(f"the fat binary at byte {start} has a wrong size")
-        yield tuple(sorted(set(_entries(data, start + header_size, at))))
+        entries = set(_entries(data, start + header_size, at))
+        kernels = sorted(code for code, is_stub in entries if not is_stub)
+        yield tuple(kernels), {code for code, is_stub in entries if is_stub}
 
 
-def _entries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[Code]:
+def _entries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[tuple[Code, bool]]:
     while at < end:
         kind, header_size, size, minor, major, capability, flags = _fields(_ENTRY, data, at, end)
         if header_size < _ENTRY.size or at + header_size + size > end:
@@ -117,13 +124,13 @@ def _entries(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[Code]:
             if not 10 <= capability < 1000:
                 raise ValueError(f"the entry at byte {at} names no architecture")
             suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
-            if size > _LARGEST_STUB or not _is_stub(data[at + header_size : at + header_size + size]):
-                yield Code(capability, suffix, (major, minor) if kind == _PTX else ())
+            is_stub = size <= _LARGEST_STUB and _is_stub(data[at + header_size : at + header_size + size])
+            yield Code(capability, suffix, (major, minor) if kind == _PTX else ()), is_stub
         at += header_size + size
 
 
 def _is_stub(code: bytes) -> bool:
-    """Platform code with no function. `nvcc` adds one when it links, by default for its oldest GPU."""
+    """Whether it is machine code with no function. `nvcc` adds one as it links, for its oldest GPU."""
     return code.startswith(b"\x7fELF") and b".text." not in code
 
 

@@ -153,7 +153,7 @@ def fit_of(release: Member, world: World) -> Fit:
             built_for = {series for row in verdict.binaries for series in row.built_for}
             leanings = (_leaning(built_for, abi) for abi in abis if abi.name in verdict.frameworks)
             return Fit(release, INCOMPATIBLE, reason.headline, next(leanings, 0), verdict)
-    with_kernels = [row.counts for row in verdict.binaries if row.gpu_architectures]
+    with_kernels = [row.counts for row in verdict.binaries if row.has_kernels]
     if with_kernels and not any(with_kernels) and any(abi.accelerator.startswith("cuda") for abi in abis):
         return Fit(release, UNPROVEN, "None of its CUDA builds is for this CUDA", 0, verdict)
     telling = next((reason for reason in verdict.reasons if not _is_the_systems(reason)), verdict.reasons[0])

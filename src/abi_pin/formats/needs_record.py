@@ -29,7 +29,14 @@ SUFFIX = ".json.gz"
 _LARGEST = 512 << 20
 _GZIP = 31
 _ERRORS = {"not-elf": NotElfError, "foreign": ForeignElfError, "damaged": ElfError}
-_BINARY = {"path": str, "error?": (str, str), "sha256?": str, "elf?": dict, "gpu_code?": dict | str}
+_BINARY = {
+    "path": str,
+    "error?": (str, str),
+    "sha256?": str,
+    "elf?": dict,
+    "gpu_code?": dict | str,
+    "gpu_stubs?": [str],
+}
 _SHAPE = {
     "sha256": str,
     "filename": str,
@@ -126,7 +133,7 @@ class _RecordedBinary(Binary):
         self.open()
         if isinstance(stored := self._stored["gpu_code"], str):
             raise ElfError(stored)
-        return GpuCode.from_json(stored)
+        return GpuCode.from_json(stored)._replace(stubs=tuple(self._stored.get("gpu_stubs", ())))
 
     @cached_property
     def constants(self) -> Constants:
@@ -163,11 +170,13 @@ def _describe(binary: Binary) -> dict[str, Any]:
         kind = next(word for word, error_type in _ERRORS.items() if isinstance(error, error_type))
         return {"path": binary.path, "error": [kind, str(error)]}
     try:
-        gpu_code: object = binary.gpu_code.to_json()
+        gpu: dict[str, object] = {"gpu_code": binary.gpu_code.to_json()}
+        if binary.gpu_code.stubs:
+            gpu["gpu_stubs"] = list(binary.gpu_code.stubs)
     except ElfError as error:
-        gpu_code = str(error)
+        gpu = {"gpu_code": str(error)}
     facts = {
-        "gpu_code": gpu_code,
+        **gpu,
         "elf": stored_tables.describe(library),
         "constants": binary.constants.to_json(),
     }

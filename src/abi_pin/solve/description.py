@@ -147,7 +147,7 @@ class Description:
                 yield from (
                     reason.about(name) for reason in verdict.reasons if reason.kind in _TOLD_OF_A_FRAMEWORK
                 )
-            elif verdict and any(row.gpu_architectures for row in verdict.binaries):
+            elif verdict and any(row.has_kernels for row in verdict.binaries):
                 yield from gpu_fit.assumed(self._before.platform)
 
     def _outdone(self, chosen: Member) -> Iterator[Finding]:

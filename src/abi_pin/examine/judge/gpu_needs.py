@@ -10,6 +10,7 @@ from abi_pin.binaries.package import Binary, Package
 from abi_pin.core import frameworks
 from abi_pin.core.elf import ElfError
 from abi_pin.core.frameworks import ABI
+from abi_pin.core.gpu_code import GpuCode
 from abi_pin.core.link.names import accelerator_of, soname_of
 from abi_pin.core.problems import Finding, Kind, Severity
 from abi_pin.examine.judge import drivers, gpu_fit
@@ -23,14 +24,17 @@ _NAMED_FOR_MAJOR = r"lib(?:cudart|cublas|cublasLt|nvrtc)\b[\w.-]*?\.so\.(\d{1,3}
 
 
 def with_architectures(rows: Sequence[BinaryVerdict], package: Package) -> tuple[BinaryVerdict, ...]:
-    found = {}
+    codes = {}
     for binary in package.binaries:
         with suppress(ElfError):
-            if not binary.vendored and binary.gpu_code:
-                found[binary.path] = tuple(binary.gpu_code.architectures)
-    return tuple(
-        row._replace(gpu_architectures=found[row.path]) if row.path in found else row for row in rows
-    )
+            if not binary.vendored:
+                codes[binary.path] = binary.gpu_code
+    filled = []
+    for row in rows:
+        code = codes.get(row.path, GpuCode())
+        names = sorted({*code.architectures, *code.stubs})
+        filled.append(row._replace(gpu_architectures=tuple(names), has_kernels=bool(code)))
+    return tuple(filled)
 
 
 def of_package(case: Case, rows: Sequence[BinaryVerdict], linked: Sequence[str]) -> list[Finding]:

@@ -26,7 +26,9 @@ class BinaryVerdict(NamedTuple):
     built_for: tuple[str, ...] = ()
     """The series of its framework that it can have been compiled against. Empty: the file does not say."""
     gpu_architectures: tuple[str, ...] = ()
-    """All that any of its CUDA code is for, such as `compute_80` and `sm_90a`."""
+    """All that `cuobjdump` lists, such as `compute_80` and `sm_90a`."""
+    has_kernels: bool = False
+    """False too where its only GPU code is the empty entry that `nvcc` adds as it links."""
 
     @classmethod
     def of(cls, path: str, link: Link) -> BinaryVerdict:
