@@ -32,6 +32,14 @@ def test_a_numpy_1_build(tmp_path):
     assert environment.snapshot("numpy") == numpy
 
 
+def test_a_pybind11_that_imports_on_numpy_2_and_gives_wrong_numbers(tmp_path):
+    environment = Venv.create(tmp_path / "env")
+    environment.uv("install", "--no-deps", "numpy==2.3.5", "boost-histogram==1.3.2")
+    environment.run("import boost_histogram")
+    edges = "import boost_histogram as b; assert list(b.axis.Regular(3, 0, 3).edges) == [0, 1, 2, 3]"
+    repair(environment, {"boost-histogram"}, edges)
+
+
 @pytest.mark.parametrize("name", ["large", "conda-torch-2.13", "conda-tensorflow", "tensorflow-2.20.0"])
 def test_nothing_is_found_in_a_healthy_environment(name):
     found = report("doctor", "--python", (large() if name == "large" else real(name)).prefix, cwd="/")

@@ -49,7 +49,9 @@ def test_cython_checks_numpys_types_though_it_calls_nothing(venv, tmp_path, pack
         ([numpy_2("1.25")], "2.4.6", "compatible", ("numpy>=1.25",), ""),
         ([numpy_2("1.21"), numpy_2("2.0")], "1.23.5", "compatible", ("numpy>=1.21",), ""),
         ([numpy_2("1.21"), NUMPY_1], "2.0.2", "compatible", (), "Its other modules fit"),
-        ([OLD_PYBIND11], "2.0.2", "compatible", (), "may misread the arrays"),
+        ([OLD_PYBIND11], "2.0.2", "unproven", ("numpy<2",), "may misread the arrays"),
+        ([OLD_PYBIND11], "1.26.4", "compatible", ("numpy<2",), ""),
+        ([OLD_PYBIND11, numpy_2("1.21")], "2.0.2", "compatible", ("numpy>=1.21",), "Its other modules fit"),
     ],
 )
 def test_numpy(venv, tmp_path, modules, numpy, outcome, implied, said):

@@ -46,13 +46,13 @@ def uses_of_framework(package: Package, abi: ABI) -> list[Use]:
 
 def implied(found: Sequence[Use]) -> tuple[str, ...]:
     """What all of them need. h5py has one module for NumPy 2, and imports it only there."""
-    checked = [use for use in found if use.is_checked]
-    if not checked:
+    deciding = [use for use in found if use.is_checked] or found
+    if not deciding:
         return ()
-    if all(use.is_for_numpy_1 for use in checked):
+    if all(use.is_for_numpy_1 for use in deciding):
         return ("numpy<2",)
-    if all(use.oldest for use in checked):
-        return (f"numpy>={_oldest(checked)}",)
+    if all(use.oldest for use in deciding):
+        return (f"numpy>={_oldest(deciding)}",)
     return ()
 
 
@@ -70,8 +70,12 @@ def objections(found: Sequence[Use], version: str | None, remedy: Remedy) -> Ite
         elif refusing[0].is_for_numpy_1:  # One for a later NumPy is only a feature that is not used.
             yield Finding.warning(Kind.PYTHON_ABI, f"{detail}. Its other modules fit")
     elif misfits:
+        # Before 2.12 it reads an item's size where NumPy 1 kept it, so the arrays that it makes get stride 0.
         detail = f"{_were(misfits)} built with a pybind11 that may misread the arrays of NumPy {version}"
-        yield Finding.warning(Kind.PYTHON_ABI, detail, remedy)
+        if len(misfits) == len(found):
+            yield Finding.doubt(Kind.PYTHON_ABI, f"{detail}, and give wrong numbers", remedy, Fact.IMPLIED)
+        else:
+            yield Finding.warning(Kind.PYTHON_ABI, f"{detail}. Its other modules fit", remedy)
 
 
 def _uses(binaries: Iterable[Binary]) -> list[Use]:
