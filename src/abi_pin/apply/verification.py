@@ -154,8 +154,7 @@ def verify(done: Plan, world: World, test: ImportTest, trials: Trials) -> list[F
 
 def _require_former_modules(change: Change, former: Sequence[str], importer: Importer) -> None:
     """Raise if the release goes by another name in Python, and nothing answers to the old one."""
-    present = modules_in(importer.world.environment, _installed_name(change))
-    if not former or not set(former).isdisjoint(present):
+    if not former or set(former) & set(modules_in(importer.world.environment, _installed_name(change))):
         return
     failure = importer.failure(importing(former))
     if failure and failure.is_error:

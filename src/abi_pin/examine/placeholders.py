@@ -82,7 +82,7 @@ def _is_token(wheel: Footprint) -> bool:
 
 def _is_compiled_later(file: IndexFile, index: Index) -> bool:
     """A release that the user's settings forbid counts too, since they make this one no less empty."""
-    return any(other.is_compiled and other.version > file.version for other in index.offered(file.name))
+    return any(other.is_compiled and other.version > file.version for other in index.files(file.name))
 
 
 def _has_code(name: str, environment: Environment) -> bool:

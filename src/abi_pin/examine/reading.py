@@ -113,7 +113,8 @@ class Wheels:
         """Return what `ask` says of a member's file. The answer is kept for good if the file has a hash."""
         assert member.file is not None
         seconds = float("inf") if member.file.hashes else 0
-        return bool(self.remembered((member.file.filename, member.file.hashes), ask, bool, seconds))
+        question = ask.__qualname__, member.file.filename, member.file.hashes
+        return bool(self.remembered(question, ask, bool, seconds))
 
     def remembered(
         self,
