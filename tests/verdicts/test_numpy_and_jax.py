@@ -21,12 +21,12 @@ def venv(tmp_path):
     return Venv.create(tmp_path / "env")
 
 
-def array_wheel(folder, *modules):
+def array_wheel(folder, *modules, requires=("numpy",)):
     """Each module is given as the messages that NumPy's headers would put in it."""
     files = {
         f"arrays/m{n}.abi3.so": array_module(folder / f"m{n}.abi3.so", each) for n, each in enumerate(modules)
     }
-    return make_wheel(folder, "arrays", "1.0", files)
+    return make_wheel(folder, "arrays", "1.0", files, requires=requires)
 
 
 @pytest.mark.parametrize(("package", "outcome"), [("core", "incompatible"), ("_core", "compatible")])
@@ -51,7 +51,7 @@ def test_cython_checks_numpys_types_though_it_calls_nothing(venv, tmp_path, pack
         ([numpy_2("1.21"), NUMPY_1], "2.0.2", "compatible", (), "Its other modules fit"),
         ([OLD_PYBIND11], "2.0.2", "unproven", ("numpy<2",), "may misread the arrays"),
         ([OLD_PYBIND11], "1.26.4", "compatible", ("numpy<2",), ""),
-        ([OLD_PYBIND11, numpy_2("1.21")], "2.0.2", "compatible", ("numpy>=1.21",), "Its other modules fit"),
+        ([OLD_PYBIND11, numpy_2("1.21")], "2.0.2", "compatible", ("numpy>=1.21",), "may misread the arrays"),
     ],
 )
 def test_numpy(venv, tmp_path, modules, numpy, outcome, implied, said):
@@ -66,6 +66,13 @@ def test_numpy(venv, tmp_path, modules, numpy, outcome, implied, said):
         if outcome == "incompatible":
             assert (verdict.kind, verdict.reasons[0].facts) == ("python-abi", Fact.IMPLIED)
     assert not api.probe(python=venv.prefix).ok
+
+
+def test_an_old_pybind11_is_only_a_warning_where_numpy_is_an_extra(venv, tmp_path):
+    venv.unpack(make_wheel(tmp_path, "numpy", "2.0.2", {"numpy/__init__.py": ""}))
+    verdict = verdict_of(array_wheel(tmp_path, OLD_PYBIND11, requires=['numpy; extra == "tests"']), venv)
+    assert (verdict.verdict, verdict.implied) == ("compatible", ())
+    assert "may misread the arrays" in words(verdict)
 
 
 def jax_with(venv, folder, jaxlib, plugin=None):

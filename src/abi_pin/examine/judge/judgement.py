@@ -49,7 +49,7 @@ def verdict_of(package: Package, world: World, companions: Sequence[Package], *,
         reasons += failures(case, choice.counting)
     if not package.manifests:
         reasons += (*_of_labels(case, names), *_of_pure_code(case))
-    uses = numpy_abi.uses(package, choice.counting)
+    uses = numpy_abi.uses(package, choice.counting, world.platform)
     reasons += numpy_abi.objections(uses, world.version_of(NUMPY), case.remedy)
     implied = numpy_abi.implied(uses)
     if is_of_jax := jax_parts.is_part(package, target.environment):

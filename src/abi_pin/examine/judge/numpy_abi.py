@@ -15,9 +15,12 @@ from typing import NamedTuple
 from abi_pin.binaries.package import Binary, Package
 from abi_pin.core.frameworks import ABI
 from abi_pin.core.frameworks.abi import numbers
+from abi_pin.core.platform import Platform
 from abi_pin.core.problems import Fact, Finding, Kind, Remedy
 from abi_pin.examine.judge.linking import Linked
 from abi_pin.examine.judge.verdict import listed
+from abi_pin.formats.package_kinds import NUMPY
+from abi_pin.formats.requirements import applicable, required_name
 
 
 class Use(NamedTuple):
@@ -29,12 +32,18 @@ class Use(NamedTuple):
     """False for pybind11, which has its own copy of NumPy's structures, and loads on any NumPy."""
     oldest: str | None = None
     """The oldest NumPy that it accepts. Only NumPy 2's headers put that in words."""
+    is_optional: bool = False
+    """Its package does not require NumPy, and so uses arrays only in some extra feature, as triton does."""
 
 
-def uses(package: Package, binaries: Iterable[Linked]) -> list[Use]:
+def uses(package: Package, binaries: Iterable[Linked], platform: Platform) -> list[Use]:
     if package.name in ("numpy", "numpy-base"):
         return []  # Its own modules come and go with it.
-    return _uses(linked.binary for linked in binaries if linked.link)
+    found = _uses(linked.binary for linked in binaries if linked.link)
+    lines = (line for line in package.requires if required_name(line) == NUMPY)
+    if found and not applicable(lines, platform):
+        return [use._replace(is_optional=True) for use in found]
+    return found
 
 
 def uses_of_framework(package: Package, abi: ABI) -> list[Use]:
@@ -46,7 +55,7 @@ def uses_of_framework(package: Package, abi: ABI) -> list[Use]:
 
 def implied(found: Sequence[Use]) -> tuple[str, ...]:
     """What all of them need. h5py has one module for NumPy 2, and imports it only there."""
-    deciding = [use for use in found if use.is_checked] or found
+    deciding = [use for use in found if use.is_checked] or [use for use in found if not use.is_optional]
     if not deciding:
         return ()
     if all(use.is_for_numpy_1 for use in deciding):
@@ -72,10 +81,10 @@ def objections(found: Sequence[Use], version: str | None, remedy: Remedy) -> Ite
     elif misfits:
         # Before 2.12 it reads an item's size where NumPy 1 kept it, so the arrays that it makes get stride 0.
         detail = f"{_were(misfits)} built with a pybind11 that may misread the arrays of NumPy {version}"
-        if len(misfits) == len(found):
+        if len(misfits) == len(found) and not misfits[0].is_optional:
             yield Finding.doubt(Kind.PYTHON_ABI, f"{detail}, and give wrong numbers", remedy, Fact.IMPLIED)
         else:
-            yield Finding.warning(Kind.PYTHON_ABI, f"{detail}. Its other modules fit", remedy)
+            yield Finding.warning(Kind.PYTHON_ABI, detail, remedy)
 
 
 def _uses(binaries: Iterable[Binary]) -> list[Use]:
