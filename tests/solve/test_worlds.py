@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from abi_pin import api
+from abi_pin.indexes import answers
 from support.cli import abi_pin
 from support.environments import UV, Venv, real, run
 from support.server import Server
@@ -156,7 +157,7 @@ def parts(toy, tmp_path_factory):
     ],
     ids=lambda seeds: f"from-{seeds.start}",
 )
-def test_every_yes_is_true_and_every_no(parts, tmp_path, monkeypatch, seeds):
+def test_every_yes_is_true_and_every_no(parts, tmp_path, monkeypatch, home, seeds):
     abi_pin("db", "add", *parts.torches.values())
     monkeypatch.setenv("UV_PYTHON", sys.executable)
     outcomes, faults = Counter(), []
@@ -176,6 +177,8 @@ def test_every_yes_is_true_and_every_no(parts, tmp_path, monkeypatch, seeds):
                     faults.append(f"{route.__name__}, {world}\n{type(error).__name__}: {error}")
         monkeypatch.chdir(tmp_path)
         shutil.rmtree(folder)
+        # A later world may get this port, and has other wheels under the same names.
+        shutil.rmtree(home / answers.FOLDER, ignore_errors=True)
     print(dict(outcomes), f"{len(faults)} faults")
     assert not faults, "\n\n".join(faults)
     for route in ROUTES:
